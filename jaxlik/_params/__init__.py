@@ -1,0 +1,1 @@
+"""Parameters: their constraints, and the box of coordinates that the solvers search."""

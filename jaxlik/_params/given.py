@@ -1,0 +1,72 @@
+"""Applies the `start=` and `fixed=` of a call."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._errors import ModelError
+from jaxlik._params.constraints import as_floats
+from jaxlik._params.space import Space
+
+
+def apply_given(
+    space: Space, given: Mapping[str, Any] | None, option: str, points: NDArray, keys: NDArray | None
+) -> NDArray:
+    """Write the given values into `points`, one row per series, and return which coordinates were set.
+
+    `keys` is None for a single fit, whose values cannot be per series.
+    """
+    touched = np.zeros(points.shape, bool)
+    if given is not None and not isinstance(given, Mapping):
+        raise ModelError(f"{option}= must be a dict from parameter names to values, not {given!r}.")
+    for name, value in (given or {}).items():
+        parent = name if name in space.slices else str(name).partition("[")[0]
+        element = _element(space, name, parent, option)
+        constraint, part = space.constraints[parent], space.slices[parent]
+        series, values = _per_series(
+            value, constraint.shape if element is None else (), f"{option}[{name!r}]", keys
+        )
+        if element is not None:
+            whole = np.array(constraint.natural(points[series, part]))
+            whole.reshape(len(whole), constraint.value.size)[:, element] = values
+            values = whole
+        space.check(parent, values, option)
+        points[series, part] = np.clip(constraint.coordinates(values), constraint.lower, constraint.upper)
+        touched[series, part if element is None else part.start + element] = True
+    return touched
+
+
+def _element(space: Space, name: Any, parent: str, option: str) -> int | None:
+    """The position of an element such as `beta[2]` in its parameter; None for a whole parameter."""
+    if name in space.slices:
+        return None
+    if parent in space.slices and not space.constraints[parent].elementwise:
+        raise ModelError(
+            f"{option}= names {name!r}, but the constraint on {parent} ties its elements. Give all of it."
+        )
+    elements = [label.replace(" ", "") for label in space.labels[space.slices.get(parent, slice(0))]]
+    if str(name).replace(" ", "") not in elements:
+        raise ModelError(f"{option}= names {name!r}, which is no parameter. Use one of {space.labels}.")
+    return elements.index(name.replace(" ", ""))
+
+
+def _per_series(value: Any, shape: tuple[int, ...], role: str, keys: NDArray | None) -> tuple[Any, NDArray]:
+    """Which series a value is for, and the value with a leading axis."""
+    series: Any = slice(None)
+    expected = [shape] if keys is None else [shape, (len(keys), *shape)]
+    if keys is not None and hasattr(value, "items"):  # a dict, or a pandas series
+        positions, pairs = {key: i for i, key in enumerate(keys.tolist())}, dict(value.items())
+        for key in pairs.keys() - positions.keys():
+            raise ModelError(
+                f"{role} has a value for {key!r}, which is no series. Key it by series, or pass an array."
+            )
+        series, value = [positions[key] for key in pairs], list(pairs.values())
+        expected = [(len(pairs), *shape)]
+    array = as_floats(value, role)
+    if array.shape not in expected:
+        raise ModelError(
+            f"{role} has shape {array.shape}. It must have shape {' or '.join(map(str, expected))}."
+        )
+    return series, array[None] if array.shape == shape and isinstance(series, slice) else array

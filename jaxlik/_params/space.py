@@ -1,0 +1,114 @@
+"""All of a model's parameters as one vector of coordinates in a box."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlik._errors import ModelError
+from jaxlik._params.constraints import Constraint, as_floats
+
+Shapes = dict[str, tuple[int, ...]]
+Report = Callable[[dict[str, Any]], Mapping[str, Any]]
+
+
+def label(name: str, index: tuple[int, ...]) -> str:
+    return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+
+def labels(shapes: Shapes) -> list[str]:
+    return [label(name, index) for name, shape in shapes.items() for index in np.ndindex(shape)]
+
+
+def unflatten(flat: Any, shapes: Shapes) -> dict[str, Any]:
+    """Split the last axis into named arrays."""
+    named, start = {}, 0
+    for name, shape in shapes.items():
+        stop = start + math.prod(shape)
+        named[name] = flat[..., start:stop].reshape(flat.shape[:-1] + shape)
+        start = stop
+    return named
+
+
+class Space:
+    """The coordinates of the parameters, in the order in which the user wrote them."""
+
+    def __init__(self, params: Mapping[str, Any], report: Report | None = None) -> None:
+        if not isinstance(params, Mapping) or not params or not all(isinstance(name, str) for name in params):
+            raise ModelError(f"params must be a dict from names to start values, not {params!r}.")
+        self.constraints = {
+            name: value
+            if isinstance(value, Constraint)
+            else Constraint(as_floats(value, f"params[{name!r}]"))
+            for name, value in params.items()
+        }
+        self.slices: dict[str, slice] = {}
+        self.labels: list[str] = []  # one per coordinate
+        for name, constraint in self.constraints.items():
+            self.check(name, constraint.value, "params")
+            self.slices[name] = slice(len(self.labels), len(self.labels) + len(constraint.lower))
+            self.labels += [label(name, index) for index in constraint.elements()]
+        constraints = self.constraints.values()
+        self.size = len(self.labels)
+        self.shapes: Shapes = {name: constraint.shape for name, constraint in self.constraints.items()}
+        self.lower = np.concatenate([constraint.lower for constraint in constraints])
+        self.upper = np.concatenate([constraint.upper for constraint in constraints])
+        self.start = np.concatenate([constraint.coordinates(constraint.value) for constraint in constraints])
+        self.pinned = self.lower == self.upper
+        # A coordinate with one bound is usually a scale, whose distance from it moves by factors.
+        self.one_sided = np.isfinite(self.lower) != np.isfinite(self.upper)
+        self.anchor = np.where(self.one_sided, np.where(np.isfinite(self.lower), self.lower, self.upper), 0.0)
+        self._report: Report = report or dict
+        self.reported_shapes = self._shapes_of_report() if report else self.shapes
+
+    def check(self, name: str, value: Any, source: str) -> None:
+        """Raise unless every value along the leading axes satisfies the parameter's constraint."""
+        constraint = self.constraints[name]
+        admitted = constraint.admits(value)
+        if not np.all(admitted):
+            bounds = f", {constraint.lower} to {constraint.upper}" if constraint.elementwise else ""
+            raise ModelError(
+                f"{source}[{name!r}] is {value[~admitted][0].tolist()}, outside its constraint. "
+                f"It must be {constraint.requirement}{bounds}."
+            )
+
+    def natural(self, x: Any) -> dict[str, Any]:
+        """The parameters as the user's function sees them."""
+        return {name: self.constraints[name].natural(x[..., part]) for name, part in self.slices.items()}
+
+    def reported(self, x: jax.Array) -> jax.Array:
+        """The flat vector that results show."""
+        values = self._report(self.natural(x))
+        return jnp.concatenate([jnp.asarray(values[name], float).ravel() for name in self.reported_shapes])
+
+    def idle(self, x: Any) -> Any:
+        """The coordinates that add nothing at this point. See `Constraint.idle`."""
+        if all(constraint.elementwise for constraint in self.constraints.values()):
+            return np.zeros(x.shape, bool)
+        parts = [self.constraints[name].idle(x[..., part]) for name, part in self.slices.items()]
+        return x.__array_namespace__().concatenate(parts, axis=-1)
+
+    def degrees_of_freedom(self, fixed: Any) -> Any:
+        """How many parameters are free, given a mask of fixed coordinates."""
+        return (~fixed).sum(-1) - sum(
+            constraint.redundant * ~fixed[..., self.slices[name].start]
+            for name, constraint in self.constraints.items()
+            if constraint.redundant
+        )
+
+    def _shapes_of_report(self) -> Shapes:
+        shapes: Shapes = {}
+
+        def record(x: jax.Array) -> None:  # a returned dict would come back with its keys sorted
+            values = self._report(self.natural(x))
+            if not isinstance(values, Mapping) or not values:
+                raise ModelError(
+                    f"report= must return a dict of values by name, not {type(values).__name__}."
+                )
+            shapes.update({name: jnp.asarray(value).shape for name, value in values.items()})
+
+        jax.eval_shape(record, self.start)
+        return shapes

@@ -1,0 +1,1 @@
+"""The user's function as a flat program that both back ends read."""

@@ -1,0 +1,193 @@
+"""A traced function as a flat list of steps. Only this module reads JAX's own program format."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+_CALLS = {"jit", "closed_call", "core_call", "remat2"}
+_TYPE_PARAMS = ("new_dtype", "dtype", "preferred_element_type")
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Value:
+    """An array in a program. A dimension is an integer, or symbolic in the number of rows."""
+
+    shape: tuple[Any, ...]
+    dtype: Any
+    constant: Any = None
+    rounded: bool = False  # a constant that lost digits in a narrow float type before we saw it
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Step:
+    """One operation. Loops and branches hold their `bodies`; anything else is computed by `function`."""
+
+    name: str
+    inputs: list[Value]
+    outputs: list[Value]
+    params: dict[str, Any]
+    function: Callable[..., Any]
+    bodies: tuple["Program", ...] = ()
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Program:
+    inputs: list[Value]
+    steps: list[Step]
+    outputs: list[Value]
+
+    def walk(self) -> Iterator[Step]:
+        """Every step, those inside loops and branches too."""
+        for step in self.steps:
+            yield step
+            for body in step.bodies:
+                yield from body.walk()
+
+    def pruned(self) -> "Program":
+        """The program without the steps that no output needs."""
+        needed, kept = set(self.outputs), []
+        for step in reversed(self.steps):
+            if not needed.isdisjoint(step.outputs):
+                needed.update(step.inputs)
+                kept.append(step)
+        return Program(self.inputs, kept[::-1], self.outputs)
+
+
+def trace(function: Callable[..., Any], *arguments: Any, whole: Collection[str] = ()) -> Program:
+    """Trace with flat inputs and outputs. Calls are inlined and narrow floats become float64.
+
+    JAX's own functions named in `whole` each stay one step, so that they can be replaced.
+    """
+    return _Reader(whole).program(jax.make_jaxpr(function)(*arguments))
+
+
+def _widened(dtype: Any) -> Any:
+    return np.dtype(float) if dtype is not None and jax.dtypes.issubdtype(dtype, np.floating) else dtype
+
+
+def _value(variable: Any) -> Value:
+    return Value(getattr(variable.aval, "shape", ()), _widened(getattr(variable.aval, "dtype", None)))
+
+
+def _constant(variable: Any, constant: Any, from_closure: bool) -> Value:
+    value = _value(variable)
+    if isinstance(constant, jax.core.Tracer) or jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended):
+        return dataclasses.replace(value, constant=constant)
+    value.constant = np.asarray(constant, value.dtype)
+    if from_closure and variable.aval.dtype != value.dtype:
+        finite = value.constant[np.isfinite(value.constant)]
+        value.rounded = not np.all((finite * 1024 % 1 == 0) & (abs(finite) < 2**13) | _is_count(finite))
+    return value
+
+
+def _is_count(numbers: np.ndarray) -> np.ndarray:
+    return (numbers % 1 == 0) & (abs(numbers) < 2**20)
+
+
+def _binder(equation: Any, params: dict[str, Any]) -> Callable[..., Any]:
+    primitive = equation.primitive
+
+    def bind(*arguments: Any) -> Any:
+        return primitive.bind(*arguments, **primitive.get_bind_params(params))
+
+    def bind_as_declared(*arguments: Any) -> Any:
+        pairs = zip(arguments, equation.invars, strict=True)
+        results = bind(*(a if a.dtype == v.aval.dtype else a.astype(v.aval.dtype) for a, v in pairs))
+        return jax.tree.map(lambda r: r if r.dtype == _widened(r.dtype) else r.astype(float), results)
+
+    # These read the bits of their arguments, or hold a program that was typed for them.
+    typed = "jaxpr" in "".join(params) or primitive.name == "bitcast_convert_type"
+    return bind_as_declared if typed else bind
+
+
+def _scan_counts(params: dict[str, Any]) -> tuple[int, int]:
+    if "num_consts" in params:  # JAX 0.10
+        return params["num_consts"], params["num_carry"]
+    constants, carries, _ = params["ft_in"].unpack()
+    return len(constants), len(carries)
+
+
+def _library_name(equation: Any) -> str | None:
+    """The name of the function that an equation calls, if it is one of JAX's own."""
+    called = equation.params.get("call_jaxpr") or equation.params.get("jaxpr")
+    if called is None:
+        return None
+    info = getattr(called, "jaxpr", called).debug_info
+    return info.func_name if (info.func_filename or "").startswith(jax.__path__[0]) else None
+
+
+def _inside_betaln(equation: Any) -> bool:
+    frames = equation.source_info.traceback.frames if equation.source_info.traceback else ()
+    return any(f.function_name == "betaln" and f.file_name.startswith(jax.__path__[0]) for f in frames)
+
+
+def _betaln_end(equations: Sequence[Any], first: int) -> int | None:
+    """Before JAX 0.12 `betaln` is no call but a run of equations that opens with its only `min`."""
+    if equations[first].primitive.name != "min" or not _inside_betaln(equations[first]):
+        return None
+    last = first
+    for index, equation in enumerate(equations[first + 1 :], first + 1):
+        if equation.primitive.name == "min" or not _inside_betaln(equation):
+            break
+        last = index if equation.primitive.name == "jit" else last  # it closes with a `where`
+    return last
+
+
+class _Reader:
+    def __init__(self, whole: Collection[str]) -> None:
+        self._whole = whole
+
+    def program(self, closed: Any) -> Program:
+        inputs = [_value(variable) for variable in closed.jaxpr.invars]
+        steps: list[Step] = []
+        outputs = self._inline(closed, inputs, steps)
+        return Program(inputs, steps, outputs).pruned()
+
+    def _inline(self, closed: Any, inputs: list[Value], steps: list[Step]) -> list[Value]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        values = dict(zip(jaxpr.invars, inputs, strict=True))
+        for variable, constant in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
+            values[variable] = _constant(variable, constant, from_closure=True)
+
+        def read(variable: Any) -> Value:
+            if isinstance(variable, Literal):
+                return _constant(variable, variable.val, from_closure=False)
+            return values[variable]
+
+        position = 0
+        while position < len(jaxpr.eqns):
+            equation = jaxpr.eqns[position]
+            arguments = [read(variable) for variable in equation.invars]
+            name = _library_name(equation)
+            if "betaln" in self._whole and (last := _betaln_end(jaxpr.eqns, position)):
+                name, position, equation = "betaln", last, jaxpr.eqns[last]
+            if name not in self._whole and equation.primitive.name in _CALLS:
+                called = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
+                results = self._inline(called, arguments, steps)
+            else:
+                steps.append(self._step(equation, arguments, name if name in self._whole else None))
+                results = steps[-1].outputs
+            values.update(zip(equation.outvars, results, strict=True))
+            position += 1
+        return [read(variable) for variable in jaxpr.outvars]
+
+    def _step(self, equation: Any, inputs: list[Value], name: str | None) -> Step:
+        params = {k: _widened(v) if k in _TYPE_PARAMS else v for k, v in equation.params.items()}
+        outputs = [_value(variable) for variable in equation.outvars]
+        step = Step(name or equation.primitive.name, inputs, outputs, params, _binder(equation, params))
+        match step.name:
+            case "scan":
+                constants, carries = _scan_counts(params)
+                step.params = params | {"constants": constants, "carries": carries}
+                step.bodies = (self.program(params["jaxpr"]),)
+            case "while":
+                step.bodies = (self.program(params["cond_jaxpr"]), self.program(params["body_jaxpr"]))
+            case "cond":
+                step.bodies = tuple(map(self.program, params["branches"]))
+            case "custom_jvp_call":
+                step.bodies = (self.program(params["call_jaxpr"]),)
+        return step

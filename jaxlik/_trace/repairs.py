@@ -1,0 +1,153 @@
+"""Rewrites the steps for which JAX gives a wrong value or derivative. Both back ends see the result."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxlik._trace import special
+from jaxlik._trace.program import Program, Step, Value
+
+
+def _xlogy(x: Any, y: Any) -> Any:
+    return x * jnp.log(jnp.where((x == 0) & (y <= 0), 1.0, y))
+
+
+def _xlog1py(x: Any, y: Any) -> Any:
+    return x * jnp.log1p(jnp.where((x == 0) & (y <= -1), 0.0, y))
+
+
+def _times_log(x: Any, y: Any) -> Any:
+    return x * jnp.log(jnp.where((x == 0) & (y == 0), 1.0, y))
+
+
+def _times_log1p(x: Any, y: Any) -> Any:
+    return x * jnp.log1p(jnp.where((x == 0) & (y == -1), 0.0, y))
+
+
+def _softplus(x: Any) -> Any:
+    return jnp.where(x >= 0, x, 0.0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+
+
+def _maximum(a: Any, b: Any) -> Any:
+    # At a tie JAX averages the two slopes. Taking `a` as the larger, as `abs` does at 0, is consistent.
+    return jnp.where((a >= b) | (a != a), a, b)
+
+
+def _minimum(a: Any, b: Any) -> Any:
+    return jnp.where((a < b) | (a != a), a, b)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    frozen = lax.stop_gradient(exponent)
+    at_zero = jnp.where(frozen == 1, base, jnp.where(frozen == 2, base * base, 0.0**frozen))
+    magnitude = jnp.exp(exponent * jnp.log(jnp.where(base == 0, 1.0, jnp.abs(base))))
+    return jnp.where(base == 0, at_zero, magnitude * jnp.where(base < 0, (-1.0) ** frozen, 1.0))
+
+
+REPLACEMENTS: dict[str, Callable[..., Any]] = {
+    "betaln": special.betaln,
+    "_betaln": special.betaln,
+    "log_ndtr": special.log_ndtr,
+    "igamma": special.gammainc,
+    "igammac": special.gammaincc,
+    "regularized_incomplete_beta": special.betainc,
+    "xlogy": _xlogy,
+    "xlog1py": _xlog1py,
+}
+
+
+def repaired(program: Program, varying: set[Value]) -> Program:
+    """The program with its faulty steps replaced. `varying` holds the inputs that move with the parameters."""
+    varying, sources, steps = set(varying), {}, []
+    for step in program.steps:
+        sources.update(dict.fromkeys(step.outputs, step))
+        if not varying.isdisjoint(step.inputs):
+            varying.update(step.outputs)
+        if replacement := _replacement(step, varying, sources):
+            function, *inputs = replacement
+            step = Step("elementwise", inputs, step.outputs, {}, _spread(function, step.outputs[0]))
+            step.params["scalar"] = function
+        elif step.name in ("scan", "while", "cond"):
+            bodies = tuple(
+                repaired(body, set(body.inputs) - _steady(step, body, varying)) for body in step.bodies
+            )
+            step = dataclasses.replace(step, bodies=bodies)
+        elif step.name in ("gather", "dynamic_slice") and step.outputs[0].dtype == float:
+            step = _checked_lookup(step)
+        steps.append(step)
+    return Program(program.inputs, steps, program.outputs).pruned()
+
+
+def _spread(function: Callable[..., Any], output: Value) -> Callable[..., Any]:
+    return lambda *arguments: jnp.broadcast_to(function(*map(jnp.asarray, arguments)), output.shape)
+
+
+def _steady(step: Step, body: Program, varying: set[Value]) -> set[Value]:
+    """The inputs of a scan's body that are plain data."""
+    if step.name != "scan":
+        return set()
+    carries = body.inputs[step.params["constants"] :][: step.params["carries"]]
+    pairs = zip(body.inputs, step.inputs, strict=True)
+    return {inner for inner, outer in pairs if outer not in varying} - set(carries)
+
+
+def _replacement(step: Step, varying: set[Value], sources: dict[Value, Step]) -> tuple[Any, ...] | None:
+    """A better elementwise function for the step, and its inputs."""
+
+    def operands(value: Value, name: str) -> list[Value]:
+        source = sources.get(value)
+        while source and source.name == "convert_element_type" and source.inputs[0].dtype == float:
+            source = sources.get(source.inputs[0])
+        return source.inputs if source and source.name == name else []
+
+    def is_one(value: Value) -> bool:
+        return isinstance(value.constant, np.ndarray) and value.shape == () and value.constant == 1
+
+    if step.name in REPLACEMENTS:
+        return REPLACEMENTS[step.name], *step.inputs
+    if step.outputs[0] not in varying or step.outputs[0].dtype != float:
+        return None
+    varying_first = sorted(step.inputs, key=lambda value: value not in varying)
+    match step.name:
+        case "max" | "min":
+            return _maximum if step.name == "max" else _minimum, *varying_first
+        case "pow" if step.inputs[1] in varying:
+            return _power, *step.inputs
+        case "mul" if varying_first[1] not in varying and varying_first[1].constant is None:
+            # An outcome that did not occur adds nothing, even where its probability rounds to 0.
+            for name, function in (("log", _times_log), ("log1p", _times_log1p)):
+                if argument := operands(varying_first[0], name):
+                    return function, varying_first[1], *argument
+        case "log1p" if exponent := operands(step.inputs[0], "exp"):
+            return _softplus, *exponent
+        case "log" if summands := sorted(operands(step.inputs[0], "add"), key=is_one):
+            if is_one(summands[1]) and (exponent := operands(summands[0], "exp")):
+                return _softplus, *exponent
+    return None
+
+
+def _checked_lookup(step: Step) -> Step:
+    """Make an index that is out of range give NaN. JAX would silently read the nearest element."""
+    if step.name == "gather":
+        if step.params["mode"] != lax.GatherScatterMode.PROMISE_IN_BOUNDS:
+            return step
+        checked = step.params | {"mode": lax.GatherScatterMode.FILL_OR_DROP, "fill_value": np.nan}
+        numbers, sizes = checked["dimension_numbers"], checked["slice_sizes"]
+
+        def gather(operand: Any, indices: Any) -> Any:
+            return lax.gather(operand, indices, numbers, sizes, mode="fill", fill_value=np.nan)
+
+        return dataclasses.replace(step, params=checked, function=gather)
+    axes = [axis for axis, size in enumerate(step.params["slice_sizes"]) if size == 1]
+
+    def dynamic_slice(operand: Any, *starts: Any) -> Any:
+        inside: Any = True
+        for axis in axes:
+            inside &= (starts[axis] >= 0) & (starts[axis] < operand.shape[axis])
+        return jnp.where(inside, step.function(operand, *starts), np.nan)
+
+    return dataclasses.replace(step, params=step.params | {"checked_axes": axes}, function=dynamic_slice)
