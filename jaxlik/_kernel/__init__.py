@@ -1,0 +1,1 @@
+"""A compiler from traced programs to one series per SIMD lane or GPU thread."""

@@ -1,0 +1,129 @@
+"""Builds the graph of one member's work from the user's program and from plain JAX functions."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlik._kernel.cells import Cells, Frame, build, cells_of, each, kind_of, stored
+from jaxlik._kernel.derivative import without_derivative_marks
+from jaxlik._kernel.graph import (
+    BOOL,
+    FLOAT,
+    INT,
+    Loop,
+    Node,
+    Unsupported,
+    ancestors,
+    apply,
+    convert,
+    lift,
+    node,
+    select,
+    variable,
+)
+from jaxlik._kernel.lowering import Lowering
+from jaxlik._kernel.source import Graph
+from jaxlik._trace.function import Signature
+from jaxlik._trace.program import Program, trace
+
+_MOST_INSTRUCTIONS = 40_000  # beyond this XLA compiles sooner
+_DTYPES = {FLOAT: np.dtype(float), INT: np.dtype(np.int64), BOOL: np.dtype(bool)}
+
+
+def _spec(cells: Cells) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(cells.shape, _DTYPES[cells.flat[0].kind] if cells.size else float)
+
+
+def _nodes(tree: Any) -> list[Node]:
+    return [x for cells in jax.tree.leaves(tree) for x in cells.flat]
+
+
+def across_lanes(x: Node) -> Node:
+    """The sum over the lanes of a tile."""
+    return apply("across_lanes", convert(x, FLOAT))
+
+
+class Builder:
+    """The first fields of a member are its length, whether it is one part of a series that fills
+    the whole tile, and where it starts in each column. `inputs` adds more.
+    """
+
+    def __init__(self, program: Program, signature: Signature, rows: int | None) -> None:
+        self._program, self.output_shape = program, program.outputs[0].shape
+        self._fields: list[Node] = []
+        length = convert(self._field(), INT)
+        self._is_part = convert(self._field(), BOOL)
+        self.frame = Frame(length if rows is None else lift(rows, INT), buffers=len(signature))
+        used = {value for step in program.steps for value in step.inputs} | set(program.outputs)
+        self._data: list[Cells] = []
+        for buffer, (argument, value) in enumerate(zip(signature, program.inputs[1:], strict=True)):
+            first, extent = convert(self._field(), INT), self.frame.rows if argument.along_rows else None
+            cells = stored(buffer, first, extent, value.shape if value in used else (1,), self.frame)
+            self._data.append(each(lambda x, kind=kind_of(value.dtype): convert(x, kind), cells))  # type: ignore[misc]
+
+    def _field(self) -> Node:
+        self._fields.append(node("field", (), FLOAT, len(self._fields)))
+        return self._fields[-1]
+
+    def inputs(self, specs: Any) -> Any:
+        """Cells for a tree of per-member arrays."""
+        return jax.tree.map(
+            lambda s: build(s.shape, lambda _: convert(self._field(), kind_of(s.dtype))), specs
+        )
+
+    def output(self, x: Cells, derivatives: int = 0) -> Cells:
+        """The user's function at x."""
+        return Lowering(self.frame, derivatives)(self._program, x, *self._data)[0]
+
+    def total(self, x: Cells, derivatives: int = 0) -> Node:
+        """The sum of this lane's terms."""
+        terms = each(lambda term: convert(term, FLOAT), self.output(x, derivatives))
+        return self.frame.reduce(Node.__add__, lift(0, FLOAT), terms, self.output_shape)
+
+    def whole(self, part: Node) -> Node:
+        """From the sum over a lane's rows to that over its series."""
+        return select(self._is_part, across_lanes(part), part)
+
+    def call(self, function: Callable[..., Any], *trees: Any) -> Any:
+        """Apply a JAX function to trees of cells."""
+        structures = []
+
+        def flat(*arguments: Any) -> list[Any]:
+            leaves, structure = jax.tree.flatten(function(*arguments))
+            structures.append(structure)
+            return leaves
+
+        program = trace(flat, *jax.tree.map(_spec, trees))
+        return jax.tree.unflatten(structures[0], Lowering(self.frame)(program, *jax.tree.leaves(trees)))
+
+    def while_loop(self, test: Callable[[Any], Node], body: Callable[[Any], Any], initial: Any) -> Any:
+        carries = jax.tree.map(lambda cells: each(lambda x: variable(x.kind), cells), initial)
+        loop = Loop("while", test(carries), _nodes(carries), _nodes(initial), _nodes(body(carries)))
+        results = iter(loop.results())
+        return jax.tree.map(lambda cells: each(lambda _: next(results), cells), carries)
+
+    def finish(self, results: Any) -> tuple[Graph, Any]:
+        """The graph, and the shapes and types of its results."""
+        outputs = without_derivative_marks([convert(x, FLOAT) for x in _nodes(results)])
+        if len(ancestors(outputs)) > _MOST_INSTRUCTIONS:
+            raise Unsupported("it unrolls into too many operations")
+        buffers = self.frame.buffers + len(self.frame.constants)
+        return Graph(self._fields, outputs, buffers, self.frame.rows), jax.tree.map(_spec, results)
+
+
+def scalar(x: Node) -> Cells:
+    return cells_of([x], ())
+
+
+def split_fields(table: Any, specs: Any) -> Any:
+    """A tree of per-member arrays, from a table with one row of floats for each member."""
+    leaves, structure = jax.tree.flatten(specs)
+    parts: Sequence[Any] = np.split(table, np.cumsum([math.prod(leaf.shape) for leaf in leaves])[:-1], axis=1)
+    arrays = [
+        part.reshape(len(table), *s.shape).astype(s.dtype, copy=False)
+        for part, s in zip(parts, leaves, strict=True)
+    ]
+    return jax.tree.unflatten(structure, arrays)

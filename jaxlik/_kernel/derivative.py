@@ -1,0 +1,150 @@
+"""Forward derivatives of a graph, with symbolic zeros. JAX supplies the rule of every function."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from jaxlik._kernel.cells import Frame
+from jaxlik._kernel.graph import (
+    FLOAT,
+    Loop,
+    Node,
+    Unsupported,
+    ancestors,
+    is_constant,
+    lift,
+    mask_of,
+    node,
+    rebuilt,
+    select,
+    substitute,
+    variable,
+)
+from jaxlik._kernel.lowering import Lowering, scalar_program
+
+_FLAT = frozenset({"frozen", "floor", "ceil", "trunc", "rint", "load", "to_float", "bitcast"})
+
+
+def _operands(x: Node) -> Sequence[Node]:
+    """The arguments whose derivatives enter that of x."""
+    return () if x.op in _FLAT else x.args[1::2] if x.op == "custom" else x.args
+
+
+@functools.cache
+def _partial_rule(op: str, position: int) -> Callable[..., Any]:
+    def partial(*arguments: Any) -> Any:
+        def along(x: Any) -> Any:
+            return getattr(lax, op)(*arguments[:position], x, *arguments[position + 1 :])
+
+        return jax.jvp(along, (arguments[position],), (1.0,))[1]
+
+    return partial
+
+
+class _Partials:
+    """The derivative of a library function in one argument, found once for all directions."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._lowering = Lowering(frame)
+        self._known: dict[tuple[Node, int], Node] = {}
+
+    def of(self, x: Node, position: int) -> Node:
+        if (x, position) not in self._known:
+            if not hasattr(lax, x.op):
+                raise Unsupported(f"it needs the derivative of {x.op}")
+            program = scalar_program(_partial_rule(x.op, position), *[np.dtype(float)] * len(x.args))
+            self._known[x, position] = self._lowering.scalars(program, *x.args)[0]
+        return self._known[x, position]
+
+
+class _Direction:
+    """Derivatives along one direction, given those of some variables. `outer` knows all the others."""
+
+    def __init__(
+        self, seeds: dict[Node, Node], partials: _Partials, outer: "_Direction | None" = None
+    ) -> None:
+        self._known, self._mask, self._partials, self._outer = dict(seeds), mask_of(seeds), partials, outer
+        self._loops: dict[Node, tuple[Node, dict[int, int]]] = {}
+
+    def of(self, root: Node) -> Node:
+        def pending(x: Node) -> bool:
+            return bool(x.free & self._mask) and x.kind == FLOAT and x not in self._known
+
+        if pending(root):
+            for x in ancestors([root], pending, _operands):
+                self._known[x] = self._rule(x)
+        if root in self._known:
+            return self._known[root]
+        return self._outer.of(root) if self._outer and root.kind == FLOAT else lift(0, FLOAT)
+
+    def _rule(self, x: Node) -> Node:
+        d, args = self.of, x.args
+        match x.op:
+            case "add" | "sub" | "neg":
+                return rebuilt(x, tuple(map(d, args)))
+            case "mul" if args[0] is args[1]:
+                return (args[0] * 2) * d(args[0])
+            case "mul":
+                return d(args[0]) * args[1] + args[0] * d(args[1])
+            case "div":
+                return (d(args[0]) - x * d(args[1])) * (1 / args[1])
+            case "select":
+                return select(args[0], d(args[1]), d(args[2]))
+            case "custom":
+                return sum((p * d(a) for a, p in zip(args[1::2], args[2::2], strict=True)), lift(0, FLOAT))
+            case "state" | "result":
+                if args[0] not in self._loops:
+                    self._loops[args[0]] = self._tangent_loop(args[0])
+                loop, positions = self._loops[args[0]]
+                moves = x.value in positions
+                return node(x.op, (loop, *args[1:]), FLOAT, positions[x.value]) if moves else lift(0, FLOAT)
+        moving = [] if x.op in _FLAT else [i for i, a in enumerate(args) if not is_constant(d(a), 0)]
+        return sum((self._partials.of(x, i) * d(args[i]) for i in moving), lift(0, FLOAT))
+
+    def _tangent_loop(self, original: Node) -> tuple[Node, dict[int, int]]:
+        """The loop that carries the tangents, and where each carry's tangent stands in it."""
+        loop = Loop.of(original)
+        moving = {i for i, start in enumerate(loop.initial) if not is_constant(self.of(start), 0)}
+        while True:
+            tangents = {i: variable(FLOAT) for i in sorted(moving)}
+            seeds = {carry: tangents.get(i, lift(0, FLOAT)) for i, carry in enumerate(loop.carries)}
+            inside = _Direction({c: t for c, t in seeds.items() if c.kind == FLOAT}, self._partials, self)
+            following = [inside.of(x) for x in loop.following]
+            reached = moving | {i for i, x in enumerate(following) if not is_constant(x, 0)}
+            if reached == moving:
+                break
+            moving = reached
+        carries, initial = list(tangents.values()), [self.of(loop.initial[i]) for i in tangents]
+        following = [following[i] for i in tangents]
+        if loop.op == "scan":  # it reads the original scan's states, and the two run in one loop
+            following = substitute(following, loop.at(loop.head))
+        else:
+            carries, initial = [*loop.carries, *carries], [*loop.initial, *initial]
+            following = [*loop.following, *following]
+        positions = {i: len(carries) - len(tangents) + rank for rank, i in enumerate(tangents)}
+        return Loop(loop.op, loop.head, carries, initial, following).node(), positions
+
+
+def gradient_and_hessian(
+    value: Node, variables: Sequence[Node], frame: Frame
+) -> tuple[list[Node], list[list[Node]]]:
+    partials = _Partials(frame)
+    directions = [_Direction({x: lift(1, FLOAT)}, partials) for x in variables]
+    gradient = [direction.of(value) for direction in directions]
+    indices = range(len(variables))
+    return gradient, [[directions[max(i, j)].of(gradient[min(i, j)]) for j in indices] for i in indices]
+
+
+def without_derivative_marks(roots: Sequence[Node]) -> list[Node]:
+    """Drop the nodes that only steer differentiation."""
+    new: dict[Node, Node] = {}
+    for old in ancestors(roots, needs=lambda x: x.args[:1] if x.op == "custom" else x.args):
+        is_mark = old.op in ("custom", "frozen")
+        new[old] = (
+            new[old.args[0]] if is_mark else rebuilt(old, tuple(new[argument] for argument in old.args))
+        )
+    return [new[root] for root in roots]

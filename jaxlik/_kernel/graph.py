@@ -1,0 +1,358 @@
+"""Scalar expressions, shared and simplified as they are built.
+
+A value that runs along the observations is an expression in the variable `ROW`. There are two loops.
+A `scan` steps its carries along the rows and is read with `state`; a sum is a scan with one carry.
+A `while` steps its carries until a test fails and is read with `result`.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import operator
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+FLOAT, INT, BOOL = "float", "int", "bool"
+
+
+class Unsupported(Exception):
+    """The kernel cannot express this program. The message says what stood in the way."""
+
+
+class Node:
+    """One scalar. Equal expressions are the same object, so `==` is identity: use `equal`."""
+
+    __slots__ = ("args", "free", "kind", "op", "serial", "value")
+    __array_priority__ = 100
+
+    def __init__(
+        self, op: str, args: tuple["Node", ...], kind: str, value: Any, free: int, serial: int
+    ) -> None:
+        self.op, self.args, self.kind, self.value = op, args, kind, value
+        self.free = free  # one bit for each variable that the value depends on
+        self.serial = serial  # arguments are always older
+
+    def __bool__(self) -> bool:
+        raise TypeError("A node has no truth value until the kernel runs.")
+
+    def __add__(self, other: Any) -> "Node":
+        return _add(self, lift(other, self.kind))
+
+    def __sub__(self, other: Any) -> "Node":
+        return _subtract(self, lift(other, self.kind))
+
+    def __rsub__(self, other: Any) -> "Node":
+        return _subtract(lift(other, self.kind), self)
+
+    def __mul__(self, other: Any) -> "Node":
+        return _multiply(self, lift(other, self.kind))
+
+    def __truediv__(self, other: Any) -> "Node":
+        return _divide(self, lift(other, self.kind))
+
+    def __rtruediv__(self, other: Any) -> "Node":
+        return _divide(lift(other, self.kind), self)
+
+    def __neg__(self) -> "Node":
+        return _negate(self)
+
+    def __abs__(self) -> "Node":
+        return apply("abs", self) if self.kind == FLOAT else select(self < 0, -self, self)
+
+    def __lt__(self, other: Any) -> "Node":
+        return apply("lt", self, lift(other, self.kind), kind=BOOL)
+
+    def __le__(self, other: Any) -> "Node":
+        return apply("le", self, lift(other, self.kind), kind=BOOL)
+
+    def __gt__(self, other: Any) -> "Node":
+        return lift(other, self.kind) < self
+
+    def __ge__(self, other: Any) -> "Node":
+        return lift(other, self.kind) <= self
+
+    def __and__(self, other: Any) -> "Node":
+        return _logical("and", self, lift(other, self.kind))
+
+    def __or__(self, other: Any) -> "Node":
+        return _logical("or", self, lift(other, self.kind))
+
+    def __invert__(self) -> "Node":
+        return self.args[0] if self.op == "not" else apply("not", self)
+
+    __radd__, __rmul__, __rand__, __ror__ = __add__, __mul__, __and__, __or__
+
+
+ROW = Node("variable", (), INT, None, free=1, serial=0)
+_MOST_NODES = 400_000  # beyond this XLA compiles faster
+
+
+@dataclasses.dataclass
+class _Graph:
+    nodes: dict[Any, Node] = dataclasses.field(default_factory=dict)
+    bits: Iterator[int] = dataclasses.field(default_factory=lambda: itertools.count(1))
+
+
+_current = threading.local()
+
+
+@contextlib.contextmanager
+def new_graph() -> Iterator[None]:
+    """Nodes are made inside this block, so that a kernel does not depend on what was compiled before."""
+    _current.graph = _Graph()
+    try:
+        yield
+    finally:
+        del _current.graph
+
+
+def node(op: str, args: tuple[Node, ...], kind: str, value: Any = None, free: int | None = None) -> Node:
+    nodes = _current.graph.nodes
+    key = (op, args, kind, repr(value))
+    if (found := nodes.get(key)) is not None:
+        return found
+    if len(nodes) > _MOST_NODES:
+        raise Unsupported("it unrolls into too many operations")
+    if free is None:
+        free = 0
+        for argument in args:
+            free |= argument.free
+    made = nodes[key] = Node(op, args, kind, value, free, len(nodes) + 1)
+    return made
+
+
+def variable(kind: str) -> Node:
+    bit = next(_current.graph.bits)
+    return node("variable", (), kind, bit, free=1 << bit)
+
+
+def lift(value: Any, kind: str) -> Node:
+    """A Python number as a constant node."""
+    if isinstance(value, Node):
+        return value
+    return node("constant", (), kind, {FLOAT: float, INT: int, BOOL: bool}[kind](value))
+
+
+def is_constant(x: Node, value: Any = None) -> bool:
+    return x.op == "constant" and (value is None or x.value == value)
+
+
+def mask_of(variables: Iterable[Node]) -> int:
+    return sum({v.free for v in variables})
+
+
+def _wrapped(number: Any) -> Any:
+    return (number + 2**63) % 2**64 - 2**63 if type(number) is int else number
+
+
+_FOLDS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "neg": operator.neg,
+    "abs": abs,
+    "sqrt": math.sqrt,
+    "log": math.log,
+    "exp": math.exp,
+    "lt": operator.lt,
+    "le": operator.le,
+    "eq": operator.eq,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "not": lambda x: not x if isinstance(x, bool) else ~x,
+    "to_float": float,
+    "to_int": int,
+    "quotient": lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
+}
+
+
+def apply(op: str, *args: Node, kind: str | None = None) -> Node:
+    """An operation, computed at once if its arguments are constant."""
+    kind = kind or args[0].kind
+    if op in _FOLDS and all(argument.op == "constant" for argument in args):
+        with contextlib.suppress(ArithmeticError, ValueError):  # the machine knows what 1 / 0 is
+            return lift(_wrapped(_FOLDS[op](*(argument.value for argument in args))), kind)
+    return node(op, args, kind)
+
+
+def _constant_last(a: Node, b: Node) -> tuple[Node, Node]:
+    return (a, b) if (a.op == "constant", a.serial) <= (b.op == "constant", b.serial) else (b, a)
+
+
+def _add(a: Node, b: Node) -> Node:
+    a, b = _constant_last(a, b)
+    if is_constant(b, 0):
+        return a
+    if a.kind == INT and is_constant(b) and a.op == "add" and is_constant(a.args[1]):
+        return a.args[0] + (a.args[1] + b)
+    if b.op == "neg":
+        return a - b.args[0]
+    return b - a.args[0] if a.op == "neg" else apply("add", a, b)
+
+
+def _subtract(a: Node, b: Node) -> Node:
+    if is_constant(b) or b.op == "neg" or is_constant(a, 0):
+        return a + -b if not is_constant(a, 0) else -b
+    return lift(0, INT) if a is b and a.kind == INT else apply("sub", a, b)
+
+
+def _negate(a: Node) -> Node:
+    return a.args[0] if a.op == "neg" else apply("neg", a)
+
+
+def _multiply(a: Node, b: Node) -> Node:
+    a, b = _constant_last(a, b)
+    if is_constant(a) or not (is_constant(b, 0) or is_constant(b, 1) or is_constant(b, -1)):
+        if a.op == "neg" or b.op == "neg":  # a sign outside the product joins the next sum for free
+            return -(-a * b if a.op == "neg" else a * -b)
+        return apply("mul", a, b)
+    return b if b.value == 0 else a if b.value == 1 else -a
+
+
+def _divide(a: Node, b: Node) -> Node:
+    if is_constant(b) and abs(math.frexp(b.value)[0]) == 0.5:
+        return a * (1 / b.value)
+    return a if is_constant(a, 0) and not is_constant(b) else apply("div", a, b)
+
+
+def _logical(op: str, a: Node, b: Node) -> Node:
+    a, b = _constant_last(a, b)
+    if a is b:
+        return a
+    if a.kind == BOOL and is_constant(b):
+        return a if b.value == (op == "and") else b
+    return apply(op, a, b)
+
+
+def equal(a: Node, b: Any) -> Node:
+    return apply("eq", *_constant_last(a, lift(b, a.kind)), kind=BOOL)
+
+
+def select(test: Any, yes: Any, no: Any) -> Node:
+    kind = yes.kind if isinstance(yes, Node) else no.kind if isinstance(no, Node) else FLOAT
+    test, yes, no = lift(test, BOOL), lift(yes, kind), lift(no, kind)
+    if is_constant(test):
+        return yes if test.value else no
+    if yes is no or (is_constant(yes, 0) and is_constant(no, 0)):
+        return yes
+    return select(test.args[0], no, yes) if test.op == "not" else node("select", (test, yes, no), kind)
+
+
+def clamp(x: Node, low: Any, high: Any) -> Node:
+    """NaN stays NaN."""
+    x = select(x > high, high, x)
+    return select(x < low, low, x)
+
+
+def convert(x: Node, kind: str) -> Node:
+    if x.kind == kind:
+        return x
+    if kind == BOOL:
+        return ~equal(x, 0)
+    if x.kind == BOOL:
+        return select(x, lift(1, kind), lift(0, kind))
+    if kind == FLOAT:
+        return apply("trunc", x.args[0]) if x.op == "to_int" else apply("to_float", x, kind=FLOAT)
+    # Out of range the conversion is undefined, and an undefined index could reach any memory.
+    return apply("to_int", select(equal(x, x), clamp(x, -(2.0**62), 2.0**62), 0.0), kind=INT)
+
+
+@dataclasses.dataclass(frozen=True)
+class Loop:
+    """The parts of a `scan` or `while` node. `head` is the scan's row variable, or the while's test."""
+
+    op: str
+    head: Node
+    carries: Sequence[Node]
+    initial: Sequence[Node]
+    following: Sequence[Node]
+
+    @staticmethod
+    def of(loop: Node) -> "Loop":
+        head, *rest = loop.args
+        count = len(rest) // 3
+        return Loop(loop.op, head, rest[:count], rest[count : 2 * count], rest[2 * count :])
+
+    def node(self) -> Node:
+        bound = mask_of([*self.carries, self.head] if self.op == "scan" else self.carries)
+        free = 0
+        for inner in (self.head, *self.following):
+            free |= inner.free & ~bound
+        for outer in self.initial:
+            free |= outer.free
+        if self.op == "scan" and free & ROW.free:
+            raise Unsupported("it runs over all rows for each row")
+        return node(self.op, (self.head, *self.carries, *self.initial, *self.following), BOOL, free=free)
+
+    def results(self) -> list[Node]:
+        loop = self.node()
+        return [node("result", (loop,), carry.kind, index) for index, carry in enumerate(self.carries)]
+
+    def states(self, row: Node) -> list[Node]:
+        """The carries of a scan on reaching a row."""
+        loop = self.node()
+        return [node("state", (loop, row), carry.kind, index) for index, carry in enumerate(self.carries)]
+
+    def at(self, row: Node) -> dict[Node, Node]:
+        """The substitution that turns the body of a scan into expressions for one row."""
+        return {self.head: row, **dict(zip(self.carries, self.states(row), strict=True))}
+
+
+def reduce_rows(combine: Callable[[Node, Node], Node], initial: Node, term: Node, rows: Node) -> Node:
+    carry = variable(term.kind)
+    return Loop("scan", ROW, [carry], [initial], [combine(carry, term)]).states(rows)[0]
+
+
+def ancestors(
+    roots: Iterable[Node],
+    enter: Callable[[Node], Any] = lambda _: True,
+    needs: Callable[[Node], Sequence[Node]] = operator.attrgetter("args"),
+) -> list[Node]:
+    """The nodes that the roots need, arguments first, stopping at those for which `enter` is false."""
+    seen, stack = set(), list(roots)
+    while stack:
+        current = stack.pop()
+        if current not in seen and enter(current):
+            seen.add(current)
+            stack += needs(current)
+    return sorted(seen, key=operator.attrgetter("serial"))
+
+
+_SIMPLIFIERS: dict[str, Callable[..., Node]] = {
+    "add": _add,
+    "sub": _subtract,
+    "mul": _multiply,
+    "div": _divide,
+    "neg": _negate,
+    "select": select,
+    "and": operator.and_,
+    "or": operator.or_,
+}
+
+
+def rebuilt(old: Node, args: tuple[Node, ...]) -> Node:
+    """The same operation on other arguments."""
+    if args == old.args:
+        return old
+    if old.op in ("scan", "while"):
+        return Loop.of(Node(old.op, args, old.kind, None, 0, 0)).node()
+    if old.op in _SIMPLIFIERS:
+        return _SIMPLIFIERS[old.op](*args)
+    return (
+        apply(old.op, *args, kind=old.kind) if old.value is None else node(old.op, args, old.kind, old.value)
+    )
+
+
+def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    """Replace variables by expressions."""
+    new = dict(replacements)
+    mask = mask_of(old for old in replacements if replacements[old] is not old)
+    for old in ancestors(roots, lambda x: x.free & mask and x.op != "variable"):
+        if old.op == "scan" and any(new[v].free & ROW.free for v in replacements if v.free & old.free):
+            raise Unsupported("it runs over all rows for each row")
+        new[old] = rebuilt(old, tuple(new.get(argument, argument) for argument in old.args))
+    return [new.get(root, root) for root in roots]

@@ -1,0 +1,40 @@
+"""The functions that the kernel implements itself, under the names of JAX's primitives."""
+
+from collections.abc import Callable
+
+from jaxlik._kernel import elementary, special
+from jaxlik._kernel.graph import Node
+
+LIBRARY: dict[str, Callable[..., Node]] = {
+    "acos": elementary.acos,
+    "acosh": elementary.acosh,
+    "asin": elementary.asin,
+    "asinh": elementary.asinh,
+    "atan": elementary.atan,
+    "atan2": elementary.atan2,
+    "atanh": elementary.atanh,
+    "cbrt": elementary.cbrt,
+    "cos": elementary.cos,
+    "cosh": elementary.cosh,
+    "cospi": elementary.cospi,
+    "digamma": special.digamma,
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "exp": elementary.exp,
+    "expm1": elementary.expm1,
+    "lgamma": special.lgamma,
+    "log": elementary.log,
+    "log1p": elementary.log1p,
+    "logistic": elementary.logistic,
+    "polygamma": special.polygamma,
+    "pow": elementary.power,
+    "rem": elementary.remainder,
+    "sin": elementary.sin,
+    "sinh": elementary.sinh,
+    "sinpi": elementary.sinpi,
+    "tan": elementary.tan,
+    "tanh": elementary.tanh,
+}
+
+# Short enough to copy into a loop over rows. Everywhere else, a call compiles faster.
+INLINED_IN_ROWS = frozenset({"exp", "expm1", "log", "log1p", "logistic", "pow", "tanh"})

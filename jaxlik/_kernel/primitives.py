@@ -1,0 +1,124 @@
+"""JAX's elementwise primitives on nodes. To support another, add it here or to the library."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from jaxlik._kernel import elementary
+from jaxlik._kernel.cells import kind_of, quotient
+from jaxlik._kernel.graph import (
+    BOOL,
+    FLOAT,
+    INT,
+    Node,
+    Unsupported,
+    apply,
+    convert,
+    equal,
+    is_constant,
+    lift,
+    select,
+)
+from jaxlik._kernel.library import LIBRARY
+from jaxlik._trace.program import Step
+
+
+def maximum(a: Node, b: Node) -> Node:
+    a, b = (b, a) if is_constant(a) else (a, b)
+    return a | b if a.kind == BOOL else select((a < b) | _is_nan(b), b, a)
+
+
+def minimum(a: Node, b: Node) -> Node:
+    a, b = (b, a) if is_constant(a) else (a, b)
+    return a & b if a.kind == BOOL else select((a >= b) | _is_nan(b), b, a)
+
+
+def _is_nan(x: Node) -> Node:
+    return ~equal(x, x) if x.kind == FLOAT else lift(False, BOOL)
+
+
+def _ordering(compare: Callable[[Node, Node], Node]) -> Callable[[Node, Node], Node]:
+    return lambda a, b: compare(convert(a, INT), convert(b, INT)) if a.kind == BOOL else compare(a, b)
+
+
+def choose(which: Node, *options: Node) -> Node:
+    if which.kind == BOOL:
+        return select(which, options[1], options[0])
+    return functools.reduce(
+        lambda rest, i: select(which >= i, options[i], rest), range(1, len(options)), options[0]
+    )
+
+
+def _shift(op: str) -> Callable[[Node, Node], Node]:
+    def shift(x: Node, by: Node) -> Node:
+        if not is_constant(by) or not 0 <= by.value < 64:
+            raise Unsupported("it shifts bits by a varying amount")
+        return apply(op, x, by)
+
+    return shift
+
+
+def _power(x: Node, y: Node) -> Node:
+    y = convert(y, FLOAT)
+    if is_constant(y) and y.value.is_integer() and abs(y.value) <= 16:
+        return elementary.integer_power(x, int(y.value))
+    return apply("pow", x, y)
+
+
+def _remainder(a: Node, b: Node) -> Node:
+    return apply("rem", a, b) if a.kind == FLOAT else a - quotient(a, b) * b
+
+
+_RULES: dict[str, Callable[..., Node]] = {
+    **{name: functools.partial(apply, name) for name in (*LIBRARY, "sqrt", "floor", "ceil", "xor")},
+    **{name: _shift(name) for name in ("shift_left", "shift_right_logical", "shift_right_arithmetic")},
+    **{name: _ordering(getattr(operator, name)) for name in ("lt", "le", "gt", "ge")},
+    "abs": abs,
+    "add": operator.add,
+    "add_any": operator.add,
+    "and": operator.and_,
+    "clamp": lambda low, x, high: minimum(maximum(x, low), high),
+    "copy": lambda x: x,
+    "div": lambda a, b: a / b if a.kind == FLOAT else quotient(a, b),
+    "eq": equal,
+    "exp2": lambda x: apply("exp", x * math.log(2)),
+    "is_finite": lambda x: abs(x) < math.inf,
+    "max": maximum,
+    "min": minimum,
+    "mul": operator.mul,
+    "ne": lambda a, b: ~equal(a, b),
+    "neg": operator.neg,
+    "not": operator.invert,
+    "one_minus_square": lambda x: (1 + x) * (1 - x),
+    "or": operator.or_,
+    "pow": _power,
+    "rem": _remainder,
+    "rsqrt": lambda x: 1 / apply("sqrt", x),
+    "select_n": choose,
+    "sign": lambda x: apply("frozen", select(x > 0, lift(1, x.kind), select(x < 0, -1, x))),
+    "square": lambda x: x * x,
+    "stop_gradient": lambda x: x if is_constant(x) else apply("frozen", x),
+    "sub": operator.sub,
+}
+
+
+def elementwise_rule(step: Step) -> Callable[..., Node] | None:
+    """The step as a function of one cell of each input, if it is elementwise."""
+    params: dict[str, Any] = step.params
+    narrow = any(value.dtype.itemsize < 8 for value in step.inputs + step.outputs if value.dtype != bool)
+    if narrow and (step.name == "bitcast_convert_type" or step.name.startswith("shift_")):
+        raise Unsupported("it reads the bits of a narrow number")
+    match step.name:
+        case "convert_element_type":
+            return lambda x: convert(x, kind_of(params["new_dtype"]))
+        case "bitcast_convert_type":
+            return lambda x: apply("bitcast", x, kind=kind_of(params["new_dtype"]))
+        case "integer_pow":
+            return lambda x: elementary.integer_power(x, params["y"])
+        case "round":
+            return (
+                functools.partial(apply, "rint") if params["rounding_method"] else elementary.round_half_away
+            )
+    return _RULES.get(step.name)

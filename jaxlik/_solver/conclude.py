@@ -1,0 +1,155 @@
+"""From the last pass to estimates, standard errors, criteria and a first verdict."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlik._params.space import Space
+from jaxlik._solver.newton import Search, is_finite, pressed, without
+from jaxlik._solver.step import Quadratic, factor, unwhiten, whiten
+from jaxlik._status import Status
+
+NEAR_ENOUGH = 1e-6  # a Newton decrement that puts the maximum within 0.001 standard errors
+LEAST_PIVOT = 1e-12  # of the information with a unit diagonal; below it rounding spoils the errors
+_PROBE = 0.01  # standard errors
+
+
+class Task(NamedTuple):
+    """What one member of a batch is asked to do, beside its data."""
+
+    start: Any
+    fixed: Any  # coordinates that stay at the start
+    void: Any  # coordinates whose errors mean nothing
+    budget: Any  # iterations
+    k: Any
+    nobs: Any
+    saturated: Any  # the saturated model's log-likelihood
+
+
+class Criteria(NamedTuple):
+    deviance: Any
+    aic: Any
+    aicc: Any
+    bic: Any
+    bicc: Any
+    hqic: Any
+    bic_deviance: Any
+
+
+class Outcome(NamedTuple):
+    """What comes back for one member."""
+
+    point: Any
+    loglik: Any
+    gradient: Any
+    hessian: Any
+    estimate: Any  # the reported parameters
+    se: Any
+    cov: Any
+    voided: Any  # which of the reported parameters depend on a void coordinate
+    criteria: Criteria
+    status: Any
+    iterations: Any
+
+
+def criteria(loglik: Array, task: Task) -> Criteria:
+    k, n, misfit = task.k, task.nobs, -2 * loglik
+    deviance, log_n = 2 * task.saturated + misfit, jnp.log(n)
+
+    def corrected(penalty: Array) -> Array:
+        return misfit + jnp.where(n > k + 1, penalty * n / (n - k - 1), jnp.inf)
+
+    hqic = misfit + jnp.where(n > 1, 2 * k * jnp.log(log_n), jnp.nan)
+    aic, bic = misfit + 2 * k, misfit + k * log_n
+    return Criteria(
+        deviance, aic, corrected(2 * k), bic, corrected(k * log_n), hqic, deviance - (n - k) * log_n
+    )
+
+
+def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array], Array]) -> Outcome:
+    """`ok` needs a vanishing gradient, a definite Hessian, and a probe whose value bears both out."""
+    point, jet = search.point, search.jet
+    settled = task.fixed | space.idle(point)
+    firmly = jet.gradient**2 > 1e-12 * jnp.abs(jnp.diagonal(jet.hessian))
+    held = settled | pressed(space, point, jet.gradient) & firmly
+    _, gradient, hessian = without(jet, held)
+    model = Quadratic(gradient, -hessian)
+    units = jnp.where(held, 0.0, jax.lax.rsqrt(jnp.diagonal(model.curvature)))
+    root = factor(model.scaled(units).curvature, held)
+    definite = (jnp.diagonal(root) ** 2 > LEAST_PIVOT).all() & jnp.isfinite(units).all()
+    spread = units[:, None] * unwhiten(root, np.eye(space.size))  # the covariance is spread @ spread.T
+    score = whiten(root, units * gradient)
+    stationary = definite & (score @ score < NEAR_ENOUGH)
+
+    resolved = (held | (units > 1e-13 * jnp.abs(point))).all()
+    regular = stationary & resolved & _probe_agrees(space, point, jet.value, model, spread, score, value_at)
+    on_bound = ~settled & ((point <= space.lower) | (point >= space.upper))
+    status = jnp.where(on_bound.any(), Status.ON_BOUND.value, Status.OK.value)
+    status = jnp.where(regular, status, _first_guess(search, task, definite))
+
+    # The last Newton step needs no pass of its own, and doubles the digits.
+    polished = jnp.clip(point + spread @ score, space.lower, space.upper)
+    point = jnp.where(regular & ~on_bound, polished, point)
+    estimate, jacobian = space.reported(point), jax.jacfwd(space.reported)(point)
+    loadings = jnp.where(held, 0.0, jacobian) @ spread
+    cov = loadings @ loadings.T
+
+    def reads(coordinates: Array) -> Array:
+        return ((jacobian != 0) & coordinates).any(axis=1)
+
+    meaningless = (
+        ~stationary
+        | reads(task.void)
+        | reads(on_bound) & ~(jnp.abs(jacobian) * ~(held | on_bound) > 0).any(axis=1)
+    )
+    cov = jnp.where(meaningless[:, None] | meaningless[None, :], jnp.nan, cov)
+    se = jnp.sqrt(jnp.diagonal(cov))
+    return Outcome(
+        point,
+        jet.value,
+        jet.gradient,
+        jet.hessian,
+        estimate,
+        se,
+        cov,
+        reads(task.void),
+        criteria(jet.value, task),
+        status,
+        search.passes - 1,
+    )
+
+
+def _probe_agrees(
+    space: Space,
+    point: Array,
+    value: Array,
+    model: Quadratic,
+    spread: Array,
+    score: Array,
+    value_at: Callable[[Array], Array],
+) -> Array:
+    """Step a little way back along every axis of the information, and compare the drop with the model's.
+
+    Far out on a plateau the standard errors are huge, so this step is long and meets something else.
+    """
+    uneven = 1 + np.arange(1, space.size + 1) * 0.618 % 1 / 2  # so that errors along two axes cannot cancel
+    probe = jnp.clip(
+        point + spread @ jnp.where(score > 0, -uneven, uneven) * _PROBE, space.lower, space.upper
+    )
+    step = probe - point
+    tolerance = max(0.125 / space.size, 0.01) * (step @ model.curvature @ step) + 1e-14 * jnp.abs(value)
+    return jnp.abs(value_at(probe) - value - model.gain(step)) <= tolerance
+
+
+def _first_guess(search: Search, task: Task, definite: Array) -> Array:
+    """The status of a fit that is not regular, as far as its last pass can tell."""
+    status = jnp.where(
+        definite | (search.refusals > 0), Status.NOT_A_MAXIMUM.value, Status.NOT_IDENTIFIED.value
+    )
+    status = jnp.where(search.passes > task.budget, Status.MAX_ITERATIONS.value, status)
+    status = jnp.where(is_finite(search.jet), status, Status.BAD_DERIVATIVE.value)
+    return jnp.where(jnp.isfinite(search.jet.value), status, Status.BAD_START.value)
