@@ -1,0 +1,1 @@
+"""Arrays and tables in, a batch of series out."""

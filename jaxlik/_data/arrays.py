@@ -1,0 +1,136 @@
+"""Batches from arrays and lists. Shapes are never guessed: axis 0 is rows for one fit, and series for many."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxlik._data.batch import Batch, Column, starts_of
+from jaxlik._data.numbers import Numbers, Shared, numbers, wrapped
+from jaxlik._errors import DataError
+
+
+def is_common(value: Any) -> bool:
+    """Whether all series share this argument."""
+    return (
+        isinstance(value, Shared | int | float | str | None)
+        or callable(value)
+        or getattr(value, "ndim", 1) == 0
+    )
+
+
+def common_column(name: str, value: Any, series: int) -> Column:
+    value, zeros = value.value if isinstance(value, Shared) else value, np.zeros(series, int)
+    if isinstance(value, Hashable) and (isinstance(value, str | None) or callable(value)):
+        return Column(
+            name, np.zeros(1), zeros, np.dtype(float), False, shared=True, python=(value,), static=True
+        )
+    values, dtype = numbers(value, name)
+    python = (value,) if isinstance(value, int | float | np.integer) else ()
+    return Column(name, values[None], zeros, dtype, along_rows=False, shared=True, python=python)
+
+
+def one_series(arguments: Mapping[str, Any]) -> Batch:
+    _check_labels(arguments)
+    columns, lengths = [], {}
+    for name, value in arguments.items():
+        if is_common(value):
+            columns.append(common_column(name, value, 1))
+            continue
+        values, dtype = numbers(value, name)
+        columns.append(Column(name, values, np.zeros(1, int), dtype, along_rows=True))
+        lengths[name] = len(values)
+    if len(set(lengths.values())) > 1:
+        raise DataError(
+            f"The data differ in length: {_listed(lengths, 'rows')}. Give each one entry per observation, "
+            "or wrap an array that is no column of rows in jl.shared(...)."
+        )
+    return Batch(tuple(columns), np.array([max(lengths.values(), default=1)]))
+
+
+def many_series(arguments: Mapping[str, Any]) -> Batch:
+    own = {name: _per_series(name, value) for name, value in arguments.items() if not is_common(value)}
+    counts = {name: len(found.values if rows is None else rows) for name, (found, rows) in own.items()}
+    if len(set(counts.values())) > 1:
+        raise DataError(
+            f"The data differ in their number of series, which is axis 0: {_listed(counts, 'series')}. "
+            "Wrap an array that all series share in jl.shared(...)."
+        )
+    row_counts = {name: rows for name, (_, rows) in own.items() if rows is not None}
+    if not row_counts:
+        raise DataError(
+            f"fit_many needs an argument of shape (series, rows) or a list of arrays, but {', '.join(arguments)} "
+            "hold at most one number per series. For a single series use fit."
+        )
+    (first, lengths), *others = row_counts.items()
+    for name, rows in others:
+        for series in np.flatnonzero(rows != lengths)[:1]:
+            sizes = _listed({first: lengths[series], name: rows[series]}, "rows")
+            raise DataError(
+                f"The data of series {series} differ in length: {sizes}. Give each one entry per observation."
+            )
+
+    def column(name: str) -> Column:
+        if name not in own:
+            return common_column(name, arguments[name], len(lengths))
+        (values, dtype), rows = own[name]
+        return Column(
+            name,
+            values,
+            np.arange(len(lengths)) if rows is None else starts_of(rows),
+            dtype,
+            rows is not None,
+        )
+
+    return Batch(tuple(map(column, arguments)), lengths)
+
+
+def _per_series(name: str, value: Any) -> tuple[Numbers, np.ndarray | None]:
+    """The values, series after series, and each series' rows unless it has a single number."""
+    if (
+        (series := wrapped(value)) is not None
+        and not hasattr(series, "columns")
+        and not series.dtype.is_numeric()
+    ):
+        value = series.to_list()
+    is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object)
+    if is_list and not any(map(np.isscalar, value)) and all(hasattr(part, "__len__") for part in value):
+        return (
+            _ragged(name, value)
+            if getattr(value[0] if len(value) else value, "ndim", 1)
+            else (numbers(value, name), None)
+        )
+    values, dtype = numbers(value, name)
+    if values.ndim == 1:
+        return Numbers(values, dtype), None
+    count, rows, *shape = values.shape
+    return Numbers(values.reshape(count * rows, *shape), dtype), np.full(count, rows)
+
+
+def _ragged(name: str, series: Any) -> tuple[Numbers, np.ndarray]:
+    plain = all(type(part) is np.ndarray and part.dtype == float for part in series)
+    parts = [Numbers(p, p.dtype) if plain else numbers(p, f"{name}[{i}]") for i, p in enumerate(series)]
+    filled = [part for part in parts if len(part.values)] or [Numbers(np.zeros(0), np.dtype(float))]
+    if len(shapes := {part.values.shape[1:] for part in filled}) > 1:
+        raise DataError(
+            f"The series of {name} have rows of different shapes, {sorted(shapes)}. Only axis 0 may vary."
+        )
+    joined = Numbers(
+        np.concatenate([part.values for part in filled]), np.result_type(*{part.dtype for part in filled})
+    )
+    return joined, np.array([len(part.values) for part in parts], int)
+
+
+def _listed(sizes: Mapping[str, Any], unit: str) -> str:
+    return ", ".join(f"{name} has {size} {unit}" for name, size in sizes.items())
+
+
+def _check_labels(arguments: Mapping[str, Any]) -> None:
+    """Rows are paired by position, which is not what pandas users mean if the same labels come in two orders."""
+    indexed = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
+    for name, index in indexed[1:]:
+        first, expected = indexed[0]
+        if len(index) == len(expected) and not index.equals(expected) and index.isin(expected).all():
+            raise DataError(
+                f"{first} and {name} have the same index in different orders. Align them, or pass one table."
+            )

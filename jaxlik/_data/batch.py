@@ -1,0 +1,93 @@
+"""Series of any lengths as flat float64 columns and offsets. Nothing is padded."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._trace.function import Argument, Signature
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """One argument of the user's function, for all series.
+
+    Series i begins at `values[starts[i]]`. It takes as many entries as it has rows if `along_rows`,
+    and otherwise that one entry. Data that all series share have every start at 0.
+    """
+
+    name: str
+    values: Any  # float64; a NumPy array, or a JAX array that lives on an accelerator
+    starts: NDArray
+    dtype: np.dtype  # as the function sees it: float64, int64 or bool
+    along_rows: bool
+    shared: bool = False
+    python: tuple[Any, ...] = ()  # the value, if it came as a Python scalar or is no number at all
+    static: bool = False  # the function gets the Python value itself
+
+    @property
+    def argument(self) -> Argument:
+        return Argument(
+            self.name, self.values.shape[1:], self.dtype, self.along_rows, self.python * self.static
+        )
+
+    def as_rows(self) -> "Column":
+        """Shared data, with their first axis taken to run along the rows."""
+        return dataclasses.replace(self, values=self.values[0], along_rows=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    columns: tuple[Column, ...]
+    lengths: NDArray
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def signature(self) -> Signature:
+        return tuple(column.argument for column in self.columns)
+
+    def take(self, series: NDArray) -> "Batch":
+        """Some of the series, in any order and with repeats. The data are not copied."""
+        columns = tuple(dataclasses.replace(column, starts=column.starts[series]) for column in self.columns)
+        return Batch(columns, self.lengths[series])
+
+    def stacked(self, rows: NDArray) -> list[NDArray]:
+        """These rows of every series, as the function's arguments with a leading series axis.
+
+        A row past the end of a series repeats its last.
+        """
+        rows = np.minimum(rows, self.lengths[:, None] - 1)
+        return [
+            np.asarray(
+                column.values[column.starts[:, None] + rows if column.along_rows else column.starts],
+                column.dtype,
+            )
+            for column in self.columns
+        ]
+
+    def arguments(self, series: int) -> list[Any]:
+        """One series, as the function would be called with it."""
+        arrays = self.take(np.array([series])).stacked(np.arange(self.lengths[series]))
+        return [
+            column.python[0] if column.python else a[0]
+            for column, a in zip(self.columns, arrays, strict=True)
+        ]
+
+
+def starts_of(lengths: NDArray) -> NDArray:
+    return np.cumsum(lengths) - lengths
+
+
+def row_positions(starts: NDArray, lengths: NDArray) -> NDArray:
+    """Where each row of each series lies in a column, series after series."""
+    return np.repeat(starts - starts_of(lengths), lengths) + np.arange(lengths.sum())
+
+
+def groups(labels: NDArray) -> list[tuple[int, NDArray]]:
+    """Each distinct integer, and the positions that hold it."""
+    order = np.argsort(labels, kind="stable")
+    distinct, firsts = np.unique(labels[order], return_index=True)
+    return list(zip(distinct.tolist(), np.split(order, firsts[1:]), strict=False))

@@ -1,0 +1,99 @@
+"""Rows with missing values: dropped, trimmed or kept."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._data.batch import Batch, Column, row_positions, starts_of
+
+
+def _holes(column: Column) -> NDArray | None:
+    """Which entries of a column hold a NaN, if any does."""
+    if not column.values.size or not np.isnan(column.values.min()):
+        return None
+    return np.isnan(np.asarray(column.values)).reshape(len(column.values), -1).any(axis=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Missing:
+    """What became of each series' missing values."""
+
+    dropped: NDArray  # how many rows were removed
+    gaps: NDArray  # how many rows with a missing observation remain
+    incomplete: NDArray  # whether any NaN remains
+    _lengths: NDArray | None = None
+    _kept: NDArray | None = None  # for every row as given, series after series
+
+    def original_rows(self, series: int, rows: NDArray) -> NDArray:
+        """Row numbers as the user knows them."""
+        if self._lengths is None or self._kept is None:
+            return rows
+        return np.flatnonzero(self._kept[self._lengths[:series].sum() :][: self._lengths[series]])[rows]
+
+
+def clean(batch: Batch, independent: bool, keep: bool, response: Sequence[str]) -> tuple[Batch, Missing]:
+    holes = {column.name: found for column in batch.columns if (found := _holes(column)) is not None}
+    none, incomplete = np.zeros(len(batch), int), np.zeros(len(batch), bool)
+    in_rows = {}
+    for column in batch.columns:
+        if column.name in holes and column.along_rows:
+            in_rows[column.name] = holes[column.name][row_positions(column.starts, batch.lengths)]
+        elif column.name in holes and not column.shared:
+            incomplete |= holes[column.name][column.starts]
+    if not in_rows:
+        return _with_room_for_nan(batch, set(holes) if keep else set()), Missing(none, none, incomplete)
+
+    anywhere = np.logical_or.reduce(list(in_rows.values()))
+    gap = removable = anywhere
+    if keep:
+        # The function gives NaN a meaning, so a row counts as absent only if it has nothing to model.
+        modelled = [c.name for c in batch.columns if c.along_rows and (c.name in response or not response)]
+        removable = np.logical_and.reduce([in_rows.get(name, np.zeros_like(anywhere)) for name in modelled])
+        gap = removable if response else anywhere
+    kept = ~removable if independent and not keep else _between_ends(~removable, batch.lengths)
+    lengths = _count(kept, batch.lengths)
+    columns = tuple(_kept_rows(c, batch.lengths, kept, lengths) if c.along_rows else c for c in batch.columns)
+    still = {name for name in holes if name not in in_rows or (in_rows[name] & kept).any()}
+    incomplete |= _count(anywhere & kept, batch.lengths) > 0
+    missing = Missing(
+        batch.lengths - lengths, _count(gap & kept, batch.lengths), incomplete, batch.lengths, kept
+    )
+    return _with_room_for_nan(Batch(columns, lengths), still if keep else set()), missing
+
+
+def _with_room_for_nan(batch: Batch, names: set[str]) -> Batch:
+    columns = (dataclasses.replace(c, dtype=np.dtype(float)) if c.name in names else c for c in batch.columns)
+    return Batch(tuple(columns), batch.lengths)
+
+
+def _count(flags: NDArray, lengths: NDArray) -> NDArray:
+    """How many of each series' rows are flagged."""
+    counts = np.zeros(len(lengths), int)
+    counts[lengths > 0] = np.add.reduceat(flags, starts_of(lengths)[lengths > 0], dtype=int)
+    return counts
+
+
+def _between_ends(present: NDArray, lengths: NDArray) -> NDArray:
+    """The rows from each series' first present one to its last."""
+    positions, counts = np.flatnonzero(present), _count(present, lengths)
+    firsts = starts_of(counts)[counts > 0]
+    edges = np.zeros(len(present) + 1, np.int8)
+    edges[positions[firsts]] += 1
+    edges[positions[firsts + counts[counts > 0] - 1] + 1] -= 1
+    return edges.cumsum(dtype=np.int8)[:-1] > 0
+
+
+def _kept_rows(column: Column, before: NDArray, kept: NDArray, lengths: NDArray) -> Column:
+    values = np.asarray(column.values)
+    if np.array_equal(column.starts, starts_of(before)):
+        return dataclasses.replace(column, values=values[kept], starts=starts_of(lengths))
+    # Series that lost nothing stay where they are, so that shared rows are not copied for each.
+    changed = lengths < before
+    rows = row_positions(column.starts[changed], before[changed])[kept[np.repeat(changed, before)]]
+    starts = column.starts.copy()
+    starts[changed] = len(values) + starts_of(lengths[changed])
+    return dataclasses.replace(
+        column, values=np.concatenate([values, values[rows]]), starts=starts, shared=False
+    )

@@ -1,0 +1,102 @@
+"""One argument, in whatever container, as float64 numbers."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlik._errors import DataError
+
+_PLAIN = (np.ndarray, np.generic, jax.Array, list, tuple, dict, range, int, float, str, type(None))
+
+
+@dataclasses.dataclass(frozen=True)
+class Shared:
+    value: Any
+
+
+def shared(value: Any) -> Shared:
+    """Mark an array as common to all series, or as no column of rows in a single fit."""
+    return value if isinstance(value, Shared) else Shared(value)
+
+
+class Numbers(NamedTuple):
+    values: Any  # float64, and never the user's own memory, which they may go on to change
+    dtype: np.dtype  # as the function sees them; JAX would compute narrower types in float32
+
+
+def wrapped(value: Any) -> Any:
+    """The value as a narwhals frame or series, or None if it is neither."""
+    if isinstance(value, (*_PLAIN, Shared)):
+        return None
+    import narwhals  # slow to import, and arrays do not need it
+
+    if type(value).__name__ == "RecordBatch":
+        value = narwhals.from_arrow(value, backend="pyarrow")
+    found = narwhals.from_native(value, allow_series=True, pass_through=True)
+    found = found.collect() if isinstance(found, narwhals.LazyFrame) else found
+    return found if isinstance(found, narwhals.DataFrame | narwhals.Series) else None
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(wrapped(value), "columns")
+
+
+def side_by_side(parts: list[Numbers]) -> Numbers:
+    return Numbers(
+        np.column_stack([part.values for part in parts]), np.result_type(*(part.dtype for part in parts))
+    )
+
+
+def numbers(value: Any, name: str) -> Numbers:
+    """Nulls, `None` and masked entries become NaN."""
+    if isinstance(value, jax.Array) and (isinstance(value, jax.core.Tracer) or _on_accelerator(value)):
+        return Numbers(value.astype(float), _widest(value.dtype, name))
+    if (column := wrapped(value)) is not None:
+        if hasattr(column, "columns"):
+            return side_by_side([numbers(part, f"{name}[{part.name!r}]") for part in column.iter_columns()])
+        if column.dtype.is_numeric() or column.dtype.is_boolean():
+            import narwhals
+
+            dtype = bool if column.dtype.is_boolean() else np.int64 if column.dtype.is_integer() else float
+            return Numbers(np.array(column.cast(narwhals.Float64).to_numpy(), float), np.dtype(dtype))
+        value = column.to_numpy()
+        if value.dtype == object:
+            value = np.where(column.is_null().to_numpy(), np.array(None), value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise DataError(f"The rows of {name} differ in length. For several series use fit_many.") from None
+    found = _from_objects(array, name) if array.dtype.kind in "OUST" else _from_array(array, name)
+    if isinstance(value, np.ma.MaskedArray):
+        found.values[np.ma.getmaskarray(value)] = np.nan
+    return found
+
+
+def _on_accelerator(array: jax.Array) -> bool:
+    return next(iter(array.devices())).platform != "cpu"
+
+
+def _widest(dtype: Any, name: str) -> np.dtype:
+    if dtype.kind in "mM":
+        raise DataError(f"{name} holds dates or durations ({dtype}). Convert them to numbers, such as days.")
+    if dtype.kind not in "biu" and not jax.dtypes.issubdtype(dtype, np.floating):
+        raise DataError(f"{name} holds values of type {dtype}. Pass real numbers.")
+    return np.dtype({"b": bool, "i": np.int64, "u": np.int64}.get(dtype.kind, float))
+
+
+def _from_array(array: np.ndarray, name: str) -> Numbers:
+    dtype = _widest(array.dtype, name)
+    return Numbers(np.array(array, float, order="C"), dtype)
+
+
+def _from_objects(array: np.ndarray, name: str) -> Numbers:
+    present = [item for item in array.ravel().tolist() if item is not None]
+    for item in present:
+        if isinstance(item, str | bytes):
+            raise DataError(f"{name} holds text, such as {item!r}. Convert it to numbers first.")
+        if not hasattr(item, "__float__") or np.ndim(item):
+            raise DataError(f"{name} holds {item!r}, which is not a number. Convert it to numbers first.")
+    dtype = np.array([item for item in present if item == item]).dtype
+    return Numbers(array.astype(float), np.dtype(float) if dtype.kind == "O" else _widest(dtype, name))

@@ -1,0 +1,177 @@
+"""Batches from long tables: pandas, polars, Arrow, or a dict of columns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._data.arrays import common_column
+from jaxlik._data.batch import Batch, Column
+from jaxlik._data.numbers import Numbers, is_frame, numbers, side_by_side, wrapped
+from jaxlik._errors import DataError
+
+Names = str | Sequence[str] | None
+
+
+class Labels(NamedTuple):
+    """How the series are called, and in which library's tables results belong."""
+
+    keys: NDArray
+    names: tuple[str, ...] = ("series",)
+    library: str | None = None
+
+
+class Grouped(NamedTuple):
+    batch: Batch
+    labels: Labels
+    tie: str = ""  # describes two rows that `order` could not tell apart
+
+
+def is_table(value: Any) -> bool:
+    return isinstance(value, Mapping) or is_frame(value)
+
+
+class Table:
+    def __init__(self, table: Any) -> None:
+        frame = wrapped(table)
+        self._columns = table if frame is None else frame
+        self.names = list(table if frame is None else frame.columns)
+        self.library = None if frame is None else str(frame.implementation.value)
+        self._rows: dict[Any, int] = {} if frame is None else {"the table": len(frame)}
+
+    def read(self, sources: Mapping[str, Any], by: Names, order: Names) -> Grouped:
+        """`sources` maps each argument to a column, a list of columns, or a value that all series share."""
+        own = {
+            name: self._numbers(name, s) for name, s in sources.items() if isinstance(s, str | list | tuple)
+        }
+        by, order = ([names] if isinstance(names, str | int) else list(names or ()) for names in (by, order))
+        keys = [self._present(name, "by") for name in by]
+        times = [_sortable(self._present(name, "order"), name) for name in order]
+        if len(set(self._rows.values())) > 1:
+            raise DataError(
+                f"The columns differ in length: {self._rows}. Give each one entry per observation."
+            )
+        rows = max(self._rows.values(), default=0)
+        runs, series, labels = (
+            _runs(keys, rows) if keys else (np.zeros(1, int), np.zeros(1, int), np.arange(1))
+        )
+        sorting, starts, lengths = _arrangement(runs, series, times, rows)
+
+        def column(name: str) -> Column:
+            if name not in own:
+                return common_column(name, sources[name], len(labels))
+            return Column(name, own[name].values[sorting], starts, own[name].dtype, along_rows=True)
+
+        tie = ""
+        if (
+            times
+            and (tied := np.setdiff1d(np.flatnonzero(_repeats([t[sorting] for t in times])) + 1, starts)).size
+        ):
+            row = np.arange(rows)[sorting][tied[0]]
+            tie = ", ".join(f"{name}={_listed(self._columns[name], [row])[0]}" for name in by + order)
+        batch = Batch(tuple(map(column, sources)), lengths)
+        return Grouped(batch, Labels(labels, tuple(by) or ("series",), self.library), tie)
+
+    def _column(self, name: Any, wanted_by: str, remedy: str) -> Any:
+        if name not in self.names:
+            raise DataError(
+                f"The table has no column {name!r} for {wanted_by}. It has {self.names}. {remedy}"
+            )
+        column = self._columns.get_column(name) if self.library else self._columns[name]
+        if not hasattr(column, "__len__"):
+            raise DataError(f"Column {name!r} is {column!r}. Give it one entry per observation.")
+        self._rows[name] = len(column)
+        return column
+
+    def _numbers(self, argument: str, source: Any) -> Numbers:
+        if not isinstance(source, str):
+            return side_by_side([self._numbers(argument, name) for name in source])
+        remedy = f"Say which to use with columns={{{argument!r}: ...}}."
+        return numbers(self._column(source, f"the argument {argument}", remedy), f"Column {source!r}")
+
+    def _present(self, name: Any, option: str) -> Any:
+        """A column of keys or times, as a narwhals series or an array."""
+        column = self._column(name, f"{option}=", "Name one of these.")
+        if (series := wrapped(column)) is None:
+            column = np.asarray(column)
+            absent = (column != column) | (column.dtype == object and np.equal(column, np.array(None)))
+        else:
+            column, absent = series, series.is_null().to_numpy()
+            absent = absent | np.isnan(series.to_numpy().astype(float)) if series.dtype.is_float() else absent
+        if absent.any():
+            raise DataError(
+                f"The {option}= column {name!r} is null or missing in {absent.sum()} rows, first in row "
+                f"{absent.argmax()}. Fill these in or drop them."
+            )
+        return column
+
+
+def _listed(column: Any, rows: Any) -> list[Any]:
+    series = wrapped(column)
+    return np.asarray(column)[rows].tolist() if series is None else series[np.asarray(rows)].to_list()
+
+
+def _as_array(column: Any) -> NDArray:
+    return column if isinstance(column, np.ndarray) else column.to_numpy()
+
+
+def _ranks(values: NDArray) -> NDArray:
+    """Each value's place among the distinct values, in sorted order."""
+    if values.dtype != object:
+        return np.unique(values, return_inverse=True)[1]
+    items = values.tolist()
+    distinct = sorted(set(items), key=lambda item: (isinstance(item, str), item))
+    return np.fromiter(
+        map({item: rank for rank, item in enumerate(distinct)}.__getitem__, items), int, len(items)
+    )
+
+
+def _sortable(column: Any, name: str) -> NDArray:
+    times = _as_array(column)
+    if len(times) and isinstance(times[0], str):
+        try:
+            return times.astype("datetime64[us]")
+        except ValueError as error:
+            raise DataError(
+                f"The order= column {name!r} holds text whose order is unclear ({error}). "
+                "Convert it to dates or numbers."
+            ) from None
+    return _ranks(times) if times.dtype == object else times
+
+
+def _repeats(columns: Sequence[Any]) -> NDArray:
+    """Whether each row after the first equals the one before."""
+    return np.logical_and.reduce([_as_array(column[1:] == column[:-1]).astype(bool) for column in columns])
+
+
+def _runs(keys: list[Any], rows: int) -> tuple[NDArray, NDArray, NDArray]:
+    """Where each run of equal keys starts, which series it belongs to, and the sorted keys of the series."""
+    if not rows:
+        return np.zeros(0, int), np.zeros(0, int), np.zeros(0, object)
+    runs = np.flatnonzero(np.r_[True, ~_repeats(keys)])
+    series = np.zeros(len(runs), int)
+    for key in keys:
+        ranks = _ranks(_as_array(key[runs]))
+        series = _ranks(series * len(runs) + ranks) if series.any() else ranks
+    first_rows = np.empty(series.max() + 1, int)
+    first_rows[series] = runs
+    values = [_listed(key, first_rows) for key in keys]
+    labels = np.fromiter(values[0] if len(keys) == 1 else zip(*values, strict=True), object, len(first_rows))
+    return runs, series, labels
+
+
+def _arrangement(
+    runs: NDArray, series: NDArray, times: list[NDArray], rows: int
+) -> tuple[Any, NDArray, NDArray]:
+    """How to sort the rows, and the start and length of each series once they are."""
+    lengths = np.diff(runs, append=rows)
+    backwards = np.zeros(max(rows - 1, 0), bool)
+    for time in reversed(times):
+        backwards = (time[1:] < time[:-1]) | (time[1:] == time[:-1]) & backwards
+    if len(runs) == len(set(series.tolist())) and np.isin(np.flatnonzero(backwards) + 1, runs).all():
+        place = np.argsort(series)  # the usual case: each series is in one piece, in order
+        return slice(None), runs[place], lengths[place]
+    series_of_rows = np.repeat(series, lengths)
+    lengths = np.bincount(series_of_rows)
+    return np.lexsort([*times[::-1], series_of_rows]), np.cumsum(lengths) - lengths, lengths

@@ -1,0 +1,127 @@
+"""What a model is, as traceable functions of coordinates and data."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlik._data.batch import Batch, Column
+from jaxlik._data.read import Arguments
+from jaxlik._errors import ModelError, ShapeError
+from jaxlik._params.space import Space
+from jaxlik._trace.function import Function, Signature
+from jaxlik._trace.program import Program
+from jaxlik._trace.rows import broadcasts_rows_by_accident
+
+_MOST_READINGS = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Definition:
+    arguments: Arguments
+    space: Space
+    likelihood: Function
+    start: Callable[..., Mapping[str, Any]] | None
+    start_function: Function | None
+    saturated: Function | None
+    nobs: Function | None
+    concentrated: int
+    response: tuple[str, ...]
+    independent: bool | None
+    keeps_missing: bool
+
+    def interpret(self, batch: Batch) -> Batch:
+        """Settle what the shapes alone leave open, by the first reading that traces for any length.
+
+        A shared array may run along the rows, and a Python number may be needed as such, as in `y[lag:]`.
+        """
+        rows = set(batch.lengths[:1].tolist()) if np.all(batch.lengths == batch.lengths[:1]) else set()
+
+        def readings(column: Column) -> list[Column]:
+            if column.python and not column.static:
+                return [column, dataclasses.replace(column, static=True)]
+            could_be_rows = column.shared and column.values.ndim > 1 and column.values.shape[1] in rows
+            return [column, column.as_rows()] if could_be_rows else [column]
+
+        choices = itertools.islice(itertools.product(*map(readings, batch.columns)), _MOST_READINGS)
+        candidates = [Batch(columns, batch.lengths) for columns in choices]
+        if len(candidates) == 1:
+            return batch
+        for candidate in candidates:
+            if self.likelihood.for_any_length(candidate.signature):
+                return candidate
+        columns = tuple(dataclasses.replace(column, static=bool(column.python)) for column in batch.columns)
+        return Batch(columns, batch.lengths)
+
+    def has_independent_terms(self, signature: Signature) -> bool:
+        return self.likelihood.is_independent(signature) if self.independent is None else self.independent
+
+    def check_shapes(self, program: Program, signature: Signature, rows: int) -> None:
+        """`rows` only serves the message; the program may be one for any length."""
+        along = [
+            value.shape[0] for value, a in zip(program.inputs[1:], signature, strict=True) if a.along_rows
+        ]
+        shape = program.outputs[0].shape
+        if len(shape) < 2 and not (along and broadcasts_rows_by_accident(program, along[0])):
+            return
+        columns = [a.name for a in signature if a.along_rows and a.shape == (1,)]
+        found = f"returns shape {shape}" if len(shape) > 1 else "sums an n by n array"
+        cause = f"{' and '.join(columns)} has shape ({rows}, 1)" if columns else "Something of shape (n, 1)"
+        raise ShapeError(
+            f"The log-likelihood {found}, but needs one term per observation: shape (n,). "
+            f"{cause}, which broadcasts against a vector to n by n. Flatten it with .ravel(), "
+            "or sum the terms of each row with .sum(axis=1)."
+        )
+
+
+def likelihood_function(loglik: Callable[..., Any], space: Space) -> Function:
+    return _numeric(lambda x, *data: loglik(space.natural(x), *data), space.size, "The log-likelihood")
+
+
+def data_function(function: Callable[..., Any] | None, role: str) -> Function | None:
+    return _numeric(lambda _, *data: function(*data), 1, role) if function else None
+
+
+def _numeric(call: Callable[..., Any], size: int, role: str) -> Function:
+    def checked(*arguments: Any) -> Any:
+        result = call(*arguments)
+        if isinstance(result, tuple | Mapping | str | None) or jnp.iscomplexobj(result):
+            raise ModelError(f"{role} must return one real array or number, not {type(result).__name__}.")
+        return jnp.asarray(result, float)
+
+    return Function(checked, size, role)
+
+
+def start_point(values: Mapping[str, Any], space: Space, xp: Any) -> Any:
+    """The coordinates of what a start function returned. Where it gave nothing usable, the model's own."""
+    if not isinstance(values, Mapping) or values.keys() - space.constraints.keys():
+        found = list(values) if isinstance(values, Mapping) else type(values).__name__
+        raise ModelError(f"start= must return a dict with names from {list(space.constraints)}, not {found}.")
+    parts = []
+    for name, constraint in space.constraints.items():
+        parts.append(space.start[space.slices[name]])
+        if name in values:
+            value = xp.asarray(values[name], float)
+            if value.shape not in (constraint.shape, ()):
+                raise ModelError(
+                    f"start= returns shape {value.shape} for {name!r}, which has shape {constraint.shape}."
+                )
+            value = xp.broadcast_to(value, constraint.shape)
+            usable = xp.isfinite(value).ravel() if constraint.elementwise else constraint.admits(value)
+            inside = xp.clip(constraint.coordinates(value), constraint.lower, constraint.upper)
+            parts[-1] = xp.where(usable, inside, parts[-1])
+    return xp.concatenate(parts)
+
+
+def response_names(response: str | Sequence[str] | None, arguments: Arguments) -> tuple[str, ...]:
+    if response is None:
+        return ("y",) if "y" in arguments.names else ()
+    names = (response,) if isinstance(response, str) else tuple(response)
+    for name in set(names) - set(arguments.names):
+        raise ModelError(
+            f"response= names {name!r}, but the function's data arguments are {arguments.names}."
+        )
+    return names

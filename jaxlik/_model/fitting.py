@@ -1,0 +1,98 @@
+"""One call of `fit` or `fit_many`, from its data to the record of its results."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlik._data.tables import Grouped
+from jaxlik._engine.engine import Engine, put, take
+from jaxlik._errors import ModelError
+from jaxlik._model.definition import Definition
+from jaxlik._model.prepare import prepare, tasks
+from jaxlik._results.record import Record
+from jaxlik._status import Status
+from jaxlik._verdict.findings import Findings
+from jaxlik._verdict.starts import fit_from_starts
+
+NEWTON_ITERATIONS, OPTAX_ITERATIONS = 1000, 20_000
+_FEWEST_SERIES_FOR_GPU = 512
+
+
+class Options(NamedTuple):
+    start: Mapping[str, Any] | None
+    fixed: Mapping[str, Any] | None
+    starts: int
+    seed: int
+    optimizer: Any
+    max_iterations: int | None
+    backend: str
+    device: Any
+
+
+def check_count(value: Any, name: str, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ModelError(f"{name}={value!r} must be a whole number, {least} or more.")
+    return int(value)
+
+
+def fit_batch(definition: Definition, grouped: Grouped, options: Options, many: bool) -> Record:
+    if options.backend not in ("auto", "kernel", "xla"):
+        raise ModelError(f"backend={options.backend!r} must be 'auto', 'kernel' or 'xla'.")
+    optimizer = _optimizer(options.optimizer)
+    budget = options.max_iterations
+    default = NEWTON_ITERATIONS if optimizer is None else OPTAX_ITERATIONS
+    budget = default if budget is None else check_count(budget, "max_iterations", 0)
+    starts, seed = check_count(options.starts, "starts", 1), check_count(options.seed, "seed", 0)
+    device = _device(options.device, len(grouped.batch) * starts)
+
+    prepared = prepare(definition, grouped)
+    engine = Engine(
+        definition.likelihood, definition.space, prepared.batch, options.backend, device, optimizer
+    )
+    task = tasks(
+        definition,
+        prepared,
+        engine,
+        options.start,
+        options.fixed,
+        grouped.labels.keys if many else None,
+        budget,
+    )
+    usable = np.flatnonzero(prepared.status == Status.OK)
+    if 0 < len(usable) == len(prepared.status):
+        findings = fit_from_starts(engine, usable, task, starts, seed)
+    else:
+        findings = Findings.unfitted(definition.space, task, prepared.status)
+        if len(usable):
+            put(findings, usable, fit_from_starts(engine, usable, take(task, usable), starts, seed))
+    if len(usable) and engine.has_rounded_constants():
+        findings = findings.with_rounded_constants()
+    return Record(
+        engine, findings, task, prepared.missing, grouped.labels, definition.response, prepared.gives_terms
+    )
+
+
+def _optimizer(optimizer: Any) -> Any:
+    """None stands for Newton's method."""
+    if isinstance(optimizer, str) and optimizer == "newton":
+        return None
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise ModelError(
+            f"optimizer={optimizer!r} must be 'newton' or an optax optimiser, such as optax.lbfgs()."
+        )
+    return optimizer
+
+
+def _device(device: Any, members: int) -> Any:
+    if device is None:
+        return jax.devices(None if members >= _FEWEST_SERIES_FOR_GPU else "cpu")[0]
+    if isinstance(device, jax.Device):
+        return device
+    try:
+        return jax.devices(str(device))[0]
+    except RuntimeError:
+        raise ModelError(
+            f"device={device!r} is not available. Use 'cpu' or one of {jax.devices()}."
+        ) from None

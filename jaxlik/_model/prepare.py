@@ -1,0 +1,106 @@
+"""From a batch as it was read to the series that can be fitted, and a task for each."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._data.batch import Batch, groups
+from jaxlik._data.missing import Missing, clean
+from jaxlik._data.tables import Grouped
+from jaxlik._engine.engine import Engine
+from jaxlik._errors import DataError, ModelError, ShapeError
+from jaxlik._model.definition import Definition, start_point
+from jaxlik._params.given import apply_given
+from jaxlik._solver.conclude import Task
+from jaxlik._status import Status
+from jaxlik._trace.symbolic import evaluate_size
+
+
+class Prepared(NamedTuple):
+    batch: Batch
+    missing: Missing
+    status: NDArray  # OK for the series to fit
+    nobs: NDArray
+    gives_terms: bool
+
+
+def prepare(definition: Definition, grouped: Grouped) -> Prepared:
+    batch = definition.interpret(grouped.batch)
+    independent = definition.has_independent_terms(batch.signature)
+    if grouped.tie and not independent:
+        raise DataError(
+            f"Several rows have {grouped.tie}, so their order is undefined. Remove the repeats, "
+            "or add a column that tells them apart to by= or order=."
+        )
+    batch, missing = clean(batch, independent, definition.keeps_missing, definition.response)
+    terms, gives_terms = _count_terms(definition, batch)
+    nobs = np.maximum(terms - missing.gaps, 0)
+    status = np.where(nobs > 0, Status.OK, Status.NO_DATA)
+    if not definition.keeps_missing:
+        status[missing.incomplete & (batch.lengths > 0)] = Status.MISSING_DATA
+    return Prepared(batch, missing, status, nobs, gives_terms)
+
+
+def _count_terms(definition: Definition, batch: Batch) -> tuple[NDArray, bool]:
+    """Each series' number of terms, or its rows if the function returns a total. 0 if it is too short."""
+    signature, terms, gives_terms = batch.signature, batch.lengths.copy(), True
+    traced = definition.likelihood.for_any_length(signature)
+    covered = batch.lengths >= (traced.shortest if traced else np.inf)
+    if traced:
+        definition.check_shapes(traced.program, signature, batch.lengths.max(initial=0))
+        if gives_terms := bool(shape := traced.program.outputs[0].shape):
+            functions = {"floordiv": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum}
+            terms[covered] = evaluate_size(shape[0], n=batch.lengths[covered], **functions)
+    works = traced is not None
+    for rows, members in groups(np.where(covered, 0, batch.lengths))[::-1]:
+        try:
+            program = definition.likelihood.for_length(signature, rows) if rows else None
+        except ModelError as error:
+            if not works or isinstance(error, ShapeError):
+                raise
+            terms[members] = 0  # longer series are fine
+        else:
+            if program:
+                definition.check_shapes(program, signature, rows)
+                works, gives_terms = True, bool(program.outputs[0].shape)
+                terms[members] = program.outputs[0].shape[0] if gives_terms else rows
+    return terms, gives_terms
+
+
+def tasks(
+    definition: Definition,
+    prepared: Prepared,
+    engine: Engine,
+    start: Mapping[str, Any] | None,
+    fixed: Mapping[str, Any] | None,
+    keys: NDArray | None,
+    budget: int,
+) -> Task:
+    space, count = definition.space, len(prepared.batch)
+    usable = np.flatnonzero(prepared.status == Status.OK)
+    points, nobs, saturated = np.tile(space.start, (count, 1)), prepared.nobs.astype(float), np.zeros(count)
+    if len(usable):
+        nowhere, plain = np.zeros((len(usable), 1)), dataclasses.replace(engine, optimizer=None)
+        if definition.start:
+            points[usable] = _starts_from_data(definition, plain, usable)
+        if definition.saturated:
+            saturated[usable] = plain.totals(usable, nowhere, definition.saturated)
+        if definition.nobs:
+            nobs[usable] = plain.totals(usable, nowhere, definition.nobs)
+    apply_given(space, start, "start", points, keys)
+    held = apply_given(space, fixed, "fixed", points, keys) | space.pinned
+    k = space.degrees_of_freedom(held) + float(definition.concentrated)
+    return Task(points, held, np.zeros_like(held), np.full(count, float(budget)), k, nobs, saturated)
+
+
+def _starts_from_data(definition: Definition, engine: Engine, series: NDArray) -> NDArray:
+    assert definition.start and definition.start_function
+    try:
+        return engine.outputs(series, definition.start_function)
+    except ModelError:  # nothing differentiates it, so it may as well be written with NumPy
+        with np.errstate(all="ignore"):
+            values = (definition.start(*engine.batch.arguments(one)) for one in series)
+            return np.array([start_point(value, definition.space, np) for value in values])

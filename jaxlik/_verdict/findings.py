@@ -1,0 +1,72 @@
+"""The verdict on each member, with the numbers that go with it."""
+
+import enum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._params.space import Space, labels
+from jaxlik._solver.conclude import Criteria, Outcome, Task
+from jaxlik._status import LAST_CONVERGED, Status
+
+
+class Detail(enum.IntEnum):
+    """Which of a status' several causes applies."""
+
+    NONE = 0
+    START_REPAIRED = 1
+    WRONG_SIGN = 2
+    WRONG_DERIVATIVE = 3
+    ROUNDED_CONSTANT = 4
+    COLLINEAR = 5
+
+
+class Findings(NamedTuple):
+    """Arrays with a leading member axis."""
+
+    outcome: Outcome
+    suspects: NDArray  # a mask over the coordinates
+    k: NDArray
+    detail: NDArray
+    starts: NDArray  # how many were tried, reached the reported point, and diverged
+
+    @staticmethod
+    def of(space: Space, task: Task, outcome: Outcome) -> "Findings":
+        """What the compiled program found, taken at its word."""
+        on_bound = (outcome.point <= space.lower) | (outcome.point >= space.upper)
+        suspects = (
+            on_bound & ~task.fixed & ~space.idle(outcome.point) & (outcome.status == Status.ON_BOUND)[:, None]
+        )
+        count = len(task.k)
+        return Findings(outcome, suspects, task.k.copy(), np.zeros(count, int), np.zeros((count, 3), int))
+
+    @staticmethod
+    def unfitted(space: Space, task: Task, status: NDArray) -> "Findings":
+        count, size, shown = len(status), space.size, len(labels(space.reported_shapes))
+
+        def blank(*shape: int) -> Any:
+            return np.full((count, *shape), np.nan)
+
+        outcome = Outcome(
+            point=task.start.copy(),
+            loglik=blank(),
+            gradient=blank(size),
+            hessian=blank(size, size),
+            estimate=blank(shown),
+            se=blank(shown),
+            cov=blank(shown, shown),
+            voided=np.zeros((count, shown), bool),
+            criteria=Criteria(*(blank() for _ in Criteria._fields)),
+            status=status.copy(),
+            iterations=np.zeros(count),
+        )
+        return Findings.of(space, task, outcome)
+
+    def with_rounded_constants(self) -> "Findings":
+        affected = self.outcome.status <= LAST_CONVERGED
+        return self._replace(
+            outcome=self.outcome._replace(status=np.where(affected, Status.PRECISION, self.outcome.status)),
+            suspects=self.suspects & ~affected[:, None],
+            detail=np.where(affected, Detail.ROUNDED_CONSTANT, self.detail),
+        )
