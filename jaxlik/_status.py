@@ -10,8 +10,8 @@ class Status(enum.IntEnum):
     ON_BOUND = 1
     NOT_SMOOTH = 2
     SUPPORT_EDGE = 3
-    NO_FINITE_MAXIMUM = 4
-    NOT_IDENTIFIED = 5
+    NOT_IDENTIFIED = 4
+    NO_FINITE_MAXIMUM = 5
     PRECISION = 6
     MAX_ITERATIONS = 7
     NOT_A_MAXIMUM = 8

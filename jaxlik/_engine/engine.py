@@ -13,7 +13,8 @@ from jaxlik._engine import kernel, xla
 from jaxlik._errors import ModelError
 from jaxlik._kernel.graph import Unsupported
 from jaxlik._params.space import Space
-from jaxlik._solver.conclude import Outcome, Task
+from jaxlik._solver.conclude import Outcome
+from jaxlik._solver.task import Task
 from jaxlik._trace.function import Function
 from jaxlik._trace.program import Program
 

@@ -16,7 +16,8 @@ from jaxlik._kernel.derivative import gradient_and_hessian
 from jaxlik._kernel.graph import FLOAT, Node, Unsupported, lift, new_graph, select, substitute, variable
 from jaxlik._params.space import Space
 from jaxlik._solver import newton
-from jaxlik._solver.conclude import Outcome, Task, conclude
+from jaxlik._solver.conclude import Outcome, conclude
+from jaxlik._solver.task import Task
 from jaxlik._trace.function import Function
 from jaxlik._trace.program import Program
 
@@ -45,7 +46,7 @@ def solve(space: Space, builder: Builder, inputs: tuple[Task, Cells]) -> tuple[O
         gradient, hessian = gradient_and_hessian(value, list(search.trial), builder.frame)
         parts = scalar(value), cells_of(gradient, (space.size,)), np.array(hessian, object)
         jet = newton.Jet(*(each(builder.whole, part) for part in parts))
-        return builder.call(functools.partial(newton.advance, space), search, jet, task.fixed, task.budget)
+        return builder.call(functools.partial(newton.advance, space), search, jet, task)
 
     def conclude_given(search: newton.Search, task: Task, probed: jax.Array) -> tuple[Outcome, jax.Array]:
         probes = []

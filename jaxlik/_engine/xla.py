@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from jaxlik._data.batch import Batch, groups
 from jaxlik._params.space import Space
 from jaxlik._solver import first_order, newton
-from jaxlik._solver.conclude import Outcome, Task, conclude
+from jaxlik._solver.conclude import Outcome, conclude
+from jaxlik._solver.task import Task
 from jaxlik._solver.newton import Jet
 from jaxlik._threads import run_pieces
 from jaxlik._trace.function import Function, Signature
@@ -92,7 +93,7 @@ class Objective:
 def solve(space: Space, optimizer: Any, objective: Objective, task: Task) -> Outcome:
     """One whole fit. `optimizer` is None for Newton's method."""
     if optimizer is None:
-        search = newton.maximise(space, objective.jet, newton.begin(task.start), task.fixed, task.budget)
+        search = newton.maximise(space, objective.jet, newton.begin(task.start), task)
     else:
         search = first_order.maximise(space, optimizer, objective.jet, objective.slope, task)
     return conclude(space, search, task, objective.value)

@@ -12,11 +12,12 @@ from jaxlik._errors import ModelError
 from jaxlik._model.definition import Definition
 from jaxlik._model.prepare import prepare, tasks
 from jaxlik._results.record import Record
+from jaxlik._solver.task import DEFAULT_ITERATIONS
 from jaxlik._status import Status
 from jaxlik._verdict.findings import Findings
 from jaxlik._verdict.starts import fit_from_starts
 
-NEWTON_ITERATIONS, OPTAX_ITERATIONS = 1000, 20_000
+_OPTAX_ITERATIONS = 20_000
 _FEWEST_SERIES_FOR_GPU = 512
 
 
@@ -42,7 +43,7 @@ def fit_batch(definition: Definition, grouped: Grouped, options: Options, many: 
         raise ModelError(f"backend={options.backend!r} must be 'auto', 'kernel' or 'xla'.")
     optimizer = _optimizer(options.optimizer)
     budget = options.max_iterations
-    default = NEWTON_ITERATIONS if optimizer is None else OPTAX_ITERATIONS
+    default = DEFAULT_ITERATIONS if optimizer is None else _OPTAX_ITERATIONS
     budget = default if budget is None else check_count(budget, "max_iterations", 0)
     starts, seed = check_count(options.starts, "starts", 1), check_count(options.seed, "seed", 0)
     device = _device(options.device, len(grouped.batch) * starts)

@@ -19,10 +19,11 @@ from jaxlik._model.definition import (
     response_names,
     start_point,
 )
-from jaxlik._model.fitting import NEWTON_ITERATIONS, Options, check_count, fit_batch
+from jaxlik._model.fitting import Options, check_count, fit_batch
 from jaxlik._params.space import Report, Space, unflatten
 from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.summary import tally
+from jaxlik._solver.task import DEFAULT_ITERATIONS
 from jaxlik._trace.function import Function
 
 Backend = Literal["auto", "kernel", "xla"]
@@ -161,7 +162,7 @@ class Model:
             warnings.warn(text, FitWarning, stacklevel=2)
         return fits
 
-    def solve(self, *arrays: Any, max_iterations: int = NEWTON_ITERATIONS) -> pure.Solution:
+    def solve(self, *arrays: Any, max_iterations: int = DEFAULT_ITERATIONS) -> pure.Solution:
         """One fit as a pure JAX function of arrays, for use inside `jax.jit` and `jax.vmap`.
 
         `ok` and `on_bound` mean what they do in `fit`. The further probing that tells failures

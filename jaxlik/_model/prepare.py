@@ -14,7 +14,7 @@ from jaxlik._engine.engine import Engine
 from jaxlik._errors import DataError, ModelError, ShapeError
 from jaxlik._model.definition import Definition, start_point
 from jaxlik._params.given import apply_given
-from jaxlik._solver.conclude import Task
+from jaxlik._solver.task import DEFAULT_TAIL, Task
 from jaxlik._status import Status
 from jaxlik._trace.symbolic import evaluate_size
 
@@ -93,7 +93,16 @@ def tasks(
     apply_given(space, start, "start", points, keys)
     held = apply_given(space, fixed, "fixed", points, keys) | space.pinned
     k = space.degrees_of_freedom(held) + float(definition.concentrated)
-    return Task(points, held, np.zeros_like(held), np.full(count, float(budget)), k, nobs, saturated)
+    return Task(
+        points,
+        held,
+        np.zeros_like(held),
+        np.full(count, float(budget)),
+        np.full(count, DEFAULT_TAIL),
+        k,
+        nobs,
+        saturated,
+    )
 
 
 def _starts_from_data(definition: Definition, engine: Engine, series: NDArray) -> NDArray:

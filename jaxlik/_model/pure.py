@@ -16,7 +16,7 @@ from jaxlik._engine import xla
 from jaxlik._errors import ModelError
 from jaxlik._model.definition import Definition
 from jaxlik._params.space import Space, unflatten
-from jaxlik._solver.conclude import Task
+from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_POINT, Status
 from jaxlik._trace.function import Function, Signature
 
@@ -110,7 +110,7 @@ def _solve(definition: Definition, signature: Signature, rows: int, budget: Arra
         space,
         None,
         objective,
-        Task(start, space.pinned, np.zeros(space.size, bool), budget, k, nobs, saturated),
+        Task(start, space.pinned, np.zeros(space.size, bool), budget, 0.0, k, nobs, saturated),
     )
 
     status = (

@@ -57,6 +57,7 @@ class Space:
         self.lower = np.concatenate([constraint.lower for constraint in constraints])
         self.upper = np.concatenate([constraint.upper for constraint in constraints])
         self.start = np.concatenate([constraint.coordinates(constraint.value) for constraint in constraints])
+        self.boxed = np.isfinite(self.lower) & np.isfinite(self.upper)
         self.pinned = self.lower == self.upper
         # A coordinate with one bound is usually a scale, whose distance from it moves by factors.
         self.one_sided = np.isfinite(self.lower) != np.isfinite(self.upper)

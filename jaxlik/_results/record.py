@@ -11,7 +11,7 @@ from jaxlik._data.missing import Missing
 from jaxlik._data.tables import Labels
 from jaxlik._engine.engine import Engine
 from jaxlik._errors import ModelError
-from jaxlik._solver.conclude import Task
+from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, LAST_WITH_POINT, Status
 from jaxlik._verdict.findings import Findings
 from jaxlik._verdict.messages import explain
@@ -74,9 +74,7 @@ class Record:
         return tuple(self.engine.space.labels[i] for i in np.flatnonzero(self.findings.suspects[series]))
 
     def message(self, series: int) -> str:
-        return explain(
-            self.engine, self.findings, self.missing, series, self.suspects(series), self.gives_terms
-        )
+        return explain(self.engine, self.findings, self.missing, series, self.suspects(series))
 
     def backend_reason(self, series: int) -> str:
         return self.engine.obstacles.get(int(self.engine.batch.lengths[series]), "")

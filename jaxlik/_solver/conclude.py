@@ -9,25 +9,14 @@ import numpy as np
 from jax import Array
 
 from jaxlik._params.space import Space
-from jaxlik._solver.newton import Search, is_finite, pressed, without
+from jaxlik._solver.newton import Jet, Search, is_finite, pressed, without
 from jaxlik._solver.step import Quadratic, factor, unwhiten, whiten
+from jaxlik._solver.task import Task
 from jaxlik._status import Status
 
 NEAR_ENOUGH = 1e-6  # a Newton decrement that puts the maximum within 0.001 standard errors
 LEAST_PIVOT = 1e-12  # of the information with a unit diagonal; below it rounding spoils the errors
 _PROBE = 0.01  # standard errors
-
-
-class Task(NamedTuple):
-    """What one member of a batch is asked to do, beside its data."""
-
-    start: Any
-    fixed: Any  # coordinates that stay at the start
-    void: Any  # coordinates whose errors mean nothing
-    budget: Any  # iterations
-    k: Any
-    nobs: Any
-    saturated: Any  # the saturated model's log-likelihood
 
 
 class Criteria(NamedTuple):
@@ -54,6 +43,10 @@ class Outcome(NamedTuple):
     criteria: Criteria
     status: Any
     iterations: Any
+
+    @property
+    def jet(self) -> Jet:
+        return Jet(self.loglik, self.gradient, self.hessian)
 
 
 def criteria(loglik: Array, task: Task) -> Criteria:
@@ -86,7 +79,12 @@ def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array
     stationary = definite & (score @ score < NEAR_ENOUGH)
 
     resolved = (held | (units > 1e-13 * jnp.abs(point))).all()
-    regular = stationary & resolved & _probe_agrees(space, point, jet.value, model, spread, score, value_at)
+    regular = (
+        stationary
+        & resolved
+        & ~search.unsteady
+        & _probe_agrees(space, point, jet.value, model, spread, score, value_at)
+    )
     on_bound = ~settled & ((point <= space.lower) | (point >= space.upper))
     status = jnp.where(on_bound.any(), Status.ON_BOUND.value, Status.OK.value)
     status = jnp.where(regular, status, _first_guess(search, task, definite))
@@ -137,12 +135,11 @@ def _probe_agrees(
     Far out on a plateau the standard errors are huge, so this step is long and meets something else.
     """
     uneven = 1 + np.arange(1, space.size + 1) * 0.618 % 1 / 2  # so that errors along two axes cannot cancel
-    probe = jnp.clip(
-        point + spread @ jnp.where(score > 0, -uneven, uneven) * _PROBE, space.lower, space.upper
-    )
-    step = probe - point
-    tolerance = max(0.125 / space.size, 0.01) * (step @ model.curvature @ step) + 1e-14 * jnp.abs(value)
-    return jnp.abs(value_at(probe) - value - model.gain(step)) <= tolerance
+    lengths = jnp.where(score > 0, -uneven, uneven) * _PROBE
+    probe = jnp.clip(point + spread @ lengths, space.lower, space.upper)
+    drop = 0.5 * jnp.where((spread != 0).any(axis=0), lengths**2, 0.0).sum()
+    tolerance = max(0.25 / space.size, 0.02) * drop + 1e-14 * jnp.abs(value)
+    return jnp.abs(value_at(probe) - value - model.gain(probe - point)) <= tolerance
 
 
 def _first_guess(search: Search, task: Task, definite: Array) -> Array:

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxlik._params.space import Space
 from jaxlik._solver import newton
-from jaxlik._solver.conclude import Task
+from jaxlik._solver.task import Task
 from jaxlik._solver.newton import Jet, Search
 
 _STEPS_PER_CHECK = 10
@@ -34,7 +34,7 @@ class _Unconstrained:
     """Maps all of space into the box, by logarithms and logits."""
 
     def __init__(self, space: Space) -> None:
-        self._two_sided = np.isfinite(space.lower) & np.isfinite(space.upper)
+        self._two_sided = space.boxed
         self._one_sided = space.one_sided
         self._origin = np.where(self._two_sided, space.lower, space.anchor)
         self._extent = np.where(
@@ -102,7 +102,7 @@ def maximise(
         until = jnp.minimum(carry[0].steps + _STEPS_PER_CHECK, task.budget)
         state = lax.while_loop(lambda s: s.steps < until, step, carry[0])
         point = point_of(state.best)
-        search = newton.advance(space, newton.begin(point), evaluate(point), task.fixed, task.budget)
+        search = newton.advance(space, newton.begin(point), evaluate(point), task)
         stalled = state.steps - state.improved_at > _PATIENCE
         return state, search, ~(search.predicted > jnp.where(stalled, _STALLED_HANDOVER, _HANDOVER))
 
@@ -113,4 +113,4 @@ def maximise(
         lambda c: ~c[2] & ((c[0].steps < task.budget) | (c[1].passes == 0)), round_of_steps, carry
     )
     search = search._replace(passes=search.passes + state.steps, running=search.running & near)
-    return newton.maximise(space, evaluate, search, task.fixed, task.budget)
+    return newton.maximise(space, evaluate, search, task)

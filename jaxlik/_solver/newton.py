@@ -5,7 +5,7 @@ Nothing here has units: lengths are measured by the curvature, and progress in l
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,13 @@ from jax import Array, lax
 
 from jaxlik._params.space import Space
 from jaxlik._solver.step import Quadratic, constrained_step
+from jaxlik._solver.task import Task
 
-_CONVERGED = 1e-12  # a predicted gain that puts the maximum within 1e-6 standard errors
-_SMALL = 1e-7  # a predicted gain that is only worth pursuing while it shrinks fast
+HUGE_VALUE = 1e15
+_HUGE_COORDINATE, _HUGE_CURVATURE = 1e60, 1e120
+_CONVERGED = 1e-12  # a predicted gain that puts the maximum within about 1e-6 standard errors
+_SMALL, _MOST_SMALL_STEPS = 1e-7, 10  # near a regular maximum, one or two such gains finish the search
+_FAR = 10.0  # a predicted gain at which the model says little about where the maximum is
 _FIRST_REACH = 2.0
 
 
@@ -34,38 +38,37 @@ class Search(NamedTuple):
     predicted: Array  # the gain at `trial`
     radius: Array
     metric: Array  # the recent curvature along each coordinate
-    reach: Array  # the largest change in the logarithm of a scale
-    sinking: Array  # for how many steps each scale has been heading for its bound
+    reach: Array  # the longest step in the logarithm of each scale, before it is tempered
+    streak: Array  # for how many steps each scale has been growing (+) or sinking (-) at a steady rate
     refusals: Array  # trial points refused in a row
+    small_steps: Array  # in a row
+    unsteady: Array  # the curvature changed over a last step too short to change it
     passes: Array
     running: Array
 
 
 def begin(start: Array) -> Search:
     zeros, zero = jnp.zeros_like(start), jnp.zeros(())
-    jet = Jet(zero - jnp.inf, zeros, jnp.zeros(start.shape * 2))
     return Search(
-        start,
-        jet,
-        start,
-        zeros,
-        zero,
-        zero + jnp.inf,
-        zeros,
-        zero + _FIRST_REACH,
-        zeros,
-        zero,
-        zero,
-        zero == 0,
+        point=start,
+        jet=Jet(zero - jnp.inf, zeros, jnp.zeros(start.shape * 2)),
+        trial=start,
+        step=zeros,
+        predicted=zero + jnp.inf,
+        radius=zero + jnp.inf,
+        metric=zeros,
+        reach=zeros + _FIRST_REACH,
+        streak=zeros,
+        refusals=zero,
+        small_steps=zero,
+        unsteady=zero > 0,
+        passes=zero,
+        running=zero == 0,
     )
 
 
-def maximise(
-    space: Space, evaluate: Callable[[Array], Jet], search: Search, fixed: Array, budget: Array
-) -> Search:
-    return lax.while_loop(
-        lambda s: s.running, lambda s: advance(space, s, evaluate(s.trial), fixed, budget), search
-    )
+def maximise(space: Space, evaluate: Callable[[Array], Jet], search: Search, task: Task) -> Search:
+    return lax.while_loop(lambda s: s.running, lambda s: advance(space, s, evaluate(s.trial), task), search)
 
 
 def without(jet: Jet, held: Array) -> Jet:
@@ -78,80 +81,147 @@ def is_finite(jet: Jet) -> Array:
     return jnp.isfinite(jet.value + jet.gradient.sum() + jet.hessian.sum())
 
 
-def pressed(space: Space, point: Array, gradient: Array) -> Array:
+def pressed(space: Space, point: Any, gradient: Any) -> Any:
     """The coordinates that the gradient pushes against their bound."""
     return (point <= space.lower) & (gradient < 0) | (point >= space.upper) & (gradient > 0)
 
 
-def advance(space: Space, search: Search, new: Jet, fixed: Array, budget: Array) -> Search:
+def has_run_away(point: Any, jet: Jet) -> Any:
+    """Whether the search is heading for overflow. Any leading axes are members."""
+    steep = abs(jet.hessian.diagonal(axis1=-2, axis2=-1)) > _HUGE_CURVATURE
+    distant = (abs(point) > _HUGE_COORDINATE) & (point * jet.gradient > 0.01)
+    return (jet.value > HUGE_VALUE) | (steep | distant).any(axis=-1) & (jet.value > -HUGE_VALUE)
+
+
+def advance(space: Space, search: Search, new: Jet, task: Task) -> Search:
     """Accept or refuse the trial point, and propose the next."""
-    new = without(new, fixed)
-    first, gain = search.passes == 0, new.value - search.jet.value
-    rounding = 1e-13 * jnp.abs(new.value)
-    accepted = first | is_finite(new) & (gain > jnp.where(search.predicted < _SMALL, -_SMALL, -rounding))
+    new = without(new, task.fixed)
+    first, gain, rounding = search.passes == 0, _gain(search, new), 1e-13 * jnp.abs(new.value)
+    accepted = first | is_finite(new) & (gain > -rounding * (search.small_steps == 0))
     point, jet = jax.tree.map(
         lambda a, b: jnp.where(accepted, a, b), (search.trial, new), (search.point, search.jet)
     )
-    landing = (space.one_sided & (search.trial == space.anchor) & (search.sinking > 0)).any()
-    agreement = jnp.where(accepted, (gain + rounding) / search.predicted, -1.0)
-    refusals = jnp.where(accepted, 0.0, search.refusals + ~landing)
+    agreement = jnp.where(accepted, gain / search.predicted, -1.0)
+    gamble_lost = ~accepted & (_lands(search.streak) | (search.streak > 1)).any()  # no fault of the model's
+    refusals = jnp.where(accepted, 0.0, search.refusals + ~gamble_lost)
 
-    model, gap, by_factor = _local_model(space, point, jet, fixed)
-    metric = _metric(model, jnp.where(accepted, 0.25, 1.0) * search.metric * ~by_factor)
-    radius = _radius(search, metric, agreement, refusals)
-    radius = jnp.where(first | landing & ~accepted, search.radius, radius)
-    stretched = (by_factor & (jnp.abs(search.step) > 0.9 * search.reach * jnp.abs(gap))).any()
-    reach = jnp.where(accepted & (agreement > 0.5), search.reach * (1 + stretched), _FIRST_REACH)
-
-    limit = jnp.minimum(reach, 30.0) * jnp.abs(gap)
-    low, high = (
-        jnp.where(by_factor, -limit, space.lower - point),
-        jnp.where(by_factor, limit, space.upper - point),
-    )
+    far = search.predicted > _FAR
+    model, gap, by_factor = _local_model(space, point, jet, task.fixed, far)
+    metric = _metric(model, point, jnp.where(accepted, 0.25, 1.0) * search.metric * ~by_factor)
+    radius = jnp.where(first | gamble_lost, search.radius, _radius(search, metric, agreement, refusals))
+    stretched = jnp.abs(search.step) > 0.9 * search.reach * jnp.abs(search.point - space.anchor)
+    reach = jnp.where(accepted & stretched & ~first, jnp.minimum(search.reach**2, 1e16), _FIRST_REACH)
+    share = jnp.where(far, _caution(space, model, metric), 1.0)
+    low = jnp.where(by_factor, -reach * jnp.abs(gap), share * (space.lower - point))
+    high = jnp.where(by_factor, reach * jnp.abs(gap), share * (space.upper - point))
     step = constrained_step(model, metric, radius, low, high)
-    predicted = model.gain(step)
 
-    # A scale whose maximum is on its bound would only halve for ever, so now and then try the bound itself.
-    ratio = step / jnp.where(by_factor, gap, 1.0)
-    sinking = jnp.where(by_factor & (ratio < -0.4) & (ratio > -1.5), search.sinking + 1, 0.0)
-    lands = (sinking == 2) | (sinking == 6) | (sinking == 12)
-    scaled = jnp.where(lands, space.anchor, space.anchor + gap * jnp.exp(ratio))
-    shifted = jnp.where(step <= low, space.lower, jnp.where(step >= high, space.upper, point + step))
+    log_step = jnp.where(by_factor, step / gap, 0.0)
+    streak = _streak(search.streak, log_step, far & (agreement > 1.1))
+    log_step = _tempered(log_step)
+    predicted = model.gain(jnp.where(by_factor, log_step * gap, step))
+    predicted = jnp.where(predicted > 0.01 * model.gain(step), predicted, model.gain(step))
+    log_step = jnp.where(streak > 1, jnp.maximum(log_step, 0.3 * jnp.log(predicted / _FAR)), log_step)
+    scaled = space.anchor + jnp.where(_lands(streak), 0.0, gap * jnp.exp(log_step))
+    shifted = jnp.where(step <= space.lower - point, space.lower, point + step)
+    shifted = jnp.where(step >= space.upper - point, space.upper, shifted)
     trial = jnp.clip(jnp.where(by_factor, scaled, shifted), space.lower, space.upper)
 
-    slowing = (
-        (predicted < _SMALL) & (search.predicted < _SMALL) & (predicted > 0.1 * search.predicted) & ~first
+    stuck = (trial == point).all() | ~is_finite(jet) | has_run_away(point, jet) & ~first
+    passes, small_steps = search.passes + 1, jnp.where(predicted < _SMALL, search.small_steps + 1, 0.0)
+    # Towards a limit at infinity the gains shrink steadily while rounding noise grows. Diagnosis takes over.
+    on_asymptote = (predicted < task.tail * jnp.clip(jnp.abs(jet.value), 100, 1000)) & (
+        jnp.abs(agreement - 1.4) < 0.35
     )
-    finished = ~(predicted > _CONVERGED) | slowing | (trial == point).all() | ~is_finite(jet)
-    passes = search.passes + 1
-    running = ~finished & (passes <= budget)
+    on_asymptote &= (predicted > 0.1 * search.predicted) & (predicted < search.predicted)
+    change = jnp.abs(jnp.diagonal(new.hessian) / jnp.diagonal(search.jet.hessian) - 1)
+    unsteady = (search.predicted < 1e-4) & ((change > 0.2) & ~pressed(space, point, jet.gradient)).any()
+    finished = ~(predicted > _CONVERGED) | (small_steps > _MOST_SMALL_STEPS) | on_asymptote | stuck
+    running = ~finished & (passes <= task.budget)
     return Search(
-        point, jet, trial, step, predicted, radius, metric, reach, sinking, refusals, passes, running
+        point,
+        jet,
+        trial,
+        step,
+        predicted,
+        radius,
+        metric,
+        reach,
+        streak,
+        refusals,
+        small_steps,
+        unsteady,
+        passes,
+        running,
     )
 
 
-def _local_model(space: Space, point: Array, jet: Jet, fixed: Array) -> tuple[Quadratic, Array, Array]:
+def _gain(search: Search, new: Jet) -> Array:
+    """A small gain drowns in the rounding of the values, but the slopes still measure it."""
+    by_values = new.value - search.jet.value
+    by_slopes = 0.5 * (search.jet.gradient + new.gradient) @ (search.trial - search.point)
+    return jnp.where((search.small_steps > 0) & (jnp.abs(by_values) < 100 * _SMALL), by_slopes, by_values)
+
+
+def _local_model(
+    space: Space, point: Array, jet: Jet, fixed: Array, far: Array
+) -> tuple[Quadratic, Array, Array]:
     """The quadratic model, in which scales move by factors: it is Newton's model in their logarithms."""
     held = fixed | space.idle(point) | pressed(space, point, jet.gradient)
     _, gradient, hessian = without(jet, held)
-    gap = point - space.anchor
-    bend = gradient / jnp.where(gap == 0, 1.0, gap)
-    by_factor = space.one_sided & ~held & (gap != 0) & (bend < 0.5 * jnp.abs(jnp.diagonal(hessian)))
-    curvature = -hessian - jnp.where(np.eye(space.size, dtype=bool), jnp.where(by_factor, bend, 0.0), 0.0)
+    gap, diagonal = point - space.anchor, np.eye(space.size, dtype=bool)
+    bend = gradient / gap
+    by_factor = space.one_sided & ~held & (gap != 0) & (bend < 0.75 * jnp.abs(jnp.diagonal(hessian)))
+    curvature = -hessian - jnp.where(diagonal & by_factor, bend, 0.0)
+
+    # Far off, a scale and a location form a saddle, along which both overshoot. Apart, each does well.
+    own = jnp.abs(jnp.diagonal(curvature))
+    apart = far & by_factor & (~diagonal & (curvature**2 > own[:, None] * own[None, :])).any(axis=1)
+    curvature = jnp.where(~diagonal & (apart[:, None] | apart[None, :]), 0.0, curvature)
     return Quadratic(gradient, curvature), gap, by_factor
 
 
-def _metric(model: Quadratic, remembered: Array) -> Array:
+def _caution(space: Space, model: Quadratic, metric: Array) -> Array:
+    """How much of the way to its bound a coordinate may go while the search is far off.
+
+    Corners are often maxima of their own. A coordinate in a box would run into one to make up for a
+    location or scale that is wrong by orders of magnitude, so it waits for them.
+    """
+    elsewhere = jnp.where(space.boxed | (metric == 0), 0.0, model.gradient**2 / metric).sum()
+    return jnp.where(space.boxed, 0.5 * jnp.minimum(_FAR / elsewhere, 1.0), 0.5)
+
+
+def _tempered(log_step: Array) -> Array:
+    """Newton overshoots a scale, exponentially so when it is too large. Short steps stay as they are."""
+    free = jnp.clip(log_step, -1, 1)
+    return free + jnp.sign(log_step) * jnp.log1p(jnp.abs(log_step - free))
+
+
+def _metric(model: Quadratic, point: Array, remembered: Array) -> Array:
     curvature = jnp.maximum(jnp.abs(jnp.diagonal(model.curvature)), remembered)
-    return jnp.where(curvature > 0, curvature, model.gradient**2)
+    # Without curvature, a step of length 1 gains at most 1 and at most doubles the coordinate.
+    return jnp.where(curvature > 0, curvature, model.gradient**2 + jnp.where(point == 0, 0.0, point**-2))
 
 
 def _radius(search: Search, metric: Array, agreement: Array, refusals: Array) -> Array:
     """Relative to the last step, as the new metric measures it."""
     length = jnp.sqrt((metric * search.step**2).sum())
-    shrunk = jnp.where(refusals > 2, 0.05, jnp.where(refusals > 0, 0.25, 0.5)) * length
+    shrinkage = jnp.where(refusals > 2, 0.05, jnp.where(refusals > 0, 0.25, 0.5))
+    unless_good = jnp.where(agreement > 0.25, 1.5, shrinkage) * length
     return jnp.where(
         agreement > 0.75,
-        jnp.maximum(search.radius, 4 * length),
-        jnp.where(agreement > 0.25, 1.5 * length, shrunk),
+        jnp.maximum(search.radius, jnp.where(search.refusals > 0, 1.5, 4) * length),
+        unless_good,
     )
+
+
+def _streak(streak: Array, log_step: Array, beats_model: Array) -> Array:
+    """Newton moves a scale at a steady rate in two cases. Far too small, it grows, and longer steps help.
+    With its maximum on the bound, it sinks for ever, unless the bound itself is tried now and then.
+    """
+    growing, sinking = (log_step > 0.3) & beats_model, (log_step < -0.4) & (log_step > -1.5)
+    return jnp.where(growing, jnp.maximum(streak, 0) + 1, jnp.where(sinking, jnp.minimum(streak, 0) - 1, 0.0))
+
+
+def _lands(streak: Array) -> Array:
+    return (streak == -2) | (streak == -6) | (streak == -12)

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 _LEAST_DAMPING = 1e-14
+_MOST_TRIES = 30.0
 
 
 class Quadratic(NamedTuple):
@@ -44,19 +45,20 @@ def constrained_step(model: Quadratic, metric: Array, radius: Array, low: Array,
     return jnp.where(step <= floor, low, jnp.where(step >= ceiling, high, step * units))
 
 
+class _Bracket(NamedTuple):
+    damping: Array
+    too_little: Array
+    enough: Array
+    radius: Array
+    step: Array  # with enough damping
+    tries_left: Array
+
+
 def _damped_step(model: Quadratic, held: Array, radius: Array) -> tuple[Array, Array]:
     """Newton's step if it is uphill and short enough, else one damped to about the radius (Moré and Sorensen)."""
     slope = jnp.sqrt(model.gradient @ model.gradient)
 
-    class Bracket(NamedTuple):
-        damping: Array
-        too_little: Array
-        enough: Array
-        radius: Array
-        step: Array  # with enough damping
-        searching: Array
-
-    def refine(old: Bracket) -> Bracket:
+    def refine(old: _Bracket) -> _Bracket:
         root = factor(model.curvature, held, old.damping)
         step = unwhiten(root, whiten(root, model.gradient))
         length, pull = jnp.sqrt(step @ step), whiten(root, step)
@@ -75,13 +77,20 @@ def _damped_step(model: Quadratic, held: Array, radius: Array) -> tuple[Array, A
         done = (
             fits & (length > 0.75 * radius) | ~(enough > 1.5 * too_little) | ~(damping > too_little * 1.001)
         )
-        return Bracket(damping, too_little, enough, radius, jnp.where(fits, step, old.step), ~done)
+        return _Bracket(
+            damping, too_little, enough, radius, jnp.where(fits, step, old.step), ~done * (old.tries_left - 1)
+        )
 
     least = jnp.asarray(_LEAST_DAMPING)
-    start = Bracket(
-        least, least, least + jnp.inf, radius, jnp.zeros_like(model.gradient), jnp.isfinite(slope)
+    start = _Bracket(
+        least,
+        least,
+        least + jnp.inf,
+        radius,
+        jnp.zeros_like(model.gradient),
+        jnp.isfinite(slope) * _MOST_TRIES,
     )
-    end = lax.while_loop(lambda bracket: bracket.searching, refine, start)
+    end = lax.while_loop(lambda bracket: bracket.tries_left > 0, refine, start)
     return end.step, end.enough
 
 
@@ -91,12 +100,12 @@ def _bent_into_box(
     """Walk towards the target. At each wall, pin that coordinate and aim again with the others."""
 
     def outside(state: tuple[Array, Array, Array]) -> Array:
-        return ((state[1] < low) | (state[1] > high)).any()
+        return (((state[1] < low) | (state[1] > high)) & ~state[2]).any()
 
     def bend(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         here, target, pinned = state
         wall = jnp.clip(target, low, high)
-        fractions = jnp.where(wall != target, (wall - here) / (target - here), 2.0)
+        fractions = jnp.where((wall != target) & ~pinned, (wall - here) / (target - here), 2.0)
         hit = ~(fractions > fractions.min())
         here, pinned = jnp.where(hit, wall, here + fractions.min() * (target - here)), pinned | hit
         pull = jnp.where(pinned, 0.0, model.gradient - model.curvature @ here - damping * here)

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._params.space import Space, labels
-from jaxlik._solver.conclude import Criteria, Outcome, Task
+from jaxlik._solver.conclude import Criteria, Outcome
+from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, Status
 
 
@@ -20,6 +21,11 @@ class Detail(enum.IntEnum):
     WRONG_DERIVATIVE = 3
     ROUNDED_CONSTANT = 4
     COLLINEAR = 5
+    SINGULAR = 6
+
+
+def on_bounds(space: Space, task: Task, point: NDArray) -> NDArray:
+    return ((point <= space.lower) | (point >= space.upper)) & ~task.fixed & ~space.idle(point)
 
 
 class Findings(NamedTuple):
@@ -34,10 +40,7 @@ class Findings(NamedTuple):
     @staticmethod
     def of(space: Space, task: Task, outcome: Outcome) -> "Findings":
         """What the compiled program found, taken at its word."""
-        on_bound = (outcome.point <= space.lower) | (outcome.point >= space.upper)
-        suspects = (
-            on_bound & ~task.fixed & ~space.idle(outcome.point) & (outcome.status == Status.ON_BOUND)[:, None]
-        )
+        suspects = on_bounds(space, task, outcome.point) & (outcome.status == Status.ON_BOUND)[:, None]
         count = len(task.k)
         return Findings(outcome, suspects, task.k.copy(), np.zeros(count, int), np.zeros((count, 3), int))
 

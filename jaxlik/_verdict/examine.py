@@ -1,0 +1,130 @@
+"""Fits members, and takes those that did not end at a plain maximum through the diagnoses."""
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._engine.engine import Engine, put, take
+from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
+from jaxlik._status import LAST_WITH_CRITERIA, Status
+from jaxlik._verdict import bad_start, flat, rough, runaway
+from jaxlik._verdict.findings import Detail, Findings, on_bounds
+from jaxlik._verdict.site import Ruling, Site
+
+_SPARE_ROUNDS = 20  # beyond one for each coordinate that might be held
+
+
+def _out_of_iterations(site: Site) -> Ruling:
+    """A limit below the default is the user's wish."""
+    applies = (site.outcome.status == Status.MAX_ITERATIONS) & (site.task.budget < DEFAULT_ITERATIONS)
+    return Ruling(applies, Status.MAX_ITERATIONS)
+
+
+# A member gets the first that applies. Cheap ones come first.
+_DIAGNOSES = (
+    runaway.overflow,
+    bad_start.bad_start,
+    bad_start.infinite_derivative,
+    _out_of_iterations,
+    runaway.spike,
+    runaway.unreached_bound,
+    runaway.far_limit,
+    runaway.asymptote,
+    rough.walls,
+    runaway.steady_rise,
+    rough.wrong_derivative,
+    flat.saddle,
+    flat.regular,
+    flat.unfinished,
+    flat.ridge,
+    flat.valley,
+    flat.last_resort,
+    flat.stalled,
+)
+
+
+def examine(engine: Engine, series: NDArray, task: Task) -> Findings:
+    findings = Findings.of(engine.space, task, engine.maximise(series, task))
+    doubtful = findings.outcome.status > Status.ON_BOUND
+    if engine.optimizer is not None:
+        doubtful &= findings.outcome.status != Status.MAX_ITERATIONS
+    if (members := np.flatnonzero(doubtful)).size:
+        newton = dataclasses.replace(engine, optimizer=None)
+        inquiry = _Inquiry(
+            Site(newton, series[members], take(task, members), take(findings.outcome, members))
+        )
+        with np.errstate(all="ignore"):  # probes are meant to meet infinities
+            put(findings, members, inquiry.run())
+    return findings
+
+
+class _Inquiry:
+    """Rounds of diagnosis. One fault can hide another, so each is set aside and the rest is fitted again."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._status, self._detail = np.zeros(len(site), int), np.zeros(len(site), int)
+        self._suspects = np.zeros(site.point.shape, bool)
+
+    def run(self) -> Findings:
+        site, pending = self._site, np.arange(len(self._site))
+        for rounds_left in reversed(range(site.space.size + _SPARE_ROUNDS)):
+            if not len(pending):
+                break
+            pending = self._refit(*self._diagnose(pending, _DIAGNOSES if rounds_left else _DIAGNOSES[-1:]))
+        outcome = site.outcome._replace(status=self._status)
+        return Findings.of(site.space, site.task, outcome)._replace(
+            suspects=self._suspects, detail=self._detail
+        )
+
+    def _diagnose(self, members: NDArray, diagnoses: tuple) -> tuple[NDArray, NDArray]:
+        """The members to fit again, and every member's next start."""
+        site, starts, again = self._site[members], self._site.point.copy(), np.zeros(len(self._site), bool)
+        for diagnosis in diagnoses:
+            ruling = diagnosis(site)
+            if not (applies := ruling.applies).any():
+                continue
+            ruled = members[applies]
+            status, detail = (
+                np.broadcast_to(value, len(site))[applies] for value in (ruling.status, ruling.detail)
+            )
+            self._record(ruled, status, np.broadcast_to(ruling.suspects, site.point.shape)[applies], detail)
+            if ruling.point is not None:
+                starts[ruled] = ruling.point[applies]
+            if ruling.hold is not None:
+                self._site.task.fixed[ruled] |= ruling.hold[applies]
+                self._site.task.void[ruled] |= ruling.suspects[applies]
+                self._site.task.k[ruled] -= (status == Status.NOT_IDENTIFIED) & (detail != Detail.SINGULAR)
+            again[ruled] = (status <= LAST_WITH_CRITERIA) & (
+                ruling.point is not None or ruling.hold is not None
+            )
+            if applies.all():
+                break
+            site, members = site[~applies], members[~applies]
+        return np.flatnonzero(again), starts
+
+    def _record(self, members: NDArray, status: NDArray, suspects: NDArray, detail: NDArray) -> None:
+        """The gravest finding stands, with its own suspects."""
+        before = self._status[members]
+        kept = np.where((status <= before)[:, None], self._suspects[members], False)
+        self._suspects[members] = kept | suspects & (status >= before)[:, None]
+        stands = (status > before) & (status > Status.ON_BOUND) | (status == before) & (detail != Detail.NONE)
+        self._detail[members] = np.where(stands, detail, self._detail[members])
+        self._status[members] = np.maximum(status, before)
+
+    def _refit(self, members: NDArray, starts: NDArray) -> NDArray:
+        """Returns those that are still in doubt."""
+        if not len(members):
+            return members
+        site = self._site[members]
+        outcome = site.engine.maximise(site.series, site.task._replace(start=starts[members]))
+        put(
+            self._site.outcome,
+            members,
+            outcome._replace(iterations=outcome.iterations + site.outcome.iterations),
+        )
+        sound = outcome.status <= Status.ON_BOUND
+        bound = on_bounds(site.space, site.task, outcome.point)
+        self._record(members[sound], outcome.status[sound], bound[sound], np.zeros(sound.sum(), int))
+        return members[~sound]

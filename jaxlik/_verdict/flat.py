@@ -1,0 +1,128 @@
+"""Diagnoses of a point whose Hessian does not vouch for it: saddles, ridges and slow valleys."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._solver.conclude import LEAST_PIVOT, NEAR_ENOUGH
+from jaxlik._status import Status
+from jaxlik._verdict.climb import climb
+from jaxlik._verdict.findings import Detail, on_bounds
+from jaxlik._verdict.measures import SIDES, geometry, irregular, is_stationary, noise, tolerance
+from jaxlik._verdict.site import Ruling, Site, best_of, only_largest
+
+_NOISY = 1e-7  # a search in such noise would climb the noise
+
+
+def _is_collinear(site: Site) -> NDArray:
+    return (abs(site.measure(geometry).least) < LEAST_PIVOT) & (site.measure(irregular).sum(axis=1) > 1)
+
+
+def saddle(site: Site) -> Ruling:
+    """The surface curves upwards along some direction: go that way."""
+    shape = site.measure(geometry)
+    direction = shape.weakest / np.sqrt(abs(shape.least))[:, None]
+    growth = np.where(site.space.one_sided, abs(direction / (site.point - site.space.anchor)), 0)
+    direction /= np.where(np.isfinite(growth), growth, 0).max(axis=1, keepdims=True).clip(min=1)
+    steps = np.outer([1, 0.1, 0.01], SIDES).reshape(-1, 1) * direction[:, None]
+    step, gain = best_of(steps, site.gains(steps, (is_stationary(site) & (shape.least < -1e-8))[:, None]))
+    return Ruling(gain > site.measure(tolerance), point=site.inside(site.point + step))
+
+
+def regular(site: Site) -> Ruling:
+    """The first probe was too long for so curved a surface, and shorter ones agree with the Hessian."""
+    shape = site.measure(geometry)
+    applies = is_stationary(site) & ~site.measure(irregular).any(axis=1) & (shape.least > 0)
+    collinear, noisy = (
+        shape.least < LEAST_PIVOT,
+        (shape.decrement > NEAR_ENOUGH) & (shape.decrement < 100 * site.measure(noise)),
+    )
+    bound = on_bounds(site.space, site.task, site.point)
+    status = np.select([collinear | noisy, bound.any(axis=1)], [Status.PRECISION, Status.ON_BOUND], Status.OK)
+    suspects = np.where(collinear[:, None], abs(shape.weakest) > 0.1 * shape.units, bound & ~noisy[:, None])
+    applies &= collinear | noisy | (shape.decrement <= NEAR_ENOUGH)
+    return Ruling(applies, status, suspects, detail=np.where(collinear, Detail.COLLINEAR, Detail.NONE))
+
+
+def unfinished(site: Site) -> Ruling:
+    """The search gave up on gains that were small but real."""
+    point, gain, rounding = site.point.copy(), np.zeros(len(site)), site.measure(noise)
+    hopeful = is_stationary(site) & (site.measure(geometry).decrement > 1e-10) & (rounding < _NOISY)
+    if (members := np.flatnonzero(hopeful)).size:
+        found = site[members].refit(site.point[members, None], np.zeros(site.space.size, bool), patience=100)
+        point[members], gain[members] = found.point[:, 0], found.loglik[:, 0] - site.outcome.loglik[members]
+    return Ruling(gain > 1e-11 + 10 * rounding, point=point)
+
+
+def _profile(site: Site, lead: NDArray, steps: NDArray) -> tuple[NDArray, NDArray]:
+    """Move the lead coordinate by each of the steps and maximise the others: the points and the gains."""
+    found = site.refit(site.point[:, None] + np.where(lead[:, None], steps, 0), lead)
+    return found.point, np.nan_to_num(
+        found.loglik - site.outcome.loglik[:, None], nan=-np.inf, neginf=-np.inf
+    )
+
+
+def _strides(site: Site) -> NDArray:
+    """A long step for each coordinate, back and then outwards, on the middle axis."""
+    space, gap = site.space, site.point - site.space.anchor
+    units = site.measure(geometry).units
+    length = np.where(gap == 0, np.minimum(units, 1), np.maximum(0.5 * abs(gap), np.minimum(units, 1)))
+    outwards = np.where(space.one_sided & (gap != 0), gap, np.where(gap < 0, -length, length))
+    strides = np.stack([np.where(space.one_sided & (gap != 0), -0.5 * gap, -outwards), outwards], axis=1)
+    ahead = np.where(strides > 0, space.upper - site.point[:, None], site.point[:, None] - space.lower)
+    return np.sign(strides) * np.minimum(abs(strides), 0.5 * ahead)
+
+
+def ridge(site: Site) -> Ruling:
+    """Follow the profile of the worst coordinate, and see whether it rises, stays level or falls."""
+    shape, suspects, limit = site.measure(geometry), site.measure(irregular), site.measure(tolerance)
+    applies = is_stationary(site) & suspects.any(axis=1)
+    lead = only_largest(np.diagonal(shape.covariance, axis1=1, axis2=2) / shape.units**2, suspects)
+    steps = _strides(site)
+    points, gains = np.repeat(site.point[:, None], 2, axis=1), np.zeros((len(site), 2))
+    if applies.any():
+        points[applies], gains[applies] = _profile(site[applies], lead[applies], steps[applies])
+    higher, gain = best_of(points, gains)
+    level = ((gains >= -limit[:, None]) & (steps * lead[:, None]).any(axis=2)).any(axis=1)
+    peaked = ~level & np.isfinite(gain)
+    straight = (lead & (np.diagonal(site.outcome.hessian, axis1=1, axis2=2) == 0)).any(axis=1)
+    point = np.where((gain > limit)[:, None], higher, site.point)
+    if (stepped := np.flatnonzero(applies & peaked & straight)).size:  # a level top, or one stair of many
+        point[stepped], gain[stepped] = climb(site[stepped])
+    collinear = _is_collinear(site)
+    status = np.select(
+        [gain > limit, peaked & straight, peaked & ((limit > 1e-3) | collinear)],
+        [Status.OK, Status.NOT_SMOOTH, Status.PRECISION],
+        Status.NOT_IDENTIFIED,
+    )
+    settled = (status != Status.OK)[:, None]
+    detail = np.where(peaked & (status == Status.NOT_IDENTIFIED), Detail.SINGULAR, Detail.NONE)
+    detail[collinear & (status == Status.PRECISION)] = Detail.COLLINEAR
+    return Ruling(applies, status, suspects & settled, point, lead & settled, detail)
+
+
+def valley(site: Site) -> Ruling:
+    """Newton crawls where a narrow valley bends. The profile of one coordinate follows it in long steps."""
+    shape = site.measure(geometry)
+    lead = only_largest(abs(shape.weakest) / shape.units, shape.free)
+    steps = np.concatenate([_strides(site) / shortening for shortening in (1, 4, 16, 64)], axis=1)
+    point, gain = best_of(*_profile(site, lead, steps))
+    return Ruling(gain > site.measure(tolerance), point=point)
+
+
+def last_resort(site: Site) -> Ruling:
+    """Search without derivatives."""
+    point, gain = site.point.copy(), np.zeros(len(site))
+    if (members := np.flatnonzero(site.measure(noise) < _NOISY)).size:
+        point[members], gain[members] = climb(site[members])
+    return Ruling(gain > site.measure(tolerance), point=point)
+
+
+def stalled(site: Site) -> Ruling:
+    """No diagnosis applies, and nothing leads higher."""
+    noisy, collinear = site.measure(noise) > _NOISY, _is_collinear(site) & is_stationary(site)
+    status = np.where(
+        site.outcome.status == Status.MAX_ITERATIONS, Status.MAX_ITERATIONS, Status.NOT_A_MAXIMUM
+    )
+    status = np.where((noisy | collinear) & is_stationary(site), Status.PRECISION, status)
+    detail = np.where(collinear, Detail.COLLINEAR, Detail.NONE)
+    return Ruling(np.ones(len(site), bool), status, site.measure(irregular), detail=detail)

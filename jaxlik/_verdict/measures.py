@@ -1,0 +1,131 @@
+"""Measurements of the surface around a point, which several diagnoses share."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._solver.newton import pressed
+from jaxlik._verdict.site import Site
+
+_LEAST_EIGENVALUE = 1e-13
+SIDES = np.array([-1.0, 1.0])
+SCAN_RATIO = 8
+
+
+def noise(site: Site) -> NDArray:
+    """How far the log-likelihood strays from its slope over steps that are too short to matter."""
+    gradient, curvature = site.outcome.gradient, abs(np.diagonal(site.outcome.hessian, axis1=1, axis2=2))
+    lengths = np.fmin(1e-9 * abs(site.point), np.fmin(1e-9 / abs(gradient), 1e-7 * curvature**-0.5))
+    lengths = np.maximum(lengths, 3 * np.spacing(abs(site.point))) * site.movable
+    pattern = np.cos(np.arange(1, 7)[:, None] * (2.2 + np.arange(site.space.size)))
+    steps = site.inside(site.point[:, None] + lengths[:, None] * pattern) - site.point[:, None]
+    strays = abs(site.gains(steps) - np.nansum(steps * gradient[:, None], axis=2))
+    return np.where(np.isfinite(strays), strays, 0).max(axis=1) + 4 * np.spacing(abs(site.outcome.loglik))
+
+
+def tolerance(site: Site) -> NDArray:
+    """A difference in log-likelihood that is neither negligible nor noise."""
+    return 1e-6 + 10 * site.measure(noise)
+
+
+class Geometry(NamedTuple):
+    """What the gradient and the Hessian say. Flat and upward directions count as slightly downward."""
+
+    free: NDArray
+    units: NDArray  # each coordinate's standard error if the others were known
+    least: NDArray  # the least eigenvalue of the information in these units
+    weakest: NDArray  # its eigenvector
+    flattest: NDArray  # the least in size
+    covariance: NDArray
+    step: NDArray  # Newton's
+    decrement: NDArray
+
+
+def geometry(site: Site) -> Geometry:
+    outcome, identity = site.outcome, np.eye(site.space.size)
+    curvature = abs(np.diagonal(outcome.hessian, axis1=1, axis2=2))
+    firm = pressed(site.space, site.point, outcome.gradient) & (outcome.gradient**2 > 1e-12 * curvature)
+    free = site.movable & ~firm
+    units = np.where(curvature > 0, curvature**-0.5, np.where(site.point == 0, 1.0, abs(site.point)))
+    both = free[:, :, None] & free[:, None, :]
+    scaled = np.where(both, -outcome.hessian * units[:, :, None] * units[:, None, :], identity)
+    values, vectors = np.linalg.eigh(np.clip(np.nan_to_num(scaled), -1e100, 1e100))
+    vectors = vectors * (units * free)[:, :, None]
+    covariance = vectors / np.maximum(abs(values), _LEAST_EIGENVALUE)[:, None] @ vectors.swapaxes(1, 2)
+    gradient = np.where(free, outcome.gradient, 0)
+    step = (covariance * gradient[:, None]).sum(axis=2)
+    return Geometry(
+        free,
+        units,
+        values[:, 0],
+        vectors[:, :, 0],
+        abs(values).min(axis=1),
+        covariance,
+        step,
+        abs((gradient * step).sum(axis=1)),
+    )
+
+
+def is_stationary(site: Site) -> NDArray:
+    return site.measure(geometry).decrement < 3e-6 * abs(site.outcome.loglik).clip(
+        100, 1000
+    ) + 100 * site.measure(noise)
+
+
+def room(site: Site, steps: NDArray) -> NDArray:
+    """The fraction of each step, of shape (members, ..., coordinates), that keeps clear of the bounds."""
+    point = site.point[(slice(None), *[None] * (steps.ndim - 2))]
+    ahead = np.where(steps > 0, site.space.upper - point, point - site.space.lower)
+    return np.where((steps != 0) & (ahead > 0), 0.9 * ahead / abs(steps), 1).min(axis=-1).clip(max=1)
+
+
+class Scan(NamedTuple):
+    """Short steps along each coordinate. `gains` has axes (members, coordinate, long or short, side)."""
+
+    lengths: NDArray  # of the long steps
+    gains: NDArray
+
+
+def scan(site: Site) -> Scan:
+    shape, point = site.measure(geometry), site.point
+    size = np.maximum(1e-3, 100 * site.measure(noise) ** 0.5 * is_stationary(site))[:, None]
+    lengths = np.maximum(
+        size * np.minimum(shape.units, 1 / abs(site.outcome.gradient)), 1e3 * np.spacing(abs(point))
+    )
+    lengths = np.minimum(lengths, 0.5 * np.minimum(site.space.upper - point, point - site.space.lower))
+    offsets = lengths[:, :, None, None] * np.array([1, 1 / SCAN_RATIO])[:, None] * SIDES
+    steps = offsets[..., None] * np.eye(site.space.size)[:, None, None]
+    return Scan(lengths, site.gains(steps, (shape.free & (lengths > 0))[:, :, None, None]))
+
+
+def irregular(site: Site) -> NDArray:
+    """The coordinates along whose profile the values do not fall as their standard error says.
+
+    The test must reach well beyond Newton's remaining step, or any smooth slope would pass it.
+    """
+    shape, rounding = site.measure(geometry), site.measure(noise)
+    errors = np.sqrt(np.diagonal(shape.covariance, axis1=1, axis2=2))
+    tangents = np.nan_to_num(shape.covariance / errors[:, :, None])[:, :, None] * SIDES[:, None]
+    slopes = (tangents * np.where(shape.free, site.outcome.gradient, 0)[:, None, None]).sum(axis=-1)
+    shortest = np.maximum(4 * np.sqrt(shape.decrement), 10 * np.sqrt(rounding))[:, None, None]
+    longest, doubted = room(site, tangents), shape.free.copy()
+    for size in (1e-2, 1e-3, 1e-4, 1e-5):
+        lengths = np.minimum(np.maximum(size, shortest), longest)
+        steps = lengths[..., None] * tangents
+        feasible = (site.inside(site.point[:, None, None] + steps) == site.point[:, None, None] + steps).all(
+            axis=-1
+        )
+        tried = (
+            doubted[:, :, None] & feasible & (lengths >= shortest) & ((size == 1e-2) | (10 * size > shortest))
+        )
+        agrees = (
+            abs(
+                (lengths * slopes - site.gains(steps, tried & is_stationary(site)[:, None, None]))
+                / (0.5 * lengths**2)
+                - 1
+            )
+            < 0.2
+        )
+        doubted &= ~(tried.any(axis=2) & (agrees | ~tried).all(axis=2))
+    return doubted

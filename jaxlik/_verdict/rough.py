@@ -1,0 +1,76 @@
+"""Diagnoses of a surface that its derivatives do not describe: cliffs, kinks and wrong derivatives."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._status import Status
+from jaxlik._verdict.climb import climb
+from jaxlik._verdict.findings import Detail
+from jaxlik._verdict.measures import SCAN_RATIO, SIDES, geometry, is_stationary, noise, scan, tolerance
+from jaxlik._verdict.site import Ruling, Site
+
+
+def _cliffs(site: Site) -> NDArray:
+    return (site.measure(scan).gains[:, :, 0] == -np.inf).any(axis=2) & ~is_stationary(site)[:, None]
+
+
+def _kinks(site: Site) -> NDArray:
+    """At a kink the second difference shrinks like the step, and not like its square."""
+    lengths, gains = site.measure(scan)
+    long, short = np.moveaxis(-gains.sum(axis=3), 2, 0)
+    smooth = 10 * abs(np.diagonal(site.outcome.hessian, axis1=1, axis2=2)) * lengths**2
+    rounding, parabolic = 10 * site.measure(noise)[:, None], abs(long / short / SCAN_RATIO**2 - 1) < 0.3
+    beneath = (short > smooth / SCAN_RATIO**2 + rounding) & (long < 2.5 * SCAN_RATIO * short)
+    return beneath | (long > smooth + rounding) & ~parabolic & ~is_stationary(site)[:, None]
+
+
+def _is_singular(site: Site, cliffs: NDArray) -> NDArray:
+    """Whether the value falls by about as much over a short step from the edge as over a long one."""
+    gains = site.measure(scan).gains
+    long, short = np.moveaxis(np.where(np.isfinite(gains), -gains, 0).max(axis=3), 2, 0)
+    return cliffs & (short > 0.02) & (long < 0.4 * SCAN_RATIO * short)
+
+
+def walls(site: Site) -> Ruling:
+    """The search stopped at a cliff or a kink. Reach the top along it, then hold what it involves."""
+    cliffs, kinks = _cliffs(site), _kinks(site)
+    involved, singular = cliffs | kinks, _is_singular(site, cliffs)
+    applies, endless = involved.any(axis=1), singular.any(axis=1)
+    point, gain = site.point.copy(), np.zeros(len(site))
+
+    # A wall across one coordinate leaves the others to Newton. Any other must be followed by sampling.
+    if (simple := np.flatnonzero((involved.sum(axis=1) == 1) & ~endless)).size:
+        found = site[simple].refit(site.point[simple, None], involved[simple])
+        point[simple], gain[simple] = found.point[:, 0], found.loglik[:, 0] - site.outcome.loglik[simple]
+    rises = (site.measure(scan).gains > 10 * site.measure(tolerance)[:, None, None, None]).any(axis=(1, 2, 3))
+    moved = gain > site.measure(tolerance)
+    if (tangled := np.flatnonzero(applies & ~endless & ~moved & (rises | (involved.sum(axis=1) > 1)))).size:
+        point[tangled], gain[tangled] = climb(site[tangled])
+
+    settled = (endless | ~(gain > site.measure(tolerance)))[:, None]
+    status = np.select(
+        [endless, ~settled[:, 0], cliffs.any(axis=1)],
+        [Status.UNBOUNDED, Status.OK, Status.SUPPORT_EDGE],
+        Status.NOT_SMOOTH,
+    )
+    suspects = np.where(endless[:, None], singular, involved) & settled
+    return Ruling(applies, status, suspects, point, hold=suspects)
+
+
+def wrong_derivative(site: Site) -> Ruling:
+    """Differences over two step lengths agree with each other, and not with the computed derivatives."""
+    lengths, gains = site.measure(scan)
+    steps = lengths[:, :, None] / np.array([1, SCAN_RATIO])
+    rounding = 10 * site.measure(noise)[:, None] / steps[:, :, 1]
+
+    def contradicts(differences: NDArray, computed: NDArray, margin: NDArray) -> NDArray:
+        error, doubt = abs(differences[:, :, 1] - computed), abs(differences[:, :, 1] - differences[:, :, 0])
+        return error > 10 * doubt + margin
+
+    curvature = np.diagonal(site.outcome.hessian, axis1=1, axis2=2)
+    slope_margin = rounding + 1e-4 * (abs(site.outcome.gradient) + 1 / site.measure(geometry).units)
+    suspects = contradicts((gains * SIDES).sum(axis=3) / (2 * steps), site.outcome.gradient, slope_margin)
+    suspects |= contradicts(
+        gains.sum(axis=3) / steps**2, curvature, rounding / steps[:, :, 1] + 0.01 * abs(curvature)
+    )
+    return Ruling(suspects.any(axis=1), Status.BAD_DERIVATIVE, suspects, detail=Detail.WRONG_DERIVATIVE)

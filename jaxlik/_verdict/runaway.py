@@ -1,0 +1,117 @@
+"""Diagnoses of a search that ran off: to infinity, to a singularity, or towards a bound."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._solver.newton import HUGE_VALUE, has_run_away
+from jaxlik._status import Status
+from jaxlik._verdict.findings import Detail
+from jaxlik._verdict.measures import geometry, irregular, is_stationary, noise, tolerance
+from jaxlik._verdict.site import Ruling, Site, only_largest
+
+
+def _travel(site: Site) -> NDArray:
+    """The logarithm of the factor by which each scale has left its start."""
+    factors = np.log((site.point - site.space.anchor) / (site.task.start - site.space.anchor))
+    return np.where(site.space.one_sided & site.movable & np.isfinite(factors), factors, 0)
+
+
+def _runaways(site: Site) -> NDArray:
+    """The scales that went furthest; failing that, whatever is far off and still pushing; failing that, all."""
+    travel, distance = abs(_travel(site)), site.point - site.task.start
+    suspects = (travel > 0.5 * travel.max(axis=1, keepdims=True)) & (travel > 10)
+    for fallback in ((abs(distance) > 20) & (distance * site.outcome.gradient > 1), True):
+        suspects |= ~suspects.any(axis=1, keepdims=True) & fallback & site.movable
+    return suspects
+
+
+def overflow(site: Site) -> Ruling:
+    """The value or the curvature rose until it left the range of floats."""
+    outcome = site.outcome
+    applies = (outcome.loglik == np.inf) | has_run_away(site.point, outcome.jet) & (outcome.iterations > 0)
+    detail = np.where(
+        np.isfinite(outcome.loglik) & (outcome.loglik > HUGE_VALUE), Detail.WRONG_SIGN, Detail.NONE
+    )
+    return Ruling(applies, Status.UNBOUNDED, _runaways(site), detail=detail)
+
+
+def spike(site: Site) -> Ruling:
+    """The peak is narrower than the spacing of floats, so only rounding keeps it finite."""
+    return Ruling((site.measure(noise) > 0.5) & (site.outcome.loglik > 0), Status.UNBOUNDED, _runaways(site))
+
+
+def unreached_bound(site: Site) -> Ruling:
+    """A coordinate crept up to a bound on which Newton cannot stand, as the slope there is not finite."""
+    space, point = site.space, site.point
+    bounds = np.where(site.outcome.gradient < 0, space.lower, space.upper)
+    gap, slope = abs(bounds - point), abs(site.outcome.gradient)
+    near = site.movable & (gap > 0) & (gap < 1e-4 * abs(bounds - site.task.start)) & (gap * slope < 1e-4)
+    moved = np.where(near, bounds, point)
+    gain = site.gains(moved - point, near.any(axis=1))
+    return Ruling(
+        (gain > -10 * site.measure(noise)) & np.isfinite(gain), Status.ON_BOUND, near, moved, hold=near
+    )
+
+
+def asymptote(site: Site) -> Ruling:
+    """Far along Newton's direction the value never falls, and back along it the value drops away."""
+    shape, suspects, space = site.measure(geometry), site.measure(irregular), site.space
+    gap = site.point - space.anchor
+    steps = shape.step[:, None] * np.array([4, 16, -8, -32])[:, None]
+    shrinks = space.one_sided & (steps * gap[:, None] < 0)
+    steps = np.where(shrinks, gap[:, None] * np.expm1(steps / gap[:, None]), steps)
+    outwards = suspects & ~space.boxed & ~shrinks[:, 0]
+    gains = site.gains(steps, (is_stationary(site) & outwards.any(axis=1))[:, None])
+    level = (gains[:, :2].min(axis=1) > -50 * site.measure(noise)) & (site.measure(noise) < 1e-5)
+    falls = gains[:, 3] < np.minimum(-10 * site.measure(tolerance), 20 * gains[:, 2])
+    applies = level & (falls | (gains[:, 2] < -1e-2)) & (gains[:, :2].max(axis=1) < 1e-2)
+    lead = only_largest(abs(shape.step) / shape.units, outwards)
+    nearer = site.inside(site.point + steps[:, 0] * suspects * (site.measure(noise) < 1e-9)[:, None])
+    return _no_finite_maximum(site, applies, suspects, lead, nearer)
+
+
+def far_limit(site: Site) -> Ruling:
+    """So far out that the derivatives are only noise: along one coordinate the value is level all around,
+    and falls, faster than any parabola, on the way back.
+    """
+    space, suspects, rounding = site.space, site.measure(irregular), site.measure(noise)[:, None]
+    gap, first_gap = site.point - space.anchor, site.task.start - space.anchor
+    back = np.where(
+        space.one_sided, np.sqrt(np.where(first_gap == 0, 1, first_gap) / abs(gap)).clip(max=1e-3), 1 / 32
+    )
+    halfway, onwards = np.where(space.one_sided, np.sqrt(back), 0.6), np.where(space.one_sided, 2, 1.05)
+    factors = np.stack(np.broadcast_arrays(back, halfway, onwards, 8), axis=2)
+    steps = (gap[:, :, None] * (factors - 1))[..., None] * np.eye(space.size)[:, None]
+    noisy = rounding > 1e-8  # further out, such noise would swamp everything
+    tried = suspects & ~space.boxed & (is_stationary(site)[:, None] | noisy)
+    far, near, ahead, far_ahead = np.moveaxis(site.gains(steps, tried[:, :, None]), 2, 0)
+    limit = 1e-5 + 50 * rounding
+    level = (rounding > 1e-6) | (ahead > -limit) & (ahead < 1e-2 + limit) & (noisy | (far_ahead > -limit))
+    found = level & (far < np.minimum(10 * near, -limit)) & (near < limit) & (near > -1 - 100 * limit)
+    nearer = found & (far_ahead > 0) & (far_ahead < 3 * site.measure(geometry).decrement[:, None]) & ~noisy
+    lead = only_largest(far_ahead, nearer)
+    point = site.point + 7 * gap * lead
+    return _no_finite_maximum(site, found.any(axis=1), np.where(noisy, found, suspects), found, point)
+
+
+def _no_finite_maximum(
+    site: Site, applies: NDArray, suspects: NDArray, lead: NDArray, point: NDArray
+) -> Ruling:
+    """Hold as little as possible, so that the others' errors allow for what the suspects still determine."""
+    nothing_left = (suspects == site.measure(geometry).free).all(axis=1, keepdims=True)
+    return Ruling(applies, Status.NO_FINITE_MAXIMUM, suspects, point, np.where(nothing_left, suspects, lead))
+
+
+def steady_rise(site: Site) -> Ruling:
+    """A scale has gone far, along a valley too narrow for Newton, and its profile is linear in its logarithm."""
+    travel, gap, suspects = _travel(site), site.point - site.space.anchor, _runaways(site)
+    lead, applies = only_largest(abs(travel), site.movable), abs(travel).max(axis=1) > 12
+    if applies.any():
+        path = (travel * suspects)[:, None] * np.array([[0.1], [0], [-0.1], [-0.2], [-0.3]])
+        starts = site.space.anchor + gap[:, None] * np.exp(path)
+        rises = -np.diff(site[applies].refit(starts[applies], lead[applies]).loglik, axis=1)
+        steady = rises[:, 1:].min(axis=1) > np.maximum(0.2, 0.8 * rises[:, 1:].max(axis=1))
+        applies[applies] = steady & (
+            (rises[:, 0] > 0.5 * rises[:, 1]) | (abs(travel[applies]).max(axis=1) > 25)
+        )
+    return Ruling(applies, Status.UNBOUNDED, suspects)
