@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._data.numbers import BORROWED_FROM
 from jaxlik._trace.function import Argument, Signature
 
 
@@ -48,6 +49,17 @@ class Batch:
     @property
     def signature(self) -> Signature:
         return tuple(column.argument for column in self.columns)
+
+    def fingerprint(self) -> bytes:
+        """Changes if the user writes to an array that was too large to copy."""
+        large = [
+            c.values
+            for c in self.columns
+            if isinstance(c.values, np.ndarray) and c.values.nbytes >= BORROWED_FROM
+        ]
+        return b"".join(
+            values.view(np.uint64).sum().tobytes() + values.flat[::4099].tobytes() for values in large
+        )
 
     def take(self, series: NDArray) -> "Batch":
         """Some of the series, in any order and with repeats. The data are not copied."""

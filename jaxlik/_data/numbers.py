@@ -8,6 +8,8 @@ import numpy as np
 
 from jaxlik._errors import DataError
 
+# Results keep their data, and users go on to change theirs. But from this many bytes a copy costs more than a fit.
+BORROWED_FROM = 2**24
 _PLAIN = (np.ndarray, np.generic, jax.Array, list, tuple, dict, range, int, float, str, type(None))
 
 
@@ -22,7 +24,7 @@ def shared(value: Any) -> Shared:
 
 
 class Numbers(NamedTuple):
-    values: Any  # float64, and never the user's own memory, which they may go on to change
+    values: Any  # float64
     dtype: np.dtype  # as the function sees them; JAX would compute narrower types in float32
 
 
@@ -68,10 +70,10 @@ def numbers(value: Any, name: str) -> Numbers:
         array = np.asarray(value)
     except ValueError:
         raise DataError(f"The rows of {name} differ in length. For several series use fit_many.") from None
-    found = _from_objects(array, name) if array.dtype.kind in "OUST" else _from_array(array, name)
+    values, dtype = (_from_objects if array.dtype.kind in "OUST" else _from_array)(array, name)
     if isinstance(value, np.ma.MaskedArray):
-        found.values[np.ma.getmaskarray(value)] = np.nan
-    return found
+        values = np.where(np.ma.getmaskarray(value), np.nan, values)
+    return Numbers(values, dtype)
 
 
 def _on_accelerator(array: jax.Array) -> bool:
@@ -88,7 +90,9 @@ def _widest(dtype: Any, name: str) -> np.dtype:
 
 def _from_array(array: np.ndarray, name: str) -> Numbers:
     dtype = _widest(array.dtype, name)
-    return Numbers(np.array(array, float, order="C"), dtype)
+    return Numbers(
+        np.array(array, float, order="C", copy=None if array.nbytes >= BORROWED_FROM else True), dtype
+    )
 
 
 def _from_objects(array: np.ndarray, name: str) -> Numbers:

@@ -139,7 +139,7 @@ def map_members(
         return kernel
 
     width, order = cpu.simd_width(), np.argsort(batch.lengths, kind="stable")
-    if device.platform != "cpu":
+    if _is_gpu(device):
         ways = [(order, device, 1)]
     else:
         short, long = np.split(
@@ -158,12 +158,18 @@ def map_members(
     return split_fields(outputs, kernel.results)
 
 
+def _is_gpu(device: Any) -> bool:
+    if device.platform != "cpu" and "NVIDIA" not in device.device_kind and "Tesla" not in device.device_kind:
+        raise Unsupported(f"there is no kernel for {device.device_kind}")
+    return device.platform != "cpu"
+
+
 def _check(kernel: _Compiled, on_cpu: _Compiled, batch: Batch, table: NDArray) -> None:
     """No test runs on the user's GPU, so each of its kernels must first agree with the CPU's."""
     few = np.argsort(batch.lengths)[:_CHECKED_ON_CPU]
     try:
         found = kernel.run(batch.take(few), table[few])
-    except jax.errors.JaxRuntimeError as error:
+    except RuntimeError as error:
         raise Unsupported(f"the GPU refused its kernel ({error})") from error
     found, expected = (
         split_fields(t, kernel.results) for t in (found, on_cpu.run(batch.take(few), table[few]))

@@ -228,6 +228,11 @@ class Function:
         begins = {state: -(_offset(state.args[1], ROW) or 0) for state in steps}
         first, lanes, label = min(begins.values()), self.lanes, f"rows{next(self._counter)}"
         stop = self._stop(length, scope)
+        for x in ancestors(
+            steps.values(), needs=lambda x: x.args if x.free & ROW.free and x.op != "state" else ()
+        ):
+            if x.op != "while" and not x.free & ~(scope.bound() & ~ROW.free):
+                self.value(x, scope)  # earlier loops first, since they may stage what this one reads
         staged = self._stage(list(steps.values()), length, first, scope)
         cells = {
             state: self._cell(

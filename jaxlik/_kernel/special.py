@@ -69,7 +69,7 @@ def _lgamma_of_positive(x: Node) -> Node:
 
 def lgamma(x: Node) -> Node:
     value = _lgamma_of_positive(abs(x))
-    correction = _if_negative(x, lambda v: log(abs(v * sinpi(v)) / math.pi), x)
+    correction = _if_negative(x, lambda v: log(-v) + log(abs(sinpi(v)) / math.pi), x)
     return select(equal(abs(x), INF), INF, select(x < 0, -correction - value, value))
 
 

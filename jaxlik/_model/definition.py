@@ -1,22 +1,18 @@
 """What a model is, as traceable functions of coordinates and data."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlik._data.batch import Batch, Column
 from jaxlik._data.read import Arguments
 from jaxlik._errors import ModelError, ShapeError
 from jaxlik._params.space import Space
 from jaxlik._trace.function import Function, Signature
 from jaxlik._trace.program import Program
 from jaxlik._trace.rows import broadcasts_rows_by_accident
-
-_MOST_READINGS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,29 +29,6 @@ class Definition:
     independent: bool | None
     keeps_missing: bool
 
-    def interpret(self, batch: Batch) -> Batch:
-        """Settle what the shapes alone leave open, by the first reading that traces for any length.
-
-        A shared array may run along the rows, and a Python number may be needed as such, as in `y[lag:]`.
-        """
-        rows = set(batch.lengths[:1].tolist()) if np.all(batch.lengths == batch.lengths[:1]) else set()
-
-        def readings(column: Column) -> list[Column]:
-            if column.python and not column.static:
-                return [column, dataclasses.replace(column, static=True)]
-            could_be_rows = column.shared and column.values.ndim > 1 and column.values.shape[1] in rows
-            return [column, column.as_rows()] if could_be_rows else [column]
-
-        choices = itertools.islice(itertools.product(*map(readings, batch.columns)), _MOST_READINGS)
-        candidates = [Batch(columns, batch.lengths) for columns in choices]
-        if len(candidates) == 1:
-            return batch
-        for candidate in candidates:
-            if self.likelihood.for_any_length(candidate.signature):
-                return candidate
-        columns = tuple(dataclasses.replace(column, static=bool(column.python)) for column in batch.columns)
-        return Batch(columns, batch.lengths)
-
     def has_independent_terms(self, signature: Signature) -> bool:
         return self.likelihood.is_independent(signature) if self.independent is None else self.independent
 
@@ -65,15 +38,22 @@ class Definition:
             value.shape[0] for value, a in zip(program.inputs[1:], signature, strict=True) if a.along_rows
         ]
         shape = program.outputs[0].shape
-        if len(shape) < 2 and not (along and broadcasts_rows_by_accident(program, along[0])):
+        by_accident = self.likelihood.remember(
+            (broadcasts_rows_by_accident, program),
+            lambda: along and broadcasts_rows_by_accident(program, along[0]),
+        )
+        if len(shape) < 2 and not by_accident:
             return
         columns = [a.name for a in signature if a.along_rows and a.shape == (1,)]
         found = f"returns shape {shape}" if len(shape) > 1 else "sums an n by n array"
-        cause = f"{' and '.join(columns)} has shape ({rows}, 1)" if columns else "Something of shape (n, 1)"
+        remedy = "For several series use fit_many; for several terms in a row, add them with .sum(axis=1)."
+        if columns or by_accident:
+            cause = (
+                f"{' and '.join(columns)} has shape ({rows}, 1)" if columns else "Something has shape (n, 1)"
+            )
+            remedy = f"{cause}, which broadcasts against a vector to n by n. Flatten it with .ravel()."
         raise ShapeError(
-            f"The log-likelihood {found}, but needs one term per observation: shape (n,). "
-            f"{cause}, which broadcasts against a vector to n by n. Flatten it with .ravel(), "
-            "or sum the terms of each row with .sum(axis=1)."
+            f"The log-likelihood {found}, but needs one term per observation, shape (n,). {remedy}"
         )
 
 

@@ -71,7 +71,14 @@ def fit_batch(definition: Definition, grouped: Grouped, options: Options, many: 
     if len(usable) and engine.has_rounded_constants():
         findings = findings.with_rounded_constants()
     return Record(
-        engine, findings, task, prepared.missing, grouped.labels, definition.response, prepared.gives_terms
+        engine,
+        findings,
+        task,
+        prepared.missing,
+        grouped.labels,
+        definition.response,
+        prepared.gives_terms,
+        prepared.batch.fingerprint(),
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxlik._data.read import Arguments
 from jaxlik._data.tables import Names
 from jaxlik._engine.xla import Objective
-from jaxlik._errors import FitWarning, ModelError
+from jaxlik._errors import DataError, FitWarning, ModelError
 from jaxlik._model import pure
 from jaxlik._model.definition import (
     Definition,
@@ -25,6 +25,7 @@ from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.summary import tally
 from jaxlik._solver.task import DEFAULT_ITERATIONS
 from jaxlik._trace.function import Function
+from jaxlik._verdict.messages import OUT_OF_RANGE
 
 Backend = Literal["auto", "kernel", "xla"]
 
@@ -127,6 +128,8 @@ class Model:
         grouped = self._definition.arguments.read(data, False, columns, order=order)
         options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, device)
         fit = Fit(fit_batch(self._definition, grouped, options, many=False), 0)
+        if fit.status == "bad_start" and OUT_OF_RANGE in fit.message:
+            raise DataError(fit.message)
         if fit.status != "ok":
             warnings.warn(f"{fit.status}: {fit.message}", FitWarning, stacklevel=2)
         return fit

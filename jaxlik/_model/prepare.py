@@ -13,6 +13,7 @@ from jaxlik._data.tables import Grouped
 from jaxlik._engine.engine import Engine
 from jaxlik._errors import DataError, ModelError, ShapeError
 from jaxlik._model.definition import Definition, start_point
+from jaxlik._model.readings import interpret
 from jaxlik._params.given import apply_given
 from jaxlik._solver.task import DEFAULT_TAIL, Task
 from jaxlik._status import Status
@@ -28,7 +29,7 @@ class Prepared(NamedTuple):
 
 
 def prepare(definition: Definition, grouped: Grouped) -> Prepared:
-    batch = definition.interpret(grouped.batch)
+    batch = interpret(definition.likelihood, grouped.batch)
     independent = definition.has_independent_terms(batch.signature)
     if grouped.tie and not independent:
         raise DataError(
@@ -50,7 +51,7 @@ def _count_terms(definition: Definition, batch: Batch) -> tuple[NDArray, bool]:
     traced = definition.likelihood.for_any_length(signature)
     covered = batch.lengths >= (traced.shortest if traced else np.inf)
     if traced:
-        definition.check_shapes(traced.program, signature, batch.lengths.max(initial=0))
+        definition.check_shapes(traced.program, signature, int(batch.lengths.max(initial=0)))
         if gives_terms := bool(shape := traced.program.outputs[0].shape):
             functions = {"floordiv": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum}
             terms[covered] = evaluate_size(shape[0], n=batch.lengths[covered], **functions)

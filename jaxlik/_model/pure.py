@@ -15,6 +15,7 @@ from jaxlik._data.missing import clean
 from jaxlik._engine import xla
 from jaxlik._errors import ModelError
 from jaxlik._model.definition import Definition
+from jaxlik._model.readings import interpret
 from jaxlik._params.space import Space, unflatten
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_POINT, Status
@@ -61,7 +62,7 @@ def _typed(signature: Signature, data: Any) -> tuple[Any, ...]:
 
 
 def solve(definition: Definition, batch: Batch, budget: int) -> Solution:
-    batch = definition.interpret(batch)
+    batch = interpret(definition.likelihood, batch)
     signature, rows = _checked(definition, batch)
     compiled = definition.likelihood.remember(
         (solve, signature, rows), lambda: jax.jit(functools.partial(_solve, definition, signature, rows))
@@ -139,7 +140,7 @@ def on_grid(
     batch: Batch,
 ) -> Any:
     """`operation(objective, x)` at every point of a grid. x holds the parameters as the user sees them."""
-    batch = definition.interpret(batch)
+    batch = interpret(definition.likelihood, batch)
     if not any(isinstance(column.values, jax.core.Tracer) for column in batch.columns):
         independent = definition.has_independent_terms(batch.signature)
         batch, _ = clean(batch, independent, definition.keeps_missing, definition.response)

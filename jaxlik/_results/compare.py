@@ -99,6 +99,8 @@ def check_comparable(first: Record, second: Record, ours: NDArray, theirs: NDArr
                 "transform a response inside the function, with its Jacobian."
             )
 
+    first.check_data()
+    second.check_data()
     counts = first.task.nobs[ours], second.task.nobs[theirs]
     for position in np.flatnonzero(counts[0] != counts[1])[:1]:
         refuse(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from jaxlik._data.missing import Missing
 from jaxlik._data.tables import Labels
 from jaxlik._engine.engine import Engine
-from jaxlik._errors import ModelError
+from jaxlik._errors import DataError, ModelError
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, LAST_WITH_POINT, Status
 from jaxlik._verdict.findings import Findings
@@ -28,6 +28,13 @@ class Record:
     labels: Labels
     response: tuple[str, ...]
     gives_terms: bool
+    fingerprint: bytes
+
+    def check_data(self) -> None:
+        if self.engine.batch.fingerprint() != self.fingerprint:
+            raise DataError(
+                "An array has changed since it was fitted. Large arrays are not copied: pass a copy."
+            )
 
     @functools.cached_property
     def columns(self) -> dict[str, NDArray]:
@@ -84,6 +91,7 @@ class Record:
             raise ModelError(
                 "pointwise needs one term per observation, but the log-likelihood returns their total."
             )
+        self.check_data()
         terms = [np.full(int(count), np.nan) for count in self.task.nobs[series]]
         found = np.flatnonzero(self.findings.outcome.status[series] <= LAST_WITH_POINT)
         points = self.findings.outcome.point[series[found]]

@@ -48,6 +48,26 @@ def _power(base: Any, exponent: Any) -> Any:
     return jnp.where(base == 0, at_zero, magnitude * jnp.where(base < 0, (-1.0) ** frozen, 1.0))
 
 
+def _log_of_product(data: Any, scale: Any) -> Any:
+    """Split in two, so that neither logarithm is taken again for each row on each pass."""
+    return jnp.log(jnp.abs(data)) + jnp.log(jnp.abs(scale)) + jnp.where(data * scale < 0, np.nan, 0.0)
+
+
+def _power_of_product(data: Any, scale: Any, exponent: Any) -> Any:
+    frozen, logarithm = lax.stop_gradient(exponent), jnp.log(jnp.where(data == 0, 1.0, jnp.abs(data)))
+    magnitude = jnp.exp(exponent * (logarithm + jnp.log(jnp.abs(scale))))
+    return magnitude * jnp.where(data == 0, 0.0**frozen, jnp.where(data * scale < 0, (-1.0) ** frozen, 1.0))
+
+
+def _with_reciprocal(function: Callable[..., Any], position: int) -> Callable[..., Any]:
+    return lambda *values: function(*(1 / v if i == position else v for i, v in enumerate(values)))
+
+
+# By which of the two factors is a divisor, if any.
+_OF_PRODUCT = {
+    name: {None: function, 0: _with_reciprocal(function, 0), 1: _with_reciprocal(function, 1)}
+    for name, function in (("log", _log_of_product), ("pow", _power_of_product))
+}
 REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "betaln": special.betaln,
     "_betaln": special.betaln,
@@ -112,6 +132,18 @@ def _replacement(step: Step, varying: set[Value], sources: dict[Value, Step]) ->
     if step.outputs[0] not in varying or step.outputs[0].dtype != float:
         return None
     varying_first = sorted(step.inputs, key=lambda value: value not in varying)
+    if step.name == "log" or (step.name == "pow" and step.inputs[1] in varying):
+        written = operands(step.inputs[0], "mul") or operands(step.inputs[0], "div")
+        factors = sorted(written, key=lambda value: value in varying)
+        if (
+            factors
+            and factors[0] not in varying
+            and factors[0].shape
+            and factors[1] in varying
+            and not factors[1].shape
+        ):
+            divisor = factors.index(written[1]) if operands(step.inputs[0], "div") else None
+            return _OF_PRODUCT[step.name][divisor], *factors, *step.inputs[1:]
     match step.name:
         case "max" | "min":
             return _maximum if step.name == "max" else _minimum, *varying_first

@@ -2,6 +2,7 @@
 
 import enum
 import math
+import re
 
 from jaxlik._trace.program import Program, Step, Value
 from jaxlik._trace.symbolic import is_symbolic
@@ -57,7 +58,7 @@ def _step_reads(step: Step, inputs: list[_Reads]) -> _Reads:
         return _Reads.SUM_OF_ROWS if linear and not _row_axes(step.outputs[0]) else _Reads.OTHER_ROWS
     if _keeps_rows_apart(step):
         return _Reads.OWN_ROW if _row_axes(step.outputs[0]) else _Reads.NO_ROWS
-    counts = step.name == "dim_as_value" and str(step.params["dim"]) == "n"
+    counts = step.name == "dim_as_value" and re.fullmatch(r"(- )?(\d+\*)?n", str(step.params["dim"]))
     sums = step.name in ("reduce_sum", "dot_general") and not _row_axes(step.outputs[0])
     return _Reads.SUM_OF_ROWS if counts or sums else _Reads.OTHER_ROWS
 

@@ -8,6 +8,7 @@ from jaxlik._engine.engine import Engine
 from jaxlik._status import Status
 from jaxlik._verdict.findings import Detail, Findings
 
+OUT_OF_RANGE = "An index is out of range there: an array of m elements takes the indices 0 to m - 1."
 _HELD = "No standard error is given for {names}; the others' are those with {names} held."
 _MESSAGES: dict[Status, str] = {
     Status.OK: "The fit reached a regular maximum.",
@@ -79,8 +80,8 @@ def _offending_rows(engine: Engine, findings: Findings, missing: Missing, series
     point, arguments = findings.outcome.point[series], engine.batch.arguments(series)
     (terms,) = engine.terms(np.array([series]), point[None])
     remedy = "Check the data for infinite values and values outside the support, or give a better start."
-    if reads_out_of_range(engine, series, point):
-        remedy = "An index is out of range there: an array of m elements takes the indices 0 to m - 1."
+    if _reads_out_of_range(engine, series, point):
+        remedy = OUT_OF_RANGE
     if not terms.ndim or not (bad := np.flatnonzero(~np.isfinite(terms))).size:
         return "", remedy
     bad += max(engine.batch.lengths[series] - len(terms), 0)  # terms lost to lags are the first
@@ -94,7 +95,7 @@ def _offending_rows(engine: Engine, findings: Findings, missing: Missing, series
     )
 
 
-def reads_out_of_range(engine: Engine, series: int, point: np.ndarray) -> bool:
+def _reads_out_of_range(engine: Engine, series: int, point: np.ndarray) -> bool:
     """Whether the function is finite as plain JAX, which clamps indices, where ours refuses them."""
     program = engine.likelihood.for_length(engine.batch.signature, int(engine.batch.lengths[series]))
     if not any(step.name in ("gather", "dynamic_slice") for step in program.walk()):
