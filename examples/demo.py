@@ -44,10 +44,5 @@ if __name__ == "__main__":
         fits = model.fit_many(panel, by="series", order="t", starts=starts)
         seconds, reached = time.perf_counter() - began, (fits.loglik > best - 0.01).mean()
         if label == "first call":
-            print(
-                fits.to_frame()[["series", *fits.names, "aicc", "status"]].head(),
-                fits.summary(),
-                "",
-                sep="\n\n",
-            )
+            print(fits.to_frame()[["series", *fits.names, "aicc", "status"]].head(), fits.summary(), "", sep="\n\n")
         print(f"{label}: {seconds:.2f} s; {reached:.1%} of series reach the best known maximum")

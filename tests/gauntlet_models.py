@@ -76,9 +76,7 @@ LIKELIHOODS = {
     "integer-inputs": lambda p, x, y: poisson_terms(p["b0"] + p["b1"] * x, y),
     "where-nan-gradient": interval_censored,
     "gamma-censored": censored_gamma,
-    "beta-tie": lambda p, y: (
-        (p["a"] - 1) * jnp.log(y) + (p["b"] - 1) * jnp.log(1 - y) - betaln(p["a"], p["b"])
-    ),
+    "beta-tie": lambda p, y: (p["a"] - 1) * jnp.log(y) + (p["b"] - 1) * jnp.log(1 - y) - betaln(p["a"], p["b"]),
     "saddle-start": lambda p, y: jnp.log(norm.pdf(y, p["m1"], 1) / 2 + norm.pdf(y, p["m2"], 1) / 2),
     "gev-moving-support": gev,
     "near-separation": logistic,
@@ -100,13 +98,10 @@ LIKELIHOODS = {
 def model_of(name, loglik=None):
     case = EXPECTED["cases"][name]
     bounds = case.get("bounds", {})
-    params = {
-        key: jl.bounded(value, *bounds[key]) if key in bounds else value
-        for key, value in case["start"].items()
-    }
+    params = {key: jl.bounded(value, *bounds[key]) if key in bounds else value for key, value in case["start"].items()}
     return jl.Model(loglik or LIKELIHOODS[name], params)
 
 
 def table_of(name):
-    table = pd.read_csv(FOLDER / EXPECTED["cases"][name]["data"], float_precision="round_trip")
+    table = pd.read_csv(FOLDER / EXPECTED["cases"][name]["data"])
     return table.astype({"y": np.int32}) if name == "integer-inputs" else table

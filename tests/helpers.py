@@ -50,8 +50,7 @@ LINE = jl.Model(line, {"a": 0.0, "b": 0.0, "sigma": jl.positive(1.0)})
 AUTOREGRESSION = jl.Model(autoregression, {"phi": 0.0, "sigma": jl.positive(1.0)})
 WEIBULL = jl.Model(weibull, {"shape": jl.positive(1.0), "scale": jl.positive(1.0)})
 GARCH = jl.Model(
-    garch,
-    {"mu": 0.0, "omega": jl.positive(0.02), "alpha": jl.bounded(0.1, 0, 1), "beta": jl.bounded(0.8, 0, 1)},
+    garch, {"mu": 0.0, "omega": jl.positive(0.02), "alpha": jl.bounded(0.1, 0, 1), "beta": jl.bounded(0.8, 0, 1)}
 )
 
 

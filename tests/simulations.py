@@ -42,9 +42,7 @@ SOUND = {
         lambda random, shape: [scipy.signal.lfilter([1], [1, -0.5], random.standard_normal(shape))],
     ),
     "cauchy": (
-        jl.Model(
-            lambda p, y: stats.cauchy.logpdf(y, p["mu"], p["sigma"]), {"mu": 0, "sigma": jl.positive(1)}
-        ),
+        jl.Model(lambda p, y: stats.cauchy.logpdf(y, p["mu"], p["sigma"]), {"mu": 0, "sigma": jl.positive(1)}),
         {"mu": 5, "sigma": 2},
         lambda random, shape: [5 + 2 * random.standard_cauchy(shape)],
     ),

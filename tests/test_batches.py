@@ -82,9 +82,7 @@ def test_shared_arrays_and_scalars(backend):
     )
     np.testing.assert_allclose(fits.params["beta"], np.linalg.lstsq(x[3:], (ys.T - shifts - 0.3)[3:])[0].T)
     assert (
-        fits.nobs.tolist() == [27] * 5
-        and fits.se["beta"].shape == (5, 2)
-        and fits.confint()["beta"].shape == (5, 2, 2)
+        fits.nobs.tolist() == [27] * 5 and fits.se["beta"].shape == (5, 2) and fits.confint()["beta"].shape == (5, 2, 2)
     )
 
 
@@ -101,9 +99,7 @@ def test_shared_rows_follow_each_series_missing_values(backend):
 
 def test_start_and_fixed_per_series():
     table = {"id": np.repeat(["b", "a", "c"], 10), "y": draws(30)}
-    by_position = NORMAL.fit_many(
-        table, by="id", fixed={"mu": [1, 2, 3]}, start={"sigma": np.array([1, 2, 3])}
-    )
+    by_position = NORMAL.fit_many(table, by="id", fixed={"mu": [1, 2, 3]}, start={"sigma": np.array([1, 2, 3])})
     assert by_position.keys.tolist() == ["a", "b", "c"] and by_position.params["mu"].tolist() == [1, 2, 3]
     by_key = NORMAL.fit_many(table, by="id", fixed={"mu": {"c": 3, "a": 1}})
     assert by_key.k.tolist() == [1, 2, 1]
@@ -113,9 +109,7 @@ def test_start_and_fixed_per_series():
 
 def test_one_warning_counts_the_failures():
     series = [draws(10), [], [1.0, 1.0], [np.nan], draws(12)]
-    with pytest.warns(
-        jl.FitWarning, match="3 of 5 series did not converge: 2 no_data, 1 unbounded"
-    ) as caught:
+    with pytest.warns(jl.FitWarning, match="3 of 5 series did not converge: 2 no_data, 1 unbounded") as caught:
         fits = NORMAL.fit_many(series)
     assert len(caught) == 1 and fits.converged.tolist() == [True, False, False, False, True]
     assert (
@@ -124,10 +118,7 @@ def test_one_warning_counts_the_failures():
         and "No usable rows" in fits.message[1]
     )
     assert [len(terms) for terms in fits.pointwise()] == [10, 0, 2, 0, 12]
-    assert (
-        fits.summary().startswith("5 series: 2 ok")
-        and fits.to_frame()["status"].tolist() == fits.status.tolist()
-    )
+    assert fits.summary().startswith("5 series: 2 ok") and fits.to_frame()["status"].tolist() == fits.status.tolist()
 
 
 def test_a_series_too_short_for_the_function_has_no_data():
@@ -172,12 +163,7 @@ except KeyboardInterrupt:
 
 @both_backends
 def test_ctrl_c_stops_an_endless_call(backend):
-    command = [
-        sys.executable,
-        "-c",
-        "import signal; signal.signal(2, signal.default_int_handler)" + ENDLESS,
-        backend,
-    ]
+    command = [sys.executable, "-c", "import signal; signal.signal(2, signal.default_int_handler)" + ENDLESS, backend]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout.readline() == "compiled\n"

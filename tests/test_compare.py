@@ -43,9 +43,7 @@ def test_series_by_series():
 def test_only_the_same_rows_are_comparable():
     table = table_of("lrt-different-rows")
     params = {"a": 0.0, "b": 0.0, "c": 0.0, "sigma": jl.positive(1.0)}
-    full = jl.Model(
-        lambda p, x, z, y: norm.logpdf(y, p["a"] + p["b"] * x + p["c"] * z, p["sigma"]), params
-    ).fit(table)
+    full = jl.Model(lambda p, x, z, y: norm.logpdf(y, p["a"] + p["b"] * x + p["c"] * z, p["sigma"]), params).fit(table)
     with pytest.raises(jl.NotComparableError, match="60 and 54 observations"):
         jl.lrt(LINE.fit(table), full)
     with pytest.raises(jl.NotComparableError, match="values of y differ"):
@@ -53,9 +51,7 @@ def test_only_the_same_rows_are_comparable():
     expected = EXPECTED["cases"]["lrt-different-rows"]["same_rows"]
     for rows in (table.dropna(), table.dropna()[::-1]):
         test = jl.lrt(LINE.fit(rows["x"], rows["y"]), full)
-        assert (test.statistic, test.df, test.pvalue) == pytest.approx(
-            [expected[n] for n in ("statistic", "df", "p")]
-        )
+        assert (test.statistic, test.df, test.pvalue) == pytest.approx([expected[n] for n in ("statistic", "df", "p")])
 
 
 def test_a_transformed_response_is_not_comparable():

@@ -63,9 +63,7 @@ def test_ordered_cut_points(backend):
 
 def test_ordered_pools_what_is_out_of_order():
     y = np.array([[1.0, 4.0, 2.0, 5.0], [1.2, 4.2, 2.2, 5.2]])
-    fit = fit_on_bound(
-        jl.Model(lambda p, y: -((y - p["m"]) ** 2).sum(axis=1), {"m": jl.ordered(np.arange(4))}), y
-    )
+    fit = fit_on_bound(jl.Model(lambda p, y: -((y - p["m"]) ** 2).sum(axis=1), {"m": jl.ordered(np.arange(4))}), y)
     np.testing.assert_allclose(fit.params["m"], scipy.optimize.isotonic_regression(y.mean(axis=0)).x)
     assert fit.params["m"][1] == fit.params["m"][2]
 
@@ -128,7 +126,5 @@ def test_bounds_by_element_with_one_fixed_and_one_reached(backend):
 
 
 def test_equal_bounds_fix_an_element():
-    fit = jl.Model(lambda p, y: -((y - p["b"].sum()) ** 2), {"b": jl.bounded([1, 0], [1, -9], [1, 9])}).fit(
-        [2.0, 4.0]
-    )
+    fit = jl.Model(lambda p, y: -((y - p["b"].sum()) ** 2), {"b": jl.bounded([1, 0], [1, -9], [1, 9])}).fit([2.0, 4.0])
     assert (fit.params["b"].tolist(), fit.k) == (pytest.approx([1, 2]), 1)

@@ -82,11 +82,7 @@ def test_narrow_types_are_computed_in_float64(backend):
 def test_shuffled_long_table(make):
     lengths, day = {"west": 12, "east": 30, "north": 7}, datetime.date(2020, 1, 1)
     series = {key: draws(n, seed=n) for key, n in lengths.items()}
-    rows = [
-        (key, day + datetime.timedelta(t), v, None, "text")
-        for key, y in series.items()
-        for t, v in enumerate(y)
-    ]
+    rows = [(key, day + datetime.timedelta(t), v, None, "text") for key, y in series.items() for t, v in enumerate(y)]
     for order in (range(len(rows)), np.random.default_rng(0).permutation(len(rows))):
         columns = dict(
             zip(
@@ -96,9 +92,7 @@ def test_shuffled_long_table(make):
             )
         )
         fits = AUTOREGRESSION.fit_many(make(columns), by="site", order="date", columns={"y": "sales"})
-        assert fits.keys.tolist() == sorted(series) and list(np.asarray(fits.to_frame()["site"])) == sorted(
-            series
-        )
+        assert fits.keys.tolist() == sorted(series) and list(np.asarray(fits.to_frame()["site"])) == sorted(series)
         for key, y in series.items():
             assert fits[key].params == AUTOREGRESSION.fit(y).params
 
@@ -107,12 +101,7 @@ def test_shuffled_long_table(make):
 def test_several_keys_and_null_values(make):
     y = [*draws(23).tolist(), None]
     fits = NORMAL.fit_many(make({"a": [2, 1] * 12, "b": ["x"] * 12 + ["y"] * 12, "y": y}), by=["a", "b"])
-    assert fits.keys.tolist() == [(1, "x"), (1, "y"), (2, "x"), (2, "y")] and fits.dropped.tolist() == [
-        0,
-        1,
-        0,
-        0,
-    ]
+    assert fits.keys.tolist() == [(1, "x"), (1, "y"), (2, "x"), (2, "y")] and fits.dropped.tolist() == [0, 1, 0, 0]
     assert fits[2, "y"].params["mu"] == pytest.approx(np.mean(y[12::2]))
     assert np.asarray(fits.to_frame()["a"]).tolist() == [1, 1, 2, 2]
 
@@ -143,26 +132,21 @@ def test_order_by_iso_text_and_defaults_of_the_function():
 
 
 EXPONENTIAL = jl.Model(
-    lambda p, time, event: jnp.where(event, jnp.log(p["rate"]), 0) - p["rate"] * time,
-    {"rate": jl.positive(1)},
+    lambda p, time, event: jnp.where(event, jnp.log(p["rate"]), 0) - p["rate"] * time, {"rate": jl.positive(1)}
 )
 
 
 @libraries
 @both_backends
 def test_a_missing_censoring_flag_drops_its_row(make, backend):
-    fit = EXPONENTIAL.fit(
-        make({"time": [1.0, 2.0, 3.0, 50.0], "event": [True, False, True, None]}), backend=backend
-    )
+    fit = EXPONENTIAL.fit(make({"time": [1.0, 2.0, 3.0, 50.0], "event": [True, False, True, None]}), backend=backend)
     assert (fit.params["rate"], fit.nobs, fit.dropped) == (pytest.approx(1 / 3), 3, 1)
 
 
 def test_where_order_matters_ends_are_trimmed_and_gaps_refused():
     y = draws(20)
     with unwarned():
-        fits = AUTOREGRESSION.fit_many(
-            [np.r_[np.nan, np.nan, y, np.nan], np.insert(y, 5, np.nan), [np.nan] * 3]
-        )
+        fits = AUTOREGRESSION.fit_many([np.r_[np.nan, np.nan, y, np.nan], np.insert(y, 5, np.nan), [np.nan] * 3])
     assert fits.status.tolist() == ["ok", "missing_data", "no_data"] and fits[0].dropped == 3
     assert_same_fit(fits[0], AUTOREGRESSION.fit(y))
 
@@ -176,9 +160,7 @@ def test_a_function_that_handles_gaps_keeps_them(backend):
         return lax.scan(step, y[0], y[1:])[1]
 
     y = draws(20)
-    fit = jl.Model(loglik, LOCATION_SCALE, missing="keep").fit(
-        np.insert(y, [0, 5, 5], np.nan), backend=backend
-    )
+    fit = jl.Model(loglik, LOCATION_SCALE, missing="keep").fit(np.insert(y, [0, 5, 5], np.nan), backend=backend)
     assert_same_fit(fit, NORMAL.fit(np.diff(y)))
 
 
@@ -212,17 +194,13 @@ ACROSS_ROWS = {
 def test_rows_are_dropped_only_where_the_trace_proves_it_safe(name):
     transform = (ROW_LOCAL | ACROSS_ROWS)[name]
     with unwarned():
-        fit = jl.Model(lambda p, y: -((transform(y) - p["mu"]) ** 2), {"mu": 0.0}).fit(
-            np.insert(draws(9), 4, np.nan)
-        )
+        fit = jl.Model(lambda p, y: -((transform(y) - p["mu"]) ** 2), {"mu": 0.0}).fit(np.insert(draws(9), 4, np.nan))
     assert (fit.status, fit.dropped) == (("ok", 1) if name in ROW_LOCAL else ("missing_data", 0))
 
 
 def test_totals_and_declared_independence():
     def total(p, y):
-        return -len(y) * jnp.log(p["sigma"] * np.sqrt(2 * np.pi)) - jnp.sum((y - p["mu"]) ** 2) / (
-            2 * p["sigma"] ** 2
-        )
+        return -len(y) * jnp.log(p["sigma"] * np.sqrt(2 * np.pi)) - jnp.sum((y - p["mu"]) ** 2) / (2 * p["sigma"] ** 2)
 
     y = np.insert(draws(9), 4, np.nan)
     assert_same_fit(jl.Model(total, LOCATION_SCALE).fit(y), NORMAL.fit(y))

@@ -45,15 +45,9 @@ CASES = {
     "by= column 'id' is null or missing in 1 rows, first in row 9": lambda: NORMAL.fit_many(
         TABLE.assign(id=[*"aaaaaaaaa", None]), by="id"
     ),
-    "by= column 'g' is null": lambda: NORMAL.fit_many(
-        pl.DataFrame({"g": [1.0, np.nan], "y": [1, 2]}), by="g"
-    ),
-    "order= column 't' holds text whose order is unclear": lambda: NORMAL.fit(
-        TABLE.assign(t="1/2/2020"), order="t"
-    ),
-    "Several rows have id=a, t=0": lambda: AUTOREGRESSION.fit_many(
-        TABLE.assign(t=TABLE.t // 2), by="id", order="t"
-    ),
+    "by= column 'g' is null": lambda: NORMAL.fit_many(pl.DataFrame({"g": [1.0, np.nan], "y": [1, 2]}), by="g"),
+    "order= column 't' holds text whose order is unclear": lambda: NORMAL.fit(TABLE.assign(t="1/2/2020"), order="t"),
+    "Several rows have id=a, t=0": lambda: AUTOREGRESSION.fit_many(TABLE.assign(t=TABLE.t // 2), by="id", order="t"),
     "same index in different orders": lambda: LINE.fit(TABLE.t, TABLE.y[::-1]),
     "start= names 'sd'.*sigma": lambda: NORMAL.fit(Y, start={"sd": 1}),
     r"fixed= names 'mu\[1\]'": lambda: NORMAL.fit(Y, fixed={"mu[1]": 1}),

@@ -48,9 +48,7 @@ def test_normal_sample_in_closed_form(backend):
     for name, penalty in penalties.items():
         assert getattr(fit, name) == pytest.approx(-2 * loglik + penalty, rel=1e-12)
     np.testing.assert_allclose(fit.pointwise(), scipy.stats.norm.logpdf(Y, Y.mean(), sd))
-    np.testing.assert_allclose(
-        fit.confint(0.9)["mu"], scipy.stats.norm.interval(0.9, Y.mean(), sd / n**0.5), rtol=1e-6
-    )
+    np.testing.assert_allclose(fit.confint(0.9)["mu"], scipy.stats.norm.interval(0.9, Y.mean(), sd / n**0.5), rtol=1e-6)
 
 
 def test_corrected_criteria_are_infinite_without_spare_rows():
@@ -69,18 +67,13 @@ def test_kalman_filter_loses_its_first_row():
         def step(state, observed):
             level, variance = state
             total = variance + p["noise"]
-            following = (
-                level + variance / total * (observed - level),
-                variance * p["noise"] / total + p["drift"],
-            )
+            following = (level + variance / total * (observed - level), variance * p["noise"] / total + p["drift"])
             return following, stats.norm.logpdf(observed, level, jnp.sqrt(total))
 
         return lax.scan(step, (y[0], p["noise"] + p["drift"]), y[1:])[1]
 
     case, table = reference("nile_local_level")
-    assert_matches_reference(
-        jl.Model(local_level, {"noise": jl.positive(1), "drift": jl.positive(1)}).fit(table), case
-    )
+    assert_matches_reference(jl.Model(local_level, {"noise": jl.positive(1), "drift": jl.positive(1)}).fit(table), case)
 
 
 def test_fixed_parameters():
@@ -98,11 +91,7 @@ def test_start_function_picks_the_basin(backend):
         return -((p["a"] ** 2 - y**2) ** 2)
 
     series = np.array([[1.0, 1.2, 0.9], [-2, -2.1, -1.9]])
-    for start in (
-        lambda y: {"a": y.mean()},
-        lambda y: {"a": jnp.median(y)},
-        lambda y: {"a": float(np.median(y))},
-    ):
+    for start in (lambda y: {"a": y.mean()}, lambda y: {"a": jnp.median(y)}, lambda y: {"a": float(np.median(y))}):
         fits = jl.Model(loglik, {"a": 5.0}, start=start).fit_many(series, backend=backend)
         np.testing.assert_allclose(fits.params["a"], [1, -1] * np.sqrt((series**2).mean(axis=1)))
 
@@ -127,16 +116,11 @@ def test_a_returned_total():
     assert_same_fit(model.fit(Y), NORMAL.fit(Y))
     with pytest.raises(ValueError, match="returns their total"):
         model.fit(Y).pointwise()
-    assert (
-        jl.Model(lambda p, y: normal(p, y[1:]).sum(), LOCATION_SCALE, nobs=lambda y: len(y) - 1).fit(Y).nobs
-        == 39
-    )
+    assert jl.Model(lambda p, y: normal(p, y[1:]).sum(), LOCATION_SCALE, nobs=lambda y: len(y) - 1).fit(Y).nobs == 39
 
 
 def test_scalars_alone_are_one_observation():
-    model = jl.Model(
-        lambda p, heads, tosses: stats.binom.logpmf(heads, tosses, p["p"]), {"p": jl.bounded(0.5, 0, 1)}
-    )
+    model = jl.Model(lambda p, heads, tosses: stats.binom.logpmf(heads, tosses, p["p"]), {"p": jl.bounded(0.5, 0, 1)})
     fit = model.fit(13, 50)
     assert (fit.params["p"], fit.se["p"], fit.nobs) == pytest.approx((0.26, np.sqrt(0.26 * 0.74 / 50), 1))
 
@@ -160,9 +144,7 @@ def test_many_coefficients(size, backend):
     fit, (beta, squares, *_) = model.fit(x, y), np.linalg.lstsq(x, y)
     assert fit.backend == backend
     np.testing.assert_allclose(fit.params["beta"], beta)
-    np.testing.assert_allclose(
-        fit.se["beta"], np.sqrt(np.diag(np.linalg.inv(x.T @ x)) * squares / 600), rtol=1e-5
-    )
+    np.testing.assert_allclose(fit.se["beta"], np.sqrt(np.diag(np.linalg.inv(x.T @ x)) * squares / 600), rtol=1e-5)
 
 
 @both_backends
@@ -185,11 +167,7 @@ def test_functions_that_only_reverse_mode_can_differentiate():
     square = custom_vjp(lambda v: v * v)
     square.defvjp(lambda v: (v * v, v), lambda v, g: (2 * v * g,))
     fit = jl.Model(lambda p, y: -0.5 * square(y - p["mu"]), {"mu": 0.0}).fit(Y)
-    assert (fit.backend, fit.params["mu"], fit.se["mu"]) == (
-        "xla",
-        pytest.approx(Y.mean()),
-        pytest.approx(40**-0.5),
-    )
+    assert (fit.backend, fit.params["mu"], fit.se["mu"]) == ("xla", pytest.approx(Y.mean()), pytest.approx(40**-0.5))
 
 
 def test_dense_covariance_and_random_numbers_run_on_xla():
@@ -230,8 +208,8 @@ def test_an_optimiser_that_goes_nowhere_is_not_covered_up():
 @both_backends
 def test_iteration_limit(backend):
     with pytest.warns(jl.FitWarning, match="max_iterations"):
-        fit = NORMAL.fit(Y, max_iterations=2, backend=backend)
-    assert fit.iterations == 2 and np.isnan(fit.aic) and np.isnan(flat(fit.se)).all()
+        fit = NORMAL.fit(Y, max_iterations=1, backend=backend)
+    assert fit.iterations == 1 and np.isnan(fit.aic) and np.isnan(flat(fit.se)).all()
 
 
 def test_results_are_immutable_and_keep_their_data():
@@ -240,11 +218,7 @@ def test_results_are_immutable_and_keep_their_data():
     y[:] = 0
     fit.params["mu"] = 0
     assert fit.params["mu"] == pytest.approx(Y.mean()) and fit.pointwise().sum() == pytest.approx(fit.loglik)
-    for change in (
-        lambda: setattr(fit, "loglik", 0),
-        lambda: fit.cov.fill(0),
-        lambda: setattr(NORMAL, "x", 0),
-    ):
+    for change in (lambda: setattr(fit, "loglik", 0), lambda: fit.cov.fill(0), lambda: setattr(NORMAL, "x", 0)):
         with pytest.raises((AttributeError, ValueError)):
             change()
 
@@ -261,11 +235,7 @@ def test_summary_and_frame():
     x = np.append(draws(39, seed=3), np.nan)
     fit = LINE.fit(x, Y)
     text, frame = fit.summary(), fit.to_frame()
-    assert (
-        text.startswith("ok: ")
-        and "1 rows with missing values dropped" in text
-        and f"{fit.se['b']:.6g}" in text
-    )
+    assert text.startswith("ok: ") and "1 rows with missing values dropped" in text and f"{fit.se['b']:.6g}" in text
     assert frame["name"].tolist() == ["a", "b", "sigma"]
     np.testing.assert_array_equal(frame[["lower", "upper"]], list(fit.confint().values()))
     with unwarned():

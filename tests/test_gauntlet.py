@@ -65,9 +65,7 @@ def test_case(name, backend):
     neighbour = sound_neighbour(name, table)
     with unwarned():
         assert_required(model.fit(table, backend=backend), case)
-        members = {
-            column: np.concatenate([neighbour[column], table[column], neighbour[column]]) for column in table
-        }
+        members = {column: np.concatenate([neighbour[column], table[column], neighbour[column]]) for column in table}
         fits = model.fit_many(members | {"id": np.repeat([0, 1, 2], len(table))}, by="id", backend=backend)
     assert_required(fits[1], case)
     assert neighbour.equals(table) or fits.status[[0, 2]].tolist() == ["ok", "ok"]

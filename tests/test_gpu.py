@@ -56,10 +56,7 @@ def test_ptx_assembles(name, ptxas, monkeypatch, tmp_path):
     for program in programs:
         (tmp_path / "fit.ptx").write_text(program)
         command = [ptxas, "--gpu-name=sm_90", "-v", tmp_path / "fit.ptx", "-o", tmp_path / "fit.cubin"]
-        assert (
-            "entry function 'run'"
-            in subprocess.run(command, capture_output=True, text=True, check=True).stderr
-        )
+        assert "entry function 'run'" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
 
 def test_a_refused_launch_falls_back_to_xla(monkeypatch):
@@ -72,9 +69,7 @@ def test_a_refused_launch_falls_back_to_xla(monkeypatch):
 
 def test_a_wrong_gpu_kernel_is_caught(monkeypatch):
     monkeypatch.setattr(kernel, "_is_gpu", lambda device: True)
-    monkeypatch.setattr(
-        gpu, "_launch", lambda code, outputs, fields, *_: jax.numpy.zeros((len(fields), outputs))
-    )
+    monkeypatch.setattr(gpu, "_launch", lambda code, outputs, fields, *_: jax.numpy.zeros((len(fields), outputs)))
     fit = jl.Model(normal, LOCATION_SCALE).fit(draws(20), device="cpu")
     assert "disagreed" in fit.backend_reason and fit.params["mu"] == pytest.approx(draws(20).mean())
 

@@ -18,9 +18,7 @@ random = np.random.default_rng(0)
 def spread(low, high, count=150):
     """Positive numbers, even in their logarithm, with extra ones of everyday size."""
     everyday = random.uniform(max(low, 1e-3), min(high, 12), count)
-    return np.concatenate(
-        [np.exp(random.uniform(math.log(low), math.log(high), count)), everyday, [low, high]]
-    )
+    return np.concatenate([np.exp(random.uniform(math.log(low), math.log(high), count)), everyday, [low, high]])
 
 
 def signed(low, high):
@@ -31,8 +29,10 @@ def compiled(name, *columns, constants=()):
     with new_graph():
         fields = [node("field", (), FLOAT, i) for i in range(len(columns))]
         result = LIBRARY[name](*(lift(c, FLOAT) for c in constants), *fields)
-        kernel = cpu.CpuKernel(Graph(fields, [result], 0, lift(1, INT)), cpu.simd_width())
-    return kernel(np.column_stack(columns).astype(float), [], np.ones(len(columns[0])))[:, 0]
+        kernel = cpu.CpuKernel(
+            Graph([node("field", (), FLOAT, "length"), *fields], [result], 0, lift(1, INT)), cpu.simd_width()
+        )
+    return kernel(np.column_stack([np.ones(len(columns[0])), *columns]), [])[:, 0]
 
 
 def exact(function, *columns):
@@ -86,9 +86,7 @@ def test_zeros_infinities_and_nan(name):
 def test_lgamma():
     """It has zeros, so the error is absolute near them."""
     x = np.concatenate([spread(1e-300, 1e305), -spread(1e-300, 1e13)[:-1], [-1e-5 - 3]])
-    np.testing.assert_allclose(
-        compiled("lgamma", x), exact(lambda v: mp.loggamma(v).real, x), rtol=4e-15, atol=2e-14
-    )
+    np.testing.assert_allclose(compiled("lgamma", x), exact(lambda v: mp.loggamma(v).real, x), rtol=4e-15, atol=2e-14)
     expected = [np.inf, np.inf, 0, np.inf, 0, np.inf, math.lgamma(800), np.inf, np.inf, np.inf, np.nan]
     np.testing.assert_allclose(compiled("lgamma", SPECIAL_POINTS), expected, rtol=1e-15)
 
@@ -102,9 +100,7 @@ def test_polygamma(order):
     np.testing.assert_allclose(
         at(positive), exact(lambda v: mp.psi(order, v), positive), rtol=1e-13, atol=2e-15 * (order == 0)
     )
-    np.testing.assert_allclose(
-        at(negative), exact(lambda v: mp.psi(order, v), negative), rtol=1e-13, atol=1e-13
-    )
+    np.testing.assert_allclose(at(negative), exact(lambda v: mp.psi(order, v), negative), rtol=1e-13, atol=1e-13)
     pole = np.inf if order % 2 else np.nan
     expected = [pole, pole, 0 if order else np.inf, np.nan, np.nan]
     np.testing.assert_array_equal(at(np.array([0, -2, np.inf, -np.inf, np.nan])), expected)

@@ -30,9 +30,7 @@ def assert_kernel_matches_jax(function, lengths=(70, 17, 23, 18, 19), rtol=1e-9)
     for series in range(2):
         for ours, theirs in zip(found.jet, jet(POINT, xs[series], ys[series]), strict=True):
             assert np.isfinite(theirs).all()
-            np.testing.assert_allclose(
-                ours[series], theirs, rtol=rtol, atol=rtol * np.abs(theirs).max() + 1e-12
-            )
+            np.testing.assert_allclose(ours[series], theirs, rtol=rtol, atol=rtol * np.abs(theirs).max() + 1e-12)
 
 
 def smoothed(p, y):
@@ -77,9 +75,7 @@ def bivariate(p, x, y):
 
 
 def newton_root(p, x, y):
-    return y * lax.while_loop(
-        lambda r: abs(r * r - p.sum()) > 1e-14, lambda r: (r + p.sum() / r) / 2, p[2] + 5
-    )
+    return y * lax.while_loop(lambda r: abs(r * r - p.sum()) > 1e-14, lambda r: (r + p.sum() / r) / 2, p[2] + 5)
 
 
 @jax.custom_jvp
@@ -97,9 +93,7 @@ def helper_with_len(y):
 PROGRAMS = {
     "matrix product": lambda p, x, y: jnp.tanh(jnp.column_stack([jnp.ones(len(y)), x, y]) @ p),
     "sum of squares": lambda p, x, y: (y - p[0] * x) @ (y - p[1] * x) / p[2],
-    "mixture": lambda p, x, y: special.logsumexp(
-        stats.norm.logpdf(y[:, None], p) + jax.nn.log_softmax(p), axis=1
-    ),
+    "mixture": lambda p, x, y: special.logsumexp(stats.norm.logpdf(y[:, None], p) + jax.nn.log_softmax(p), axis=1),
     "lags": lambda p, x, y: (y[2:] - p[0] * y[1:-1] - p[1] * y[:-2]) ** 2 * p[2],
     "long lag": lambda p, x, y: jnp.cos(y[12:] - p[0] * y[:-12]),
     "difference": lambda p, x, y: jnp.diff(jnp.sin(y * p[0]), n=2) ** 2,
@@ -124,12 +118,8 @@ PROGRAMS = {
     "scan after a first value": lambda p, x, y: jnp.sin(y + jnp.append(p[2], smoothed(p, y[:-1])[1])),
     "scan's last values": lambda p, x, y: jnp.sin(y * smoothed(p, y)[0] + smoothed(p, x)[1][-2]),
     "scan of a scan": lambda p, x, y: smoothed(p[::-1] / 2, smoothed(p, y)[1])[1] ** 2,
-    "scan over row numbers": lambda p, x, y: lax.fori_loop(
-        1, len(y), lambda t, s: p[0] * s + y[t] * x[t - 1], p[1]
-    ),
-    "short scan": lambda p, x, y: (
-        y * lax.scan(lambda s, v: (jnp.sin(s * v), s), 1.0, p, reverse=True)[1].sum()
-    ),
+    "scan over row numbers": lambda p, x, y: lax.fori_loop(1, len(y), lambda t, s: p[0] * s + y[t] * x[t - 1], p[1]),
+    "short scan": lambda p, x, y: y * lax.scan(lambda s, v: (jnp.sin(s * v), s), 1.0, p, reverse=True)[1].sum(),
     "seasonal state": seasonal,
     "kalman filter": kalman,
     "hidden markov": hidden_markov,
@@ -138,22 +128,16 @@ PROGRAMS = {
     "branch": lambda p, x, y: lax.cond(y.mean() > 0, lambda: jnp.sin(y * p[0]), lambda: jnp.cos(x * p[1])),
     "mapped": lambda p, x, y: jax.vmap(lambda a, b: jnp.sin(jnp.array([a, b, 1]) @ p))(x, y),
     "lookup": lambda p, x, y: jnp.sin(p[(y > 0).astype(int) + (x > 1)] * y),
-    "lookup by row": lambda p, x, y: jnp.take_along_axis(
-        jnp.sin(y[:, None] * p), (x > 1).astype(int)[:, None], 1
-    )[:, 0],
+    "lookup by row": lambda p, x, y: jnp.take_along_axis(jnp.sin(y[:, None] * p), (x > 1).astype(int)[:, None], 1)[
+        :, 0
+    ],
     "long table": lambda p, x, y: jnp.sin(
         p[0] * jnp.linspace(0, 1, 100)[(x * 9).astype(int)] + jnp.asarray(draws(200))[(x * 20).astype(int)]
     ),
-    "quadrature": lambda p, x, y: jnp.log(
-        jnp.exp(-((y[:, None] - p[0] * np.linspace(-2, 2, 15)) ** 2)).mean(axis=1)
-    ),
+    "quadrature": lambda p, x, y: jnp.log(jnp.exp(-((y[:, None] - p[0] * np.linspace(-2, 2, 15)) ** 2)).mean(axis=1)),
     "custom rule": lambda p, x, y: cubed(y * p[0] + p[1]) + cubed(p).sum(),
-    "activations": lambda p, x, y: (
-        jax.nn.softplus(y * p[0]) * jax.nn.log_sigmoid(x * p[1]) + jax.nn.relu(y * p[2])
-    ),
-    "rounding": lambda p, x, y: (
-        p[0] ** 2 * (jnp.round(3 * y) + y // 0.3 + y % 0.7 + jnp.ceil(y) + jnp.sign(y))
-    ),
+    "activations": lambda p, x, y: jax.nn.softplus(y * p[0]) * jax.nn.log_sigmoid(x * p[1]) + jax.nn.relu(y * p[2]),
+    "rounding": lambda p, x, y: p[0] ** 2 * (jnp.round(3 * y) + y // 0.3 + y % 0.7 + jnp.ceil(y) + jnp.sign(y)),
     "powers": lambda p, x, y: (
         (x / p[0]) ** p[1] + (p[2] / x) ** p[0] + (x * p[1]) ** 1.5 + (y - p[0]) ** 2.0 + 2 ** (y * p[0])
     ),
@@ -170,12 +154,8 @@ PROGRAMS = {
     "gamma": lambda p, x, y: stats.gamma.logpdf(x, p[2], scale=p[1]) + stats.chi2.logpdf(x, p[0]),
     "beta": lambda p, x, y: stats.beta.logpdf(x / (1 + x), p[0], p[2]),
     "truncated normal": lambda p, x, y: stats.truncnorm.logpdf(x, -p[0] / p[1], 50.0, p[0], p[1]),
-    "counts": lambda p, x, y: (
-        stats.poisson.logpmf(jnp.floor(x), p[0]) + stats.nbinom.logpmf(jnp.floor(x), p[2], p[1])
-    ),
-    "binomial": lambda p, x, y: (
-        stats.binom.logpmf(jnp.floor(x), 9, p[0]) + stats.bernoulli.logpmf(1.0 * (y > 0), p[1])
-    ),
+    "counts": lambda p, x, y: stats.poisson.logpmf(jnp.floor(x), p[0]) + stats.nbinom.logpmf(jnp.floor(x), p[2], p[1]),
+    "binomial": lambda p, x, y: stats.binom.logpmf(jnp.floor(x), 9, p[0]) + stats.bernoulli.logpmf(1.0 * (y > 0), p[1]),
 }
 
 
@@ -224,10 +204,7 @@ def random_function(random, depth):
     if random.random() < 0.55:
         unary, inner = UNARY[random.integers(len(UNARY))], random_function(random, depth - 1)
         return lambda *arguments: unary(inner(*arguments))
-    binary, left, right = (
-        BINARY[random.integers(len(BINARY))],
-        *(random_function(random, depth - 1) for _ in "ab"),
-    )
+    binary, left, right = (BINARY[random.integers(len(BINARY))], *(random_function(random, depth - 1) for _ in "ab"))
     return lambda *arguments: binary(left(*arguments), right(*arguments))
 
 
@@ -258,8 +235,7 @@ def test_other_programs_go_to_xla_and_say_why(function, reason):
 def test_wild_indices_and_divisors_stay_in_bounds():
     def loglik(p, index, y):
         wild = (
-            y.at[index.astype(int)].get(mode="clip")
-            + lax.div(jnp.full(len(y), -(2**63)), index.astype(int)) * 1e-300
+            y.at[index.astype(int)].get(mode="clip") + lax.div(jnp.full(len(y), -(2**63)), index.astype(int)) * 1e-300
         )
         return -((wild - p["mu"]) ** 2)
 

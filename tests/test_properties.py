@@ -21,17 +21,13 @@ def test_units_and_origin_of_a_regression():
     x, y = draws(2, 50, 30)
     other, shifts = random.permutation(UNITS), UNITS * 10 ** random.uniform(0, 8, 50)
     fits = LINE.fit_many(x * other[:, None], y * UNITS[:, None] + shifts[:, None])
-    assert_rescaled(
-        fits, LINE.fit_many(x, y), {"a": UNITS, "b": UNITS / other, "sigma": UNITS}, {"a": shifts}
-    )
+    assert_rescaled(fits, LINE.fit_many(x, y), {"a": UNITS, "b": UNITS / other, "sigma": UNITS}, {"a": shifts})
 
 
 def test_units_of_lifetimes():
     time, event = random.weibull(2, (50, 40)), random.random((50, 40)) < 0.7
     assert_rescaled(
-        WEIBULL.fit_many(time * UNITS[:, None], event),
-        WEIBULL.fit_many(time, event),
-        {"shape": 1, "scale": UNITS},
+        WEIBULL.fit_many(time * UNITS[:, None], event), WEIBULL.fit_many(time, event), {"shape": 1, "scale": UNITS}
     )
 
 

@@ -28,11 +28,7 @@ def test_leading_axes_make_a_grid():
 
 
 def test_derivatives_are_on_the_natural_scale_in_written_order():
-    model, point, z = (
-        jl.Model(normal, {"sigma": jl.positive(1), "mu": 0}),
-        {"mu": 0.5, "sigma": 2.0},
-        (Y - 0.5) / 2,
-    )
+    model, point, z = (jl.Model(normal, {"sigma": jl.positive(1), "mu": 0}), {"mu": 0.5, "sigma": 2.0}, (Y - 0.5) / 2)
     assert model.gradient(point, Y) == pytest.approx({"mu": z.sum() / 2, "sigma": (z**2 - 1).sum() / 2})
     expected = np.array([[(1 - 3 * z**2).sum(), -2 * z.sum()], [-2 * z.sum(), -25]]) / 4
     np.testing.assert_allclose(model.hessian(point, Y), expected)
@@ -55,9 +51,7 @@ def test_solve_gives_each_member_its_status():
     data = np.array([Y, np.where(Y > 1, np.nan, Y), np.full(25, np.nan), np.ones(25)])
     model = jl.Model(normal, LOCATION_SCALE, start=lambda y: {"mu": y.mean()}, saturated=lambda y: y * 0 + 1)
     solution = jax.vmap(model.solve)(data)
-    assert (
-        solution.converged.tolist() == [True, True, False, False] and solution.status[2] == jl.Status.NO_DATA
-    )
+    assert solution.converged.tolist() == [True, True, False, False] and solution.status[2] == jl.Status.NO_DATA
     assert (solution.params["mu"][1], solution.nobs[1]) == pytest.approx((Y[Y <= 1].mean(), (Y <= 1).sum()))
     assert solution.deviance[1] == pytest.approx(2 * (solution.nobs[1] - solution.loglik[1]))
     assert AUTOREGRESSION.solve(data[1]).status == jl.Status.MISSING_DATA

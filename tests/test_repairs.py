@@ -69,11 +69,7 @@ CASES = {
         lambda x: mp.log1p(mp.exp(x)),
         [(0,), (2,)],
     ),
-    "log(1 + exp)": (
-        lambda x: jnp.log(1 + jnp.exp(x)),
-        lambda x: mp.log1p(mp.exp(x)),
-        [(0,), (-40,), (900,)],
-    ),
+    "log(1 + exp)": (lambda x: jnp.log(1 + jnp.exp(x)), lambda x: mp.log1p(mp.exp(x)), [(0,), (-40,), (900,)]),
     "xlogy at 0": (lambda rate: stats.poisson.logpmf(0, rate), lambda rate: -rate, [(0,), (2,)]),
     "xlog1py at 1": (lambda p: stats.bernoulli.logpmf(1, p), mp.log, [(1,), (0.5,)]),
     "power of 0": (lambda k, s: (0.0 * s / s) ** k + k * s, lambda k, s: k * s, [(0.5, 2), (1, 2), (1.5, 2)]),
@@ -87,9 +83,7 @@ def test_value_and_two_derivatives(name, backend):
     size = len(points[0])
     model = jl.Model(lambda p, y: function(*p["x"]) + y, {"x": np.ones(size)})
     with unwarned():
-        fits = model.fit_many(
-            np.zeros((len(points), 1)), start={"x": points}, max_iterations=0, backend=backend
-        )
+        fits = model.fit_many(np.zeros((len(points), 1)), start={"x": points}, max_iterations=0, backend=backend)
     unit = np.eye(size, dtype=int)
     for point, value, gradient, hessian in zip(points, *fits._record.findings.outcome.jet, strict=True):
         with mp.workdps(40):
@@ -115,10 +109,7 @@ def test_zero_rows_under_a_power(backend):
     )
     with unwarned():
         outcome = model.fit([0.0, 0.5], max_iterations=0, backend=backend)._record.findings.outcome
-    assert (
-        outcome.gradient[0] == pytest.approx([0.4 - 0.5 * np.log(0.5), 0.1])
-        and np.isfinite(outcome.hessian).all()
-    )
+    assert outcome.gradient[0] == pytest.approx([0.4 - 0.5 * np.log(0.5), 0.1]) and np.isfinite(outcome.hessian).all()
 
 
 def test_reverse_mode_passes_through_the_incomplete_gamma():

@@ -21,9 +21,7 @@ def wave(p, t, y):
 def test_more_starts_leave_a_side_lobe(frequency):
     model = jl.Model(wave, {"frequency": frequency, "size": 1.0, "sigma": jl.positive(1.0)})
     one, several = model.fit(T, WAVE), model.fit(T, WAVE, starts=32)
-    assert abs(one.params["frequency"] - 1.1) > 0.1 and abs(several.params["frequency"]) == pytest.approx(
-        1.1, abs=0.01
-    )
+    assert abs(one.params["frequency"] - 1.1) > 0.1 and abs(several.params["frequency"]) == pytest.approx(1.1, abs=0.01)
     assert several.starts == 32 and 0 < several.starts_at_best < 32 and "32 starts" in several.summary()
     null = model.fit(T, WAVE, fixed={"frequency": 1.1})
     with pytest.raises(jl.NotComparableError, match="below the null's"):

@@ -74,12 +74,7 @@ FAULTS = {
             GROUP,
             COUNTS * (1 - GROUP),
         ),
-        "underdispersed": (
-            "size",
-            negative_binomial,
-            {"mu": ONE, "size": ONE},
-            random.binomial(8, 0.5, SHAPE),
-        ),
+        "underdispersed": ("size", negative_binomial, {"mu": ONE, "size": ONE}, random.binomial(8, 0.5, SHAPE)),
         "light tails": (
             "df",
             lambda p, y: stats.t.logpdf(y, p["df"], p["mu"], p["sigma"]),
@@ -122,18 +117,8 @@ FAULTS = {
         ),
     },
     "support_edge": {
-        "uniform": (
-            "a b",
-            lambda p, y: stats.uniform.logpdf(y, p["a"], p["b"] - p["a"]),
-            {"a": 0, "b": 1},
-            Z,
-        ),
-        "threshold": (
-            "mu",
-            lambda p, y: stats.expon.logpdf(y, p["mu"], p["sigma"]),
-            LOCATION_SCALE,
-            abs(Z) + X[:, :1],
-        ),
+        "uniform": ("a b", lambda p, y: stats.uniform.logpdf(y, p["a"], p["b"] - p["a"]), {"a": 0, "b": 1}, Z),
+        "threshold": ("mu", lambda p, y: stats.expon.logpdf(y, p["mu"], p["sigma"]), LOCATION_SCALE, abs(Z) + X[:, :1]),
         "pareto": (
             "least",
             lambda p, y: stats.pareto.logpdf(y, p["a"], scale=p["least"]),
@@ -170,13 +155,7 @@ FAULTS = {
             LOCATION_SCALE,
             Z + 1,
         ),
-        "root of zero": (
-            "a",
-            lambda p, x, y: stats.norm.logpdf(y, jnp.sqrt(p["a"] * x)),
-            {"a": ONE},
-            GROUP,
-            Z + 1,
-        ),
+        "root of zero": ("a", lambda p, x, y: stats.norm.logpdf(y, jnp.sqrt(p["a"] * x)), {"a": ONE}, GROUP, Z + 1),
     },
     "precision": {"covariate far from 0": ("a b", line, LINEAR, X + 1e8, X + Z)},
     "ok": {
@@ -201,12 +180,7 @@ FAULTS = {
             {"mu": 0},
             2 * Z + 50,
         ),
-        "cauchy": (
-            "",
-            lambda p, y: stats.cauchy.logpdf(y, p["mu"], p["sigma"]),
-            LOCATION_SCALE,
-            (Z / X + 100) * UNITS,
-        ),
+        "cauchy": ("", lambda p, y: stats.cauchy.logpdf(y, p["mu"], p["sigma"]), LOCATION_SCALE, (Z / X + 100) * UNITS),
     },
 }
 
@@ -227,9 +201,9 @@ def test_the_maximum_along_a_hidden_edge(backend):
 
     x, z, y = X[0], Z[0], 0.8 * X[0] + 0.7 * Z[0] + X[1] / 2
     with pytest.warns(jl.FitWarning, match="support_edge.*alpha and beta"):
-        fit = jl.Model(
-            loglik, {"alpha": jl.bounded(0.1, 0, 1), "beta": jl.bounded(0.1, 0, 1), "sigma": ONE}
-        ).fit(x, z, y, backend=backend)
+        fit = jl.Model(loglik, {"alpha": jl.bounded(0.1, 0, 1), "beta": jl.bounded(0.1, 0, 1), "sigma": ONE}).fit(
+            x, z, y, backend=backend
+        )
     alpha = (x - z) @ (y - z) / ((x - z) @ (x - z))
     assert (fit.params["alpha"], fit.params["beta"]) == pytest.approx((alpha, 1 - alpha), abs=1e-4)
     assert fit.converged and fit.se["sigma"] == pytest.approx(fit.params["sigma"] / 120**0.5, rel=1e-4)
@@ -244,9 +218,7 @@ def test_least_absolute_deviations_equal_the_linear_programme():
 
 
 def test_bad_data_are_found_by_their_original_row():
-    with pytest.warns(
-        jl.FitWarning, match="bad_start.*2 rows, counted from 0: 3, 4. The first has x=3.0, y=inf"
-    ):
+    with pytest.warns(jl.FitWarning, match="bad_start.*2 rows, counted from 0: 3, 4. The first has x=3.0, y=inf"):
         fit = LINE.fit([0, np.nan, 2, 3, 4, 5], [1, 2, 3, np.inf, -np.inf, 4])
     assert np.isnan([*fit.params.values(), fit.loglik]).all()
 

@@ -12,19 +12,13 @@ from jaxlik._errors import DataError
 
 def is_common(value: Any) -> bool:
     """Whether all series share this argument."""
-    return (
-        isinstance(value, Shared | int | float | str | None)
-        or callable(value)
-        or getattr(value, "ndim", 1) == 0
-    )
+    return isinstance(value, Shared | int | float | str | None) or callable(value) or getattr(value, "ndim", 1) == 0
 
 
 def common_column(name: str, value: Any, series: int) -> Column:
     value, zeros = value.value if isinstance(value, Shared) else value, np.zeros(series, int)
     if isinstance(value, Hashable) and (isinstance(value, str | None) or callable(value)):
-        return Column(
-            name, np.zeros(1), zeros, np.dtype(float), False, shared=True, python=(value,), static=True
-        )
+        return Column(name, np.zeros(1), zeros, np.dtype(float), False, shared=True, python=(value,), static=True)
     values, dtype = numbers(value, name)
     python = (value,) if isinstance(value, int | float | np.integer) else ()
     return Column(name, values[None], zeros, dtype, along_rows=False, shared=True, python=python)
@@ -75,11 +69,7 @@ def many_series(arguments: Mapping[str, Any]) -> Batch:
             return common_column(name, arguments[name], len(lengths))
         (values, dtype), rows = own[name]
         return Column(
-            name,
-            values,
-            np.arange(len(lengths)) if rows is None else starts_of(rows),
-            dtype,
-            rows is not None,
+            name, values, np.arange(len(lengths)) if rows is None else starts_of(rows), dtype, rows is not None
         )
 
     return Batch(tuple(map(column, arguments)), lengths)
@@ -87,11 +77,7 @@ def many_series(arguments: Mapping[str, Any]) -> Batch:
 
 def _per_series(name: str, value: Any) -> tuple[Numbers, np.ndarray | None]:
     """The values, series after series, and each series' rows unless it has a single number."""
-    if (
-        (series := wrapped(value)) is not None
-        and not hasattr(series, "columns")
-        and not series.dtype.is_numeric()
-    ):
+    if (series := wrapped(value)) is not None and not hasattr(series, "columns") and not series.dtype.is_numeric():
         value = series.to_list()
     is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object)
     if is_list and not any(map(np.isscalar, value)) and all(hasattr(part, "__len__") for part in value):
@@ -112,12 +98,8 @@ def _ragged(name: str, series: Any) -> tuple[Numbers, np.ndarray]:
     parts = [Numbers(p, p.dtype) if plain else numbers(p, f"{name}[{i}]") for i, p in enumerate(series)]
     filled = [part for part in parts if len(part.values)] or [Numbers(np.zeros(0), np.dtype(float))]
     if len(shapes := {part.values.shape[1:] for part in filled}) > 1:
-        raise DataError(
-            f"The series of {name} have rows of different shapes, {sorted(shapes)}. Only axis 0 may vary."
-        )
-    joined = Numbers(
-        np.concatenate([part.values for part in filled]), np.result_type(*{part.dtype for part in filled})
-    )
+        raise DataError(f"The series of {name} have rows of different shapes, {sorted(shapes)}. Only axis 0 may vary.")
+    joined = Numbers(np.concatenate([part.values for part in filled]), np.result_type(*{part.dtype for part in filled}))
     return joined, np.array([len(part.values) for part in parts], int)
 
 

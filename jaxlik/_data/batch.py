@@ -1,8 +1,10 @@
 """Series of any lengths as flat float64 columns and offsets. Nothing is padded."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,9 +31,7 @@ class Column:
 
     @property
     def argument(self) -> Argument:
-        return Argument(
-            self.name, self.values.shape[1:], self.dtype, self.along_rows, self.python * self.static
-        )
+        return Argument(self.name, self.values.shape[1:], self.dtype, self.along_rows, self.python * self.static)
 
     def as_rows(self) -> "Column":
         """Shared data, with their first axis taken to run along the rows."""
@@ -53,40 +53,34 @@ class Batch:
     def fingerprint(self) -> bytes:
         """Changes if the user writes to an array that was too large to copy."""
         large = [
-            c.values
-            for c in self.columns
-            if isinstance(c.values, np.ndarray) and c.values.nbytes >= BORROWED_FROM
+            c.values for c in self.columns if isinstance(c.values, np.ndarray) and c.values.nbytes >= BORROWED_FROM
         ]
-        return b"".join(
-            values.view(np.uint64).sum().tobytes() + values.flat[::4099].tobytes() for values in large
-        )
+        return b"".join(values.view(np.uint64).sum().tobytes() + values.flat[::4099].tobytes() for values in large)
 
-    def take(self, series: NDArray) -> "Batch":
+    def take(self, series: NDArray | slice) -> "Batch":
         """Some of the series, in any order and with repeats. The data are not copied."""
         columns = tuple(dataclasses.replace(column, starts=column.starts[series]) for column in self.columns)
         return Batch(columns, self.lengths[series])
 
-    def stacked(self, rows: NDArray) -> list[NDArray]:
-        """These rows of every series, as the function's arguments with a leading series axis.
+    def on(self, device: Any) -> "Batch":
+        """With the data on an accelerator, so that they travel once however often they are read."""
+        if device.platform == "cpu":
+            return self
+        columns = tuple(dataclasses.replace(c, values=jax.device_put(c.values, device)) for c in self.columns)
+        return Batch(columns, self.lengths)
 
-        A row past the end of a series repeats its last.
-        """
-        rows = np.minimum(rows, self.lengths[:, None] - 1)
-        return [
-            np.asarray(
-                column.values[column.starts[:, None] + rows if column.along_rows else column.starts],
-                column.dtype,
-            )
-            for column in self.columns
-        ]
+    def stacked(self, rows: NDArray, only_first: Sequence[bool]) -> list[Any]:
+        """For each column, these rows of every series or of the first. Past its end a series repeats its last row."""
+        rows, arrays = np.minimum(rows, self.lengths[:, None] - 1), []
+        for column, first in zip(self.columns, only_first, strict=True):
+            positions = column.starts[:, None] + rows if column.along_rows else column.starts
+            arrays.append(column.values[positions[0] if first else positions].astype(column.dtype))
+        return arrays
 
     def arguments(self, series: int) -> list[Any]:
         """One series, as the function would be called with it."""
-        arrays = self.take(np.array([series])).stacked(np.arange(self.lengths[series]))
-        return [
-            column.python[0] if column.python else a[0]
-            for column, a in zip(self.columns, arrays, strict=True)
-        ]
+        arrays = self.take(np.array([series])).stacked(np.arange(self.lengths[series]), [True] * len(self.columns))
+        return [c.python[0] if c.python else np.asarray(a) for c, a in zip(self.columns, arrays, strict=True)]
 
 
 def starts_of(lengths: NDArray) -> NDArray:

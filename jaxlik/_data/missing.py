@@ -57,9 +57,7 @@ def clean(batch: Batch, independent: bool, keep: bool, response: Sequence[str]) 
     columns = tuple(_kept_rows(c, batch.lengths, kept, lengths) if c.along_rows else c for c in batch.columns)
     still = {name for name in holes if name not in in_rows or (in_rows[name] & kept).any()}
     incomplete |= _count(anywhere & kept, batch.lengths) > 0
-    missing = Missing(
-        batch.lengths - lengths, _count(gap & kept, batch.lengths), incomplete, batch.lengths, kept
-    )
+    missing = Missing(batch.lengths - lengths, _count(gap & kept, batch.lengths), incomplete, batch.lengths, kept)
     return _with_room_for_nan(Batch(columns, lengths), still if keep else set()), missing
 
 
@@ -94,6 +92,4 @@ def _kept_rows(column: Column, before: NDArray, kept: NDArray, lengths: NDArray)
     rows = row_positions(column.starts[changed], before[changed])[kept[np.repeat(changed, before)]]
     starts = column.starts.copy()
     starts[changed] = len(values) + starts_of(lengths[changed])
-    return dataclasses.replace(
-        column, values=np.concatenate([values, values[rows]]), starts=starts, shared=False
-    )
+    return dataclasses.replace(column, values=np.concatenate([values, values[rows]]), starts=starts, shared=False)

@@ -46,9 +46,7 @@ def is_frame(value: Any) -> bool:
 
 
 def side_by_side(parts: list[Numbers]) -> Numbers:
-    return Numbers(
-        np.column_stack([part.values for part in parts]), np.result_type(*(part.dtype for part in parts))
-    )
+    return Numbers(np.column_stack([part.values for part in parts]), np.result_type(*(part.dtype for part in parts)))
 
 
 def numbers(value: Any, name: str) -> Numbers:
@@ -61,8 +59,8 @@ def numbers(value: Any, name: str) -> Numbers:
         if column.dtype.is_numeric() or column.dtype.is_boolean():
             import narwhals
 
-            dtype = bool if column.dtype.is_boolean() else np.int64 if column.dtype.is_integer() else float
-            return Numbers(np.array(column.cast(narwhals.Float64).to_numpy(), float), np.dtype(dtype))
+            kind = "bool" if column.dtype.is_boolean() else "int64" if column.dtype.is_integer() else "float64"
+            return Numbers(np.array(column.cast(narwhals.Float64).to_numpy(), float), np.dtype(kind))
         value = column.to_numpy()
         if value.dtype == object:
             value = np.where(column.is_null().to_numpy(), np.array(None), value)
@@ -90,9 +88,7 @@ def _widest(dtype: Any, name: str) -> np.dtype:
 
 def _from_array(array: np.ndarray, name: str) -> Numbers:
     dtype = _widest(array.dtype, name)
-    return Numbers(
-        np.array(array, float, order="C", copy=None if array.nbytes >= BORROWED_FROM else True), dtype
-    )
+    return Numbers(np.array(array, float, order="C", copy=None if array.nbytes >= BORROWED_FROM else True), dtype)
 
 
 def _from_objects(array: np.ndarray, name: str) -> Numbers:

@@ -63,7 +63,5 @@ class Arguments:
         while sources and next(reversed(sources)) in absent:
             sources.popitem()
         if not sources:
-            raise DataError(
-                "The log-likelihood has no named data argument to match a column to. Pass arrays."
-            )
+            raise DataError("The log-likelihood has no named data argument to match a column to. Pass arrays.")
         return sources

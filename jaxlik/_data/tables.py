@@ -42,20 +42,14 @@ class Table:
 
     def read(self, sources: Mapping[str, Any], by: Names, order: Names) -> Grouped:
         """`sources` maps each argument to a column, a list of columns, or a value that all series share."""
-        own = {
-            name: self._numbers(name, s) for name, s in sources.items() if isinstance(s, str | list | tuple)
-        }
+        own = {name: self._numbers(name, s) for name, s in sources.items() if isinstance(s, str | list | tuple)}
         by, order = ([names] if isinstance(names, str | int) else list(names or ()) for names in (by, order))
         keys = [self._present(name, "by") for name in by]
         times = [_sortable(self._present(name, "order"), name) for name in order]
         if len(set(self._rows.values())) > 1:
-            raise DataError(
-                f"The columns differ in length: {self._rows}. Give each one entry per observation."
-            )
+            raise DataError(f"The columns differ in length: {self._rows}. Give each one entry per observation.")
         rows = max(self._rows.values(), default=0)
-        runs, series, labels = (
-            _runs(keys, rows) if keys else (np.zeros(1, int), np.zeros(1, int), np.arange(1))
-        )
+        runs, series, labels = _runs(keys, rows) if keys else (np.zeros(1, int), np.zeros(1, int), np.arange(1))
         sorting, starts, lengths = _arrangement(runs, series, times, rows)
 
         def column(name: str) -> Column:
@@ -64,10 +58,7 @@ class Table:
             return Column(name, own[name].values[sorting], starts, own[name].dtype, along_rows=True)
 
         tie = ""
-        if (
-            times
-            and (tied := np.setdiff1d(np.flatnonzero(_repeats([t[sorting] for t in times])) + 1, starts)).size
-        ):
+        if times and (tied := np.setdiff1d(np.flatnonzero(_repeats([t[sorting] for t in times])) + 1, starts)).size:
             row = np.arange(rows)[sorting][tied[0]]
             tie = ", ".join(f"{name}={_listed(self._columns[name], [row])[0]}" for name in by + order)
         batch = Batch(tuple(map(column, sources)), lengths)
@@ -75,9 +66,7 @@ class Table:
 
     def _column(self, name: Any, wanted_by: str, remedy: str) -> Any:
         if name not in self.names:
-            raise DataError(
-                f"The table has no column {name!r} for {wanted_by}. It has {self.names}. {remedy}"
-            )
+            raise DataError(f"The table has no column {name!r} for {wanted_by}. It has {self.names}. {remedy}")
         column = self._columns.get_column(name) if self.library else self._columns[name]
         if not hasattr(column, "__len__"):
             raise DataError(f"Column {name!r} is {column!r}. Give it one entry per observation.")
@@ -122,9 +111,7 @@ def _ranks(values: NDArray) -> NDArray:
         return np.unique(values, return_inverse=True)[1]
     items = values.tolist()
     distinct = sorted(set(items), key=lambda item: (isinstance(item, str), item))
-    return np.fromiter(
-        map({item: rank for rank, item in enumerate(distinct)}.__getitem__, items), int, len(items)
-    )
+    return np.fromiter(map({item: rank for rank, item in enumerate(distinct)}.__getitem__, items), int, len(items))
 
 
 def _sortable(column: Any, name: str) -> NDArray:
@@ -161,9 +148,7 @@ def _runs(keys: list[Any], rows: int) -> tuple[NDArray, NDArray, NDArray]:
     return runs, series, labels
 
 
-def _arrangement(
-    runs: NDArray, series: NDArray, times: list[NDArray], rows: int
-) -> tuple[Any, NDArray, NDArray]:
+def _arrangement(runs: NDArray, series: NDArray, times: list[NDArray], rows: int) -> tuple[Any, NDArray, NDArray]:
     """How to sort the rows, and the start and length of each series once they are."""
     lengths = np.diff(runs, append=rows)
     backwards = np.zeros(max(rows - 1, 0), bool)

@@ -1,6 +1,5 @@
 """The XLA back end. It takes any JAX function, any optimiser and any device."""
 
-import ctypes
 import dataclasses
 import functools
 import math
@@ -8,152 +7,88 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 from numpy.typing import NDArray
 
 from jaxlik._data.batch import Batch, groups
+from jaxlik._engine.members import joined, take
+from jaxlik._engine.objective import BLOCK_ROWS, Objective, solve
 from jaxlik._params.space import Space
-from jaxlik._solver import first_order, newton
-from jaxlik._solver.conclude import Outcome, conclude
+from jaxlik._solver.conclude import Outcome
 from jaxlik._solver.task import Task
-from jaxlik._solver.newton import Jet
 from jaxlik._threads import run_pieces
-from jaxlik._trace.function import Function, Signature
+from jaxlik._trace.function import Function
 
-_MOST_FORWARD_PARAMETERS = 12  # forward mode costs k^2 per row, but is never spoilt by a branch not taken
-_BLOCK_ROWS = 2**13  # independent rows are differentiated this many at a time
-_TILE_NUMBERS = {"cpu": 2**19, "other": 2**26}  # how many second derivatives a tile may hold at once
+_CPU_TILE, _CPU_NUMBERS, _DEVICE_NUMBERS = 64, 2**19, 2**26  # members, and second derivatives held at once
+
+Recipe = tuple[Any, ...]  # a function, and its arguments before the objective
 
 
 @dataclasses.dataclass(frozen=True)
-class Objective:
-    """One series' total, with its derivatives, as JAX operations."""
-
+class Xla:
     function: Function
-    signature: Signature
-    rows: int
-    data: tuple[Any, ...]
-    length: Any = None  # if given, the terms are independent and those from this row on are padding
+    batch: Batch
+    device: Any
 
-    def terms(self, x: Array) -> Array:
-        return self.function.evaluate(self.signature, self.rows, x, *self.data)
+    def maximise(self, space: Space, optimizer: Any, task: Task) -> Outcome:
+        return joined(self._map((solve, space, optimizer), task))
 
-    def value(self, x: Array) -> Array:
-        return self._over_blocks(lambda total: total(x))
+    def totals(self, points: NDArray) -> NDArray:
+        return joined(self._map((Objective.value,), points))
 
-    def slope(self, x: Array) -> tuple[Array, Array]:
-        return self._over_blocks(lambda total: self._value_and_gradient(total, x))
+    def outputs(self, points: NDArray) -> NDArray:
+        return joined(self._map((Objective.terms,), points))
 
-    def jet(self, x: Array) -> Jet:
-        def of(total: Callable[[Array], Array]) -> Jet:
-            def gradient(x: Array) -> tuple[Array, tuple[Array, Array]]:
-                both = self._value_and_gradient(total, x)
-                return both[1], both
+    def terms(self, points: NDArray) -> list[NDArray]:
+        terms: list[Any] = [None] * len(points)
+        for members, values in self._map((Objective.terms,), points):
+            for member, value in zip(members, values, strict=True):
+                terms[member] = value[: self.batch.lengths[member]] if self._pads else value
+        return terms
 
-            hessian, both = (jax.jacrev if self._uses("custom_vjp_call") else jax.jacfwd)(
-                gradient, has_aux=True
-            )(x)
-            return Jet(*both, (hessian + hessian.T) / 2)
+    @property
+    def _pads(self) -> bool:
+        return self.function.is_separable(self.batch.signature)
 
-        return self._over_blocks(of)
+    def _map(self, recipe: Recipe, inputs: Any) -> list[tuple[NDArray, Any]]:
+        """Tiles of members, each with its results."""
+        pieces: list[tuple[NDArray, Any]] = []
+        # Shared data travel once, and not once for each member of a tile.
+        common = tuple(column.shared and not (column.along_rows and self._pads) for column in self.batch.columns)
 
-    def _uses(self, name: str) -> bool:
-        program = self.function.for_length(
-            self.signature, min(self.rows, _BLOCK_ROWS) if self.length is not None else self.rows
-        )
-        return any(step.name == name for step in program.walk())
+        def work(rows: int, size: int, tile: NDArray, _: Any) -> None:
+            filled = np.resize(tile, size)
+            part = self.batch.take(filled)
+            data = part.stacked(np.arange(rows), only_first=common)
+            arguments = jax.device_put((take(inputs, filled), part.lengths, *data), self.device)
+            results = self._compiled(recipe, rows, common)(*arguments)
+            pieces.append((tile, jax.tree.map(lambda array: np.array(array)[: len(tile)], results)))
 
-    def _value_and_gradient(self, total: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
-        if self._uses("custom_vjp_call") or (len(x) > _MOST_FORWARD_PARAMETERS and not self._uses("while")):
-            return jax.value_and_grad(total)(x)
-        gradient, value = jax.jacfwd(lambda x: (total(x),) * 2, has_aux=True)(x)
-        return value, gradient
+        for rows, members in groups(_padded(self.batch.lengths) if self._pads else self.batch.lengths):
+            size = self._tile_size(len(members), rows)
+            first, *others = np.split(members, range(size, len(members), size))
+            for tiles in ([first], others):  # the first compiles for all
+                run_pieces(functools.partial(work, rows, size), tiles)
+        return pieces
 
-    def _over_blocks(self, measure: Callable[[Callable[[Array], Array]], Any]) -> Any:
-        if self.length is None:
-            return measure(lambda x: self.terms(x).sum())
-        size = min(self.rows, _BLOCK_ROWS)
+    def _compiled(self, recipe: Recipe, rows: int, common: tuple[bool, ...]) -> Callable[..., Any]:
+        function, signature, pads = self.function, self.batch.signature, self._pads
 
-        def of_block(start: Any) -> Any:
-            pairs = zip(self.signature, self.data, strict=True)
-            data = tuple(lax.dynamic_slice_in_dim(d, start, size) if a.along_rows else d for a, d in pairs)
-            block, real = (
-                Objective(self.function, self.signature, size, data),
-                start + jnp.arange(size) < self.length,
-            )
-            return measure(lambda x: jnp.where(real, block.terms(x), 0.0).sum())
+        def member(inputs: Any, length: jax.Array, *data: jax.Array) -> Any:
+            objective = Objective(function, signature, rows, data, length if pads else None)
+            return recipe[0](*recipe[1:], objective, inputs)
 
-        if size == self.rows:
-            return of_block(0)
-        return jax.tree.map(lambda parts: parts.sum(0), lax.map(of_block, jnp.arange(0, self.rows, size)))
+        axes = (0, 0, *(None if is_common else 0 for is_common in common))
+        return function.remember((recipe, signature, rows, common), lambda: jax.jit(jax.vmap(member, axes)))
 
-
-def solve(space: Space, optimizer: Any, objective: Objective, task: Task) -> Outcome:
-    """One whole fit. `optimizer` is None for Newton's method."""
-    if optimizer is None:
-        search = newton.maximise(space, objective.jet, newton.begin(task.start), task)
-    else:
-        search = first_order.maximise(space, optimizer, objective.jet, objective.slope, task)
-    return conclude(space, search, task, objective.value)
-
-
-def whole_blocks(rows: int) -> int:
-    return rows if rows <= _BLOCK_ROWS else -(-rows // _BLOCK_ROWS) * _BLOCK_ROWS
+    def _tile_size(self, members: int, rows: int) -> int:
+        """A power of 16 where memory allows, so that batches of different sizes share programs."""
+        numbers = rows * self.function.size**2
+        most = min(_CPU_NUMBERS // numbers, _CPU_TILE) if self.device.platform == "cpu" else _DEVICE_NUMBERS // numbers
+        return min(2 ** int(math.log2(max(most, 1))), 16 ** int(math.log(4 * members, 16)))
 
 
 def _padded(lengths: NDArray) -> NDArray:
     """A few lengths stand for all, so that few programs are compiled."""
     powers = 2 ** np.ceil(np.log2(np.maximum(lengths, 32))).astype(int)
-    return np.minimum(powers, -(-lengths // _BLOCK_ROWS) * _BLOCK_ROWS)
-
-
-def map_members(
-    function: Function,
-    operation: Callable[..., Any],
-    settings: tuple[Any, ...],
-    batch: Batch,
-    inputs: Any,
-    device: Any,
-    may_pad: bool,
-) -> list[tuple[NDArray, Any]]:
-    """`operation(*settings, objective, inputs)` for every member, as pairs of members and their results."""
-    signature, results = batch.signature, []
-    # Shared data travel once, and not once for each member of a tile.
-    common = [column.shared and not (column.along_rows and may_pad) for column in batch.columns]
-
-    def compiled(rows: int) -> Callable[..., Any]:
-        def member(inputs: Any, length: Array, *data: Array) -> Any:
-            objective = Objective(function, signature, rows, data, length if may_pad else None)
-            return operation(*settings, objective, inputs)
-
-        return jax.jit(jax.vmap(member, in_axes=(0, 0, *(None if c else 0 for c in common))))
-
-    for rows, members in groups(_padded(batch.lengths) if may_pad else batch.lengths):
-        key = (operation, settings, signature, rows, may_pad, tuple(common))
-        program = function.remember(key, functools.partial(compiled, rows))
-        size = _tile_size(len(members), rows * function.size**2, device)
-
-        def work(
-            tile: NDArray, _: ctypes.c_bool, rows: int = rows, size: int = size, program: Any = program
-        ) -> None:
-            filled = np.resize(tile, size)
-            part = batch.take(filled)
-            data = [d[0] if c else d for d, c in zip(part.stacked(np.arange(rows)), common, strict=True)]
-            arguments = jax.device_put(
-                (jax.tree.map(lambda a: a[filled], inputs), part.lengths, *data), device
-            )
-            results.append((tile, jax.tree.map(lambda a: np.asarray(a)[: len(tile)], program(*arguments))))
-
-        tiles = np.split(members, range(size, len(members), size))
-        run_pieces(work, tiles[:1])  # compile once
-        run_pieces(work, tiles[1:])
-    return results
-
-
-def _tile_size(members: int, numbers_each: int, device: Any) -> int:
-    """A power of 16, so that batches of different sizes share programs."""
-    most = max(_TILE_NUMBERS.get(device.platform, _TILE_NUMBERS["other"]) // numbers_each, 1)
-    fitting = 2 ** int(math.log2(min(most, 64) if device.platform == "cpu" else most))
-    return min(fitting, 16 ** int(math.log(4 * members, 16)))
+    return np.minimum(powers, -(-lengths // BLOCK_ROWS) * BLOCK_ROWS)

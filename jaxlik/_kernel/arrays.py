@@ -68,9 +68,7 @@ def _platform_index(frame: Frame, step: Step) -> Cells:
 @_rule("iota")
 def _iota(frame: Frame, step: Step) -> Cells:
     output = step.outputs[0]
-    return build(
-        output.shape, lambda i: convert(lift(i[step.params["dimension"]], INT), kind_of(output.dtype))
-    )
+    return build(output.shape, lambda i: convert(lift(i[step.params["dimension"]], INT), kind_of(output.dtype)))
 
 
 @_rule("broadcast_in_dim")
@@ -131,9 +129,7 @@ def _reshape(frame: Frame, step: Step, cells: Cells) -> Cells:
 def _slice(frame: Frame, step: Step, cells: Cells) -> Cells:
     starts = [frame.size(start) for start in step.params["start_indices"]]
     strides = step.params["strides"] or [1] * len(starts)
-    return _moved(
-        frame, step, cells, lambda ix: [s + i * d for s, i, d in zip(starts, ix, strides, strict=True)]
-    )
+    return _moved(frame, step, cells, lambda ix: [s + i * d for s, i, d in zip(starts, ix, strides, strict=True)])
 
 
 @_rule("split")
@@ -141,24 +137,17 @@ def _split(frame: Frame, step: Step, cells: Cells) -> list[Cells]:
     axis, shape = step.params["axis"], step.inputs[0].shape
 
     def part(start: Node, size: Sequence[Any]) -> Cells:
-        return build(
-            size, lambda index: frame.pick(cells, shape, _replaced(index, axis, start + index[axis]))
-        )
+        return build(size, lambda index: frame.pick(cells, shape, _replaced(index, axis, start + index[axis])))
 
     starts = itertools.accumulate(step.params["sizes"], initial=0)
-    return [
-        part(frame.size(start), output.shape) for output, start in zip(step.outputs, starts, strict=False)
-    ]
+    return [part(frame.size(start), output.shape) for output, start in zip(step.outputs, starts, strict=False)]
 
 
 @_rule("rev")
 def _reverse(frame: Frame, step: Step, cells: Cells) -> Cells:
     shape, axes = step.inputs[0].shape, step.params["dimensions"]
     return _moved(
-        frame,
-        step,
-        cells,
-        lambda ix: [frame.size(shape[a] - 1) - i if a in axes else i for a, i in enumerate(ix)],
+        frame, step, cells, lambda ix: [frame.size(shape[a] - 1) - i if a in axes else i for a, i in enumerate(ix)]
     )
 
 
@@ -193,9 +182,7 @@ def _pad(frame: Frame, step: Step, cells: Cells, filling: Cells) -> Cells:
         for i, size, (before, after, _) in zip(index, shape, config, strict=True):
             source.append(i - frame.size(before))
             inside &= _within(source[-1], frame.size(size)) if (before, after) != (0, 0) else True
-        return (
-            select(inside, frame.pick(cells, shape, source), filling.item()) if cells.size else filling.item()
-        )
+        return select(inside, frame.pick(cells, shape, source), filling.item()) if cells.size else filling.item()
 
     return build(step.outputs[0].shape, element)
 
@@ -235,15 +222,10 @@ def _gather(frame: Frame, step: Step, cells: Cells, indices: Cells) -> Cells:
         batch = [i for axis, i in enumerate(index) if axis not in numbers.offset_dims]
         source, inside = [lift(0, INT)] * len(shape), lift(True, BOOL)
         for column, axis in enumerate(numbers.start_index_map):
-            start, last = (
-                frame.pick(indices, step.inputs[1].shape, [*batch, column]),
-                shape[axis] - sizes[axis],
-            )
+            start, last = (frame.pick(indices, step.inputs[1].shape, [*batch, column]), shape[axis] - sizes[axis])
             source[axis] = clamp(start, 0, frame.size(last))
             inside &= _within(start, frame.size(last + 1))
-        for axis, position in zip(
-            numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True
-        ):
+        for axis, position in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True):
             source[axis] = lift(batch[position], INT)
         for axis, position in zip(windowed, numbers.offset_dims, strict=True):
             source[axis] += index[position]
@@ -256,10 +238,7 @@ def _gather(frame: Frame, step: Step, cells: Cells, indices: Cells) -> Cells:
 
 @_rule("scatter", "scatter-add")
 def _scatter(frame: Frame, step: Step, cells: Cells, indices: Cells, updates: Cells) -> Cells:
-    numbers, (shape, index_shape, update_shape) = (
-        step.params["dimension_numbers"],
-        (v.shape for v in step.inputs),
-    )
+    numbers, (shape, index_shape, update_shape) = (step.params["dimension_numbers"], (v.shape for v in step.inputs))
     if numbers.operand_batching_dims or any(map(is_long, index_shape)):
         raise Unsupported("it scatters to a place of each row's own")
     windowed = [axis for axis in range(len(shape)) if axis not in numbers.inserted_window_dims]
@@ -273,9 +252,7 @@ def _scatter(frame: Frame, step: Step, cells: Cells, indices: Cells, updates: Ce
                 last = frame.size(shape[axis] - window.get(axis, 1))
                 clipped = step.params["mode"] == lax.GatherScatterMode.CLIP
                 offsets[axis] -= clamp(start, 0, last) if clipped else start
-                hit &= _within(offsets[axis], frame.size(window.get(axis, 1))) & (
-                    clipped or _within(start, last + 1)
-                )
+                hit &= _within(offsets[axis], frame.size(window.get(axis, 1))) & (clipped or _within(start, last + 1))
             for axis in set(numbers.inserted_window_dims) - set(numbers.scatter_dims_to_operand_dims):
                 hit &= equal(offsets[axis], 0)
             source: list[Any] = list(batch)
@@ -308,9 +285,7 @@ def _reduce(frame: Frame, step: Step, cells: Cells) -> Cells:
     combine, neutral = _combiner(step.name.removeprefix("reduce_"), kind_of(output.dtype))
     last = np.moveaxis(cells, axes, range(-len(axes), 0))
     reduced, kept = [step.inputs[0].shape[axis] for axis in axes], cell_shape(output.shape)
-    return cells_of(
-        [frame.reduce(combine, neutral, last[(*i, ...)], reduced) for i in np.ndindex(kept)], kept
-    )
+    return cells_of([frame.reduce(combine, neutral, last[(*i, ...)], reduced) for i in np.ndindex(kept)], kept)
 
 
 @_rule("cumsum", "cumprod", "cummax", "cummin")
@@ -336,16 +311,12 @@ def _dot(frame: Frame, step: Step, left: Cells, right: Cells) -> Cells:
     contracted, batched = step.params["dimension_numbers"]
     kind, inner = kind_of(step.outputs[0].dtype), [step.inputs[0].shape[axis] for axis in contracted[0]]
     if kind == BOOL or (any(map(is_long, inner)) and any(map(is_long, step.outputs[0].shape))):
-        raise Unsupported(
-            f"it multiplies matrices of shapes {step.inputs[0].shape} and {step.inputs[1].shape}"
-        )
+        raise Unsupported(f"it multiplies matrices of shapes {step.inputs[0].shape} and {step.inputs[1].shape}")
     arranged = []
     for cells, batch, summed in zip((left, right), batched, contracted, strict=True):
         kept = [axis for axis in range(cells.ndim) if axis not in (*batch, *summed)]
         sizes = [math.prod(cells.shape[axis] for axis in group) for group in (batch, kept, summed)]
-        arranged.append(
-            each(lambda x: convert(x, kind), cells.transpose(*batch, *kept, *summed).reshape(sizes))
-        )
+        arranged.append(each(lambda x: convert(x, kind), cells.transpose(*batch, *kept, *summed).reshape(sizes)))
     sums = [
         frame.reduce(operator.add, lift(0, kind), a * b, inner)
         for rows, columns in zip(*arranged, strict=True)

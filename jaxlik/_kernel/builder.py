@@ -1,5 +1,6 @@
 """Builds the graph of one member's work from the user's program and from plain JAX functions."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -62,7 +63,7 @@ class Builder:
         for buffer, (argument, value) in enumerate(zip(signature, program.inputs[1:], strict=True)):
             first, extent = convert(self._field(), INT), self.frame.rows if argument.along_rows else None
             cells = stored(buffer, first, extent, value.shape if value in used else (1,), self.frame)
-            self._data.append(each(lambda x, kind=kind_of(value.dtype): convert(x, kind), cells))  # type: ignore[misc]
+            self._data.append(each(functools.partial(convert, kind=kind_of(value.dtype)), cells))
 
     def _field(self) -> Node:
         self._fields.append(node("field", (), FLOAT, len(self._fields)))
@@ -70,9 +71,7 @@ class Builder:
 
     def inputs(self, specs: Any) -> Any:
         """Cells for a tree of per-member arrays."""
-        return jax.tree.map(
-            lambda s: build(s.shape, lambda _: convert(self._field(), kind_of(s.dtype))), specs
-        )
+        return jax.tree.map(lambda s: build(s.shape, lambda _: convert(self._field(), kind_of(s.dtype))), specs)
 
     def output(self, x: Cells, derivatives: int = 0) -> Cells:
         """The user's function at x."""
@@ -123,7 +122,6 @@ def split_fields(table: Any, specs: Any) -> Any:
     leaves, structure = jax.tree.flatten(specs)
     parts: Sequence[Any] = np.split(table, np.cumsum([math.prod(leaf.shape) for leaf in leaves])[:-1], axis=1)
     arrays = [
-        part.reshape(len(table), *s.shape).astype(s.dtype, copy=False)
-        for part, s in zip(parts, leaves, strict=True)
+        part.reshape(len(table), *s.shape).astype(s.dtype, copy=False) for part, s in zip(parts, leaves, strict=True)
     ]
     return jax.tree.unflatten(structure, arrays)

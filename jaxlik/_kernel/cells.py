@@ -30,7 +30,7 @@ from jaxlik._kernel.graph import (
 from jaxlik._trace.program import Value
 from jaxlik._trace.symbolic import evaluate_size, is_symbolic
 
-Cells = NDArray[np.object_]
+Cells = NDArray[Any]
 LONGEST_UNROLLED = 64
 
 
@@ -144,17 +144,13 @@ class Frame:
         if row is not ROW:
             self.crossings += 1
             chosen = cells_of(substitute(list(chosen.flat), {ROW: row}), chosen.shape)
-        for i in (
-            i for i, size in zip(known, shape, strict=True) if isinstance(i, Node) and not is_long(size)
-        ):
+        for i in (i for i, size in zip(known, shape, strict=True) if isinstance(i, Node) and not is_long(size)):
             options, chosen = chosen, chosen[0, ...]
             for position in range(1, len(options)):
                 chosen = each(select, cells_of([i >= position], ()), options[position, ...], chosen)
         return chosen.item()
 
-    def reduce(
-        self, combine: Callable[[Node, Node], Node], initial: Node, terms: Cells, shape: Sequence[Any]
-    ) -> Node:
+    def reduce(self, combine: Callable[[Node, Node], Node], initial: Node, terms: Cells, shape: Sequence[Any]) -> Node:
         """Combine all elements of an array."""
         total = initial
         for position, term in enumerate(terms.flat):

@@ -71,28 +71,28 @@ class CpuKernel:
             before=_FLUSH_SUBNORMALS * x86,
             after="call void @llvm.x86.sse.ldmxcsr(ptr %saved)" * x86,
         )
-        self.width, self._outputs, self._slots = width, len(graph.outputs), len(function.slots)
+        self._width, self._outputs, self._slots = width, len(graph.outputs), len(function.slots)
         self._engine = _machine_code("\n".join([*module.functions, runner]))
         arguments = [ctypes.c_void_p] * (6 + graph.buffers)  # integers travel like pointers
         self._run = ctypes.CFUNCTYPE(None, *arguments)(self._engine.get_function_address("run"))
 
-    def __call__(self, fields: NDArray, buffers: Sequence[NDArray], lengths: NDArray) -> NDArray:
-        """One row of outputs for each row of fields. `lengths` holds the rows that each member reads."""
-        outputs = np.empty((len(fields), self._outputs))
+    def __call__(self, fields: NDArray, buffers: Sequence[NDArray]) -> NDArray:
+        """One row of outputs for each row of fields, of which the first is the member's length."""
+        outputs, lengths = np.empty((len(fields), self._outputs)), fields[:, 0]
         buffers = [np.ascontiguousarray(buffer, float) for buffer in buffers]
 
         def work(piece: slice, cancelled: ctypes.c_bool) -> None:
-            tiles = to_tiles(fields[piece], self.width)
-            results = np.empty((len(tiles), self._outputs, self.width))
+            tiles = to_tiles(fields[piece], self._width)
+            results = np.empty((len(tiles), self._outputs, self._width))
             capacity = int(lengths[piece].max()) + 2 * SPARE_ROWS
-            scratch = np.empty(self._slots * capacity * self.width + 8)
-            row_zero = scratch.ctypes.data + -scratch.ctypes.data % 64 + SPARE_ROWS * self.width * 8
+            scratch = np.empty(self._slots * capacity * self._width + 8)
+            row_zero = scratch.ctypes.data + -scratch.ctypes.data % 64 + SPARE_ROWS * self._width * 8
             tables = (tiles.ctypes.data, results.ctypes.data, row_zero, capacity, ctypes.addressof(cancelled))
             self._run(*tables, *(buffer.ctypes.data for buffer in buffers), len(tiles))
             outputs[piece] = from_tiles(results, len(outputs[piece]))
 
         size = max(len(fields) / (8 * cores()), _FEWEST_ROWS_PER_PIECE / lengths.mean())
-        size = self.width * int(np.ceil(min(size, _MOST_MEMBERS_PER_PIECE) / self.width))
+        size = self._width * int(np.ceil(min(size, _MOST_MEMBERS_PER_PIECE) / self._width))
         run_pieces(work, [slice(start, start + size) for start in range(0, len(fields), size)])
         return outputs
 

@@ -64,9 +64,7 @@ class _Partials:
 class _Direction:
     """Derivatives along one direction, given those of some variables. `outer` knows all the others."""
 
-    def __init__(
-        self, seeds: dict[Node, Node], partials: _Partials, outer: "_Direction | None" = None
-    ) -> None:
+    def __init__(self, seeds: dict[Node, Node], partials: _Partials, outer: "_Direction | None" = None) -> None:
         self._known, self._mask, self._partials, self._outer = dict(seeds), mask_of(seeds), partials, outer
         self._loops: dict[Node, tuple[Node, dict[int, int]]] = {}
 
@@ -129,9 +127,7 @@ class _Direction:
         return Loop(loop.op, loop.head, carries, initial, following).node(), positions
 
 
-def gradient_and_hessian(
-    value: Node, variables: Sequence[Node], frame: Frame
-) -> tuple[list[Node], list[list[Node]]]:
+def gradient_and_hessian(value: Node, variables: Sequence[Node], frame: Frame) -> tuple[list[Node], list[list[Node]]]:
     partials = _Partials(frame)
     directions = [_Direction({x: lift(1, FLOAT)}, partials) for x in variables]
     gradient = [direction.of(value) for direction in directions]
@@ -144,7 +140,5 @@ def without_derivative_marks(roots: Sequence[Node]) -> list[Node]:
     new: dict[Node, Node] = {}
     for old in ancestors(roots, needs=lambda x: x.args[:1] if x.op == "custom" else x.args):
         is_mark = old.op in ("custom", "frozen")
-        new[old] = (
-            new[old.args[0]] if is_mark else rebuilt(old, tuple(new[argument] for argument in old.args))
-        )
+        new[old] = new[old.args[0]] if is_mark else rebuilt(old, tuple(new[argument] for argument in old.args))
     return [new[root] for root in roots]

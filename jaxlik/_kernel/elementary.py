@@ -106,9 +106,7 @@ def power(x: Node, y: Node) -> Node:
         return integer_power(x, int(y.value))
     magnitude = select(equal(y, 0) | equal(abs(x), 1) & (equal(y, y) | (x > 0)), 1.0, exp(y * log(abs(x))))
     odd = _is_integer(y) & ~_is_integer(y * 0.5)
-    return select(
-        (x < 0) & (x > -INF) & ~_is_integer(y), NAN, select(odd, with_sign(magnitude, x), magnitude)
-    )
+    return select((x < 0) & (x > -INF) & ~_is_integer(y), NAN, select(odd, with_sign(magnitude, x), magnitude))
 
 
 def cbrt(x: Node) -> Node:
@@ -155,9 +153,7 @@ def _sine_of_quarter_turns(turns: Node, r: Node) -> Node:
     """sin(turns * pi / 2 + r), for whole turns and |r| up to a little over pi / 4."""
     taylor = [(-1) ** (i // 2) / math.factorial(i) for i in range(22)]
     quadrant = turns - 4 * apply("floor", turns * 0.25)
-    value = select(
-        _is_integer(quadrant * 0.5), r * polynomial(r * r, taylor[1::2]), polynomial(r * r, taylor[::2])
-    )
+    value = select(_is_integer(quadrant * 0.5), r * polynomial(r * r, taylor[1::2]), polynomial(r * r, taylor[::2]))
     return select(quadrant >= 2, -value, value)
 
 

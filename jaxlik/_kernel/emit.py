@@ -126,9 +126,7 @@ class Function:
 
     def _compute(self, x: Node, scope: _Scope) -> str:
         if x in scope.staged:
-            return self.assign(
-                scope, f"load {self.lanes.type(x.kind)}, ptr {self._slot(scope, scope.staged[x])}"
-            )
+            return self.assign(scope, f"load {self.lanes.type(x.kind)}, ptr {self._slot(scope, scope.staged[x])}")
         match x.op:
             case "constant":
                 return self.lanes.constant(x.value, x.kind)
@@ -140,9 +138,7 @@ class Function:
         if x.op == "load":
             return self._gather(x.value, operands[0], scope)
         if x.op == "across_lanes":
-            return self._splat(
-                self.assign(scope, self.lanes.reduce("fadd", FLOAT, operands[0])), FLOAT, scope
-            )
+            return self._splat(self.assign(scope, self.lanes.reduce("fadd", FLOAT, operands[0])), FLOAT, scope)
         if x.op not in LIBRARY:
             return self.assign(scope, self.lanes.instruction(x, operands))
         if scope.row and x.op in INLINED_IN_ROWS:
@@ -165,9 +161,7 @@ class Function:
         address = self.assign(scope, address)
         if lanes.width == 1:
             return self.assign(scope, f"load double, {self._pointer} {address}")
-        arguments = (
-            f"<{lanes.width} x ptr> align 8 {address}, {lanes.type(BOOL)} splat (i1 true), {real} poison"
-        )
+        arguments = f"<{lanes.width} x ptr> align 8 {address}, {lanes.type(BOOL)} splat (i1 true), {real} poison"
         return self.assign(
             scope, f"call {real} @llvm.masked.gather.{lanes.suffix(FLOAT)}.v{lanes.width}p0({arguments})"
         )
@@ -184,9 +178,7 @@ class Function:
     def _write(self, cell: tuple[str, str], value: str, scope: _Scope, only_if: str | None = None) -> None:
         """`only_if` is a typed condition, for all lanes or for each."""
         if only_if:
-            value = self.assign(
-                scope, f"select {only_if}, {cell[0]} {value}, {cell[0]} {self._read(cell, scope)}"
-            )
+            value = self.assign(scope, f"select {only_if}, {cell[0]} {value}, {cell[0]} {self._read(cell, scope)}")
         scope.lines.append(f"store {cell[0]} {value}, ptr {cell[1]}")
 
     def _while_loop(self, wanted: Node, scope: _Scope) -> str:
@@ -198,9 +190,7 @@ class Function:
         test = self.value(loop.head, body)
         again = self.assign(body, self.lanes.reduce("or", BOOL, test))
         if self._interruptible:
-            proceed = self.assign(
-                body, f"icmp eq i8 {self.assign(body, 'load volatile i8, ptr %cancelled')}, 0"
-            )
+            proceed = self.assign(body, f"icmp eq i8 {self.assign(body, 'load volatile i8, ptr %cancelled')}, 0")
             again = self.assign(body, f"and i1 {again}, {proceed}")
         body.lines += [f"br i1 {again}, label %{label}.body, label %{label}.end", f"{label}.body:"]
         for cell, value in zip(cells, [self.value(x, body) for x in loop.following], strict=True):
@@ -228,9 +218,7 @@ class Function:
         begins = {state: -(_offset(state.args[1], ROW) or 0) for state in steps}
         first, lanes, label = min(begins.values()), self.lanes, f"rows{next(self._counter)}"
         stop = self._stop(length, scope)
-        for x in ancestors(
-            steps.values(), needs=lambda x: x.args if x.free & ROW.free and x.op != "state" else ()
-        ):
+        for x in ancestors(steps.values(), needs=lambda x: x.args if x.free & ROW.free and x.op != "state" else ()):
             if x.op != "while" and not x.free & ~(scope.bound() & ~ROW.free):
                 self.value(x, scope)  # earlier loops first, since they may stage what this one reads
         staged = self._stage(list(steps.values()), length, first, scope)
@@ -257,10 +245,7 @@ class Function:
         body = self._row_scope(scope, counter, label, staged)
         body.values.update({state: self._read(cell, body) for state, cell in cells.items()})
         for state, value in [(state, self.value(step, body)) for state, step in steps.items()]:
-            begun = (
-                begins[state] > first
-                and f"i1 {self.assign(body, f'icmp sge i64 {body.row}, {begins[state]}')}"
-            )
+            begun = begins[state] > first and f"i1 {self.assign(body, f'icmp sge i64 {body.row}, {begins[state]}')}"
             self._write(cells[state], value, body, only_if=begun or None)
         self._next_row(body, counter, next_stop, f"{label}.body", label)
         scope.lines += [*pause.lines, *body.lines, f"{label}.end:"]
@@ -272,9 +257,7 @@ class Function:
         arguments = f"{integers} {self.value(length, scope)}, {integers} zeroinitializer"
         return self.assign(scope, f"call {integers} @llvm.smax.{self.lanes.suffix(INT)}({arguments})")
 
-    def _row_scope(
-        self, scope: _Scope, counter: tuple[str, str], label: str, staged: dict[Node, int]
-    ) -> _Scope:
+    def _row_scope(self, scope: _Scope, counter: tuple[str, str], label: str, staged: dict[Node, int]) -> _Scope:
         body = _Scope(scope, ROW.free, [f"{label}.body:"], staged=staged)
         body.row = self._read(counter, body)
         body.values[ROW] = self._splat(body.row, INT, body)

@@ -16,7 +16,6 @@ from jaxlik._kernel.instructions import Lanes
 from jaxlik._kernel.source import Graph, llvm, optimised, write_body
 
 _THREADS = 64
-_MOST_MEMBERS_PER_LAUNCH = 2**20
 _GLOBAL = "ptr addrspace(1)"
 
 
@@ -26,16 +25,12 @@ def ptx(graph: Graph) -> str:
     function.plan(graph.outputs, None)
     root = function.root
     block, thread = (
-        function.assign(
-            root, f"zext i32 {function.assign(root, f'call i32 @llvm.nvvm.read.ptx.sreg.{r}.x()')} to i64"
-        )
+        function.assign(root, f"zext i32 {function.assign(root, f'call i32 @llvm.nvvm.read.ptx.sreg.{r}.x()')} to i64")
         for r in ("ctaid", "tid")
     )
     for table, count in (("fields", len(graph.fields)), ("outputs", len(graph.outputs))):
         layout = f"[{count * _THREADS} x double]"
-        root.lines.append(
-            f"%{table} = getelementptr {layout}, {_GLOBAL} %all_{table}, i64 {block}, i64 {thread}"
-        )
+        root.lines.append(f"%{table} = getelementptr {layout}, {_GLOBAL} %all_{table}, i64 {block}, i64 {thread}")
     write_body(function, graph, _THREADS, _GLOBAL)
     names = ["all_fields", *(f"buffer{i}" for i in range(graph.buffers))]
     arguments = "".join(f"{_GLOBAL} noalias readonly %{name}, " for name in names)
@@ -45,18 +40,12 @@ def ptx(graph: Graph) -> str:
 
 
 class GpuKernel:
-    width = 1
-
     def __init__(self, graph: Graph, device: Any) -> None:
         self._device = device
         self._launch = jax.jit(functools.partial(_launch, ptx(graph), len(graph.outputs)))
 
-    def __call__(self, fields: NDArray, buffers: Sequence[Any], lengths: NDArray) -> NDArray:
-        buffers, parts = jax.device_put(list(buffers), self._device), []
-        for start in range(0, len(fields), _MOST_MEMBERS_PER_LAUNCH):
-            piece = jax.device_put(fields[start : start + _MOST_MEMBERS_PER_LAUNCH], self._device)
-            parts.append(np.asarray(self._launch(piece, *buffers)))
-        return np.concatenate(parts)
+    def __call__(self, fields: NDArray, buffers: Sequence[Any]) -> NDArray:
+        return np.array(self._launch(*jax.device_put([fields, *buffers], self._device)))
 
 
 def _launch(code: str, outputs: int, fields: jax.Array, *buffers: jax.Array) -> jax.Array:

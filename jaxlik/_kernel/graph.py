@@ -27,9 +27,7 @@ class Node:
     __slots__ = ("args", "free", "kind", "op", "serial", "value")
     __array_priority__ = 100
 
-    def __init__(
-        self, op: str, args: tuple["Node", ...], kind: str, value: Any, free: int, serial: int
-    ) -> None:
+    def __init__(self, op: str, args: tuple["Node", ...], kind: str, value: Any, free: int, serial: int) -> None:
         self.op, self.args, self.kind, self.value = op, args, kind, value
         self.free = free  # one bit for each variable that the value depends on
         self.serial = serial  # arguments are always older
@@ -342,9 +340,7 @@ def rebuilt(old: Node, args: tuple[Node, ...]) -> Node:
         return Loop.of(Node(old.op, args, old.kind, None, 0, 0)).node()
     if old.op in _SIMPLIFIERS:
         return _SIMPLIFIERS[old.op](*args)
-    return (
-        apply(old.op, *args, kind=old.kind) if old.value is None else node(old.op, args, old.kind, old.value)
-    )
+    return apply(old.op, *args, kind=old.kind) if old.value is None else node(old.op, args, old.kind, old.value)
 
 
 def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:

@@ -9,10 +9,7 @@ from jaxlik._kernel.graph import BOOL, FLOAT, INT, Node
 
 _SCALARS = {FLOAT: "double", INT: "i64", BOOL: "i1"}
 _SUFFIXES = {FLOAT: "f64", INT: "i64", BOOL: "i1"}
-_INTRINSICS = {
-    "abs": "fabs",
-    **{op: op for op in ("sqrt", "floor", "ceil", "trunc", "rint", "fma", "copysign")},
-}
+_INTRINSICS = {"abs": "fabs", **{op: op for op in ("sqrt", "floor", "ceil", "trunc", "rint", "fma", "copysign")}}
 _CASTS = {"to_float": "sitofp", "to_int": "fptosi", "bitcast": "bitcast"}
 _INTEGER_OPS = {
     "quotient": "sdiv",

@@ -98,9 +98,7 @@ class Lowering:
 
         def turn(carry: Sequence[Cells], row: Any) -> tuple[list[Cells], list[Cells]]:
             def row_of(value: Value, cells: Cells) -> Cells:
-                return build(
-                    value.shape[1:], lambda index: self.frame.pick(cells, value.shape, (row, *index))
-                )
+                return build(value.shape[1:], lambda index: self.frame.pick(cells, value.shape, (row, *index)))
 
             outputs = self(step.bodies[0], *constants, *carry, *(row_of(*pair) for pair in sequences))
             return outputs[:count], outputs[count:]
@@ -142,12 +140,12 @@ class Lowering:
         crossings = self.frame.crossings
         outputs = Lowering(self.frame)(step.bodies[0], *inputs)
         moving = [
-            i
-            for i, cells in enumerate(inputs)
-            if any(c.kind == FLOAT and c.free & ~ROW.free for c in cells.flat)
+            i for i, cells in enumerate(inputs) if any(c.kind == FLOAT and c.free & ~ROW.free for c in cells.flat)
         ]
         if not self.derivatives or not moving:
             return outputs
+        if self.frame.crossings != crossings and step.params["from_jax"]:  # JAX's rules only save work
+            return self(step.bodies[0], *inputs)
 
         def tangents_of(primals: list[Any], tangents: list[Any]) -> Any:
             def call(*moved: Any) -> Any:

@@ -8,19 +8,7 @@ from typing import Any
 
 from jaxlik._kernel import elementary
 from jaxlik._kernel.cells import kind_of, quotient
-from jaxlik._kernel.graph import (
-    BOOL,
-    FLOAT,
-    INT,
-    Node,
-    Unsupported,
-    apply,
-    convert,
-    equal,
-    is_constant,
-    lift,
-    select,
-)
+from jaxlik._kernel.graph import BOOL, FLOAT, INT, Node, Unsupported, apply, convert, equal, is_constant, lift, select
 from jaxlik._kernel.library import LIBRARY
 from jaxlik._trace.program import Step
 
@@ -46,9 +34,7 @@ def _ordering(compare: Callable[[Node, Node], Node]) -> Callable[[Node, Node], N
 def choose(which: Node, *options: Node) -> Node:
     if which.kind == BOOL:
         return select(which, options[1], options[0])
-    return functools.reduce(
-        lambda rest, i: select(which >= i, options[i], rest), range(1, len(options)), options[0]
-    )
+    return functools.reduce(lambda rest, i: select(which >= i, options[i], rest), range(1, len(options)), options[0])
 
 
 def _shift(op: str) -> Callable[[Node, Node], Node]:
@@ -81,9 +67,14 @@ _RULES: dict[str, Callable[..., Node]] = {
     "and": operator.and_,
     "clamp": lambda low, x, high: minimum(maximum(x, low), high),
     "copy": lambda x: x,
+    "device_put": lambda x: x,
     "div": lambda a, b: a / b if a.kind == FLOAT else quotient(a, b),
     "eq": equal,
     "exp2": lambda x: apply("exp", x * math.log(2)),
+    "fma": lambda a, b, c: a * b + c,
+    "fmuladd": lambda a, b, c: a * b + c,
+    "log2": lambda x: apply("log", x) * (1 / math.log(2)),
+    "polynomial": lambda x, *coefficients: functools.reduce(lambda total, c: total * x + c, coefficients[::-1]),
     "is_finite": lambda x: abs(x) < math.inf,
     "max": maximum,
     "min": minimum,
@@ -118,7 +109,5 @@ def elementwise_rule(step: Step) -> Callable[..., Node] | None:
         case "integer_pow":
             return lambda x: elementary.integer_power(x, params["y"])
         case "round":
-            return (
-                functools.partial(apply, "rint") if params["rounding_method"] else elementary.round_half_away
-            )
+            return functools.partial(apply, "rint") if params["rounding_method"] else elementary.round_half_away
     return _RULES.get(step.name)

@@ -6,42 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxlik._kernel.elementary import (
-    INF,
-    NAN,
-    cospi,
-    exp,
-    fma,
-    integer_power,
-    log,
-    polynomial,
-    sinpi,
-    with_sign,
-)
-from jaxlik._kernel.graph import (
-    BOOL,
-    FLOAT,
-    Loop,
-    Node,
-    Unsupported,
-    apply,
-    equal,
-    is_constant,
-    lift,
-    select,
-    variable,
-)
+from jaxlik._kernel.elementary import INF, NAN, cospi, exp, fma, integer_power, log, polynomial, sinpi, with_sign
+from jaxlik._kernel.graph import BOOL, FLOAT, Loop, Node, Unsupported, apply, equal, is_constant, lift, select, variable
 
-_BERNOULLI = {
-    2: 1 / 6,
-    4: -1 / 30,
-    6: 1 / 42,
-    8: -1 / 30,
-    10: 5 / 66,
-    12: -691 / 2730,
-    14: 7 / 6,
-    16: -3617 / 510,
-}
+_BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6, 16: -3617 / 510}
 _SHIFT = 10  # the asymptotic series have full precision from here up
 
 
@@ -89,7 +57,7 @@ def _polygamma(order: int, x: Node) -> Node:
         shape = np.polynomial.Polynomial([0, math.pi])
         for _ in range(order):
             shape = shape.deriv() * np.polynomial.Polynomial([-math.pi, 0, -math.pi])
-        return polynomial(cospi(v) / sinpi(v), shape.coef.tolist())
+        return polynomial(cospi(v) / sinpi(v), [float(c) for c in shape.coef.real])
 
     value = _polygamma_of_positive(order, select(x < 0, 1 - x, x))
     at_pole = (x <= 0) & equal(apply("floor", x), x)

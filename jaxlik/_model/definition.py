@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 
 from jaxlik._data.read import Arguments
 from jaxlik._errors import ModelError, ShapeError
@@ -34,13 +33,10 @@ class Definition:
 
     def check_shapes(self, program: Program, signature: Signature, rows: int) -> None:
         """`rows` only serves the message; the program may be one for any length."""
-        along = [
-            value.shape[0] for value, a in zip(program.inputs[1:], signature, strict=True) if a.along_rows
-        ]
+        along = [value.shape[0] for value, a in zip(program.inputs[1:], signature, strict=True) if a.along_rows]
         shape = program.outputs[0].shape
         by_accident = self.likelihood.remember(
-            (broadcasts_rows_by_accident, program),
-            lambda: along and broadcasts_rows_by_accident(program, along[0]),
+            (broadcasts_rows_by_accident, program), lambda: along and broadcasts_rows_by_accident(program, along[0])
         )
         if len(shape) < 2 and not by_accident:
             return
@@ -48,13 +44,9 @@ class Definition:
         found = f"returns shape {shape}" if len(shape) > 1 else "sums an n by n array"
         remedy = "For several series use fit_many; for several terms in a row, add them with .sum(axis=1)."
         if columns or by_accident:
-            cause = (
-                f"{' and '.join(columns)} has shape ({rows}, 1)" if columns else "Something has shape (n, 1)"
-            )
+            cause = f"{' and '.join(columns)} has shape ({rows}, 1)" if columns else "Something has shape (n, 1)"
             remedy = f"{cause}, which broadcasts against a vector to n by n. Flatten it with .ravel()."
-        raise ShapeError(
-            f"The log-likelihood {found}, but needs one term per observation, shape (n,). {remedy}"
-        )
+        raise ShapeError(f"The log-likelihood {found}, but needs one term per observation, shape (n,). {remedy}")
 
 
 def likelihood_function(loglik: Callable[..., Any], space: Space) -> Function:
@@ -101,7 +93,5 @@ def response_names(response: str | Sequence[str] | None, arguments: Arguments) -
         return ("y",) if "y" in arguments.names else ()
     names = (response,) if isinstance(response, str) else tuple(response)
     for name in set(names) - set(arguments.names):
-        raise ModelError(
-            f"response= names {name!r}, but the function's data arguments are {arguments.names}."
-        )
+        raise ModelError(f"response= names {name!r}, but the function's data arguments are {arguments.names}.")
     return names

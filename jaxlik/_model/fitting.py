@@ -1,5 +1,6 @@
 """One call of `fit` or `fit_many`, from its data to the record of its results."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,7 +8,8 @@ import jax
 import numpy as np
 
 from jaxlik._data.tables import Grouped
-from jaxlik._engine.engine import Engine, put, take
+from jaxlik._engine.engine import Engine
+from jaxlik._engine.members import put, take
 from jaxlik._errors import ModelError
 from jaxlik._model.definition import Definition
 from jaxlik._model.prepare import prepare, tasks
@@ -19,6 +21,7 @@ from jaxlik._verdict.starts import fit_from_starts
 
 _OPTAX_ITERATIONS = 20_000
 _FEWEST_SERIES_FOR_GPU = 512
+_HESSIAN_ENTRIES_PER_CHUNK = 2**19, 2**24  # on the CPU and on an accelerator; this bounds the working memory
 
 
 class Options(NamedTuple):
@@ -48,32 +51,20 @@ def fit_batch(definition: Definition, grouped: Grouped, options: Options, many: 
     starts, seed = check_count(options.starts, "starts", 1), check_count(options.seed, "seed", 0)
     device = _device(options.device, len(grouped.batch) * starts)
 
-    prepared = prepare(definition, grouped)
-    engine = Engine(
-        definition.likelihood, definition.space, prepared.batch, options.backend, device, optimizer
-    )
-    task = tasks(
-        definition,
-        prepared,
-        engine,
-        options.start,
-        options.fixed,
-        grouped.labels.keys if many else None,
-        budget,
-    )
-    usable = np.flatnonzero(prepared.status == Status.OK)
-    if 0 < len(usable) == len(prepared.status):
-        findings = fit_from_starts(engine, usable, task, starts, seed)
-    else:
-        findings = Findings.unfitted(definition.space, task, prepared.status)
-        if len(usable):
-            put(findings, usable, fit_from_starts(engine, usable, take(task, usable), starts, seed))
+    prepared, space = prepare(definition, grouped), definition.space
+    engine = Engine(definition.likelihood, space, prepared.batch.on(device), options.backend, device, optimizer)
+    keys = grouped.labels.keys if many else None
+    task = tasks(definition, prepared, engine, options.start, options.fixed, keys, budget)
+    usable, findings = np.flatnonzero(prepared.status == Status.OK), Findings.unfitted(space, task, prepared.status)
+    size = max(_HESSIAN_ENTRIES_PER_CHUNK[device.platform != "cpu"] // (starts * max(space.size**2, 16)), 1)
+    for chunk in np.split(usable, range(size, len(usable), size)) if len(usable) else ():
+        put(findings, chunk, fit_from_starts(engine, chunk, take(task, chunk), starts, seed))
     if len(usable) and engine.has_rounded_constants():
         findings = findings.with_rounded_constants()
     return Record(
-        engine,
+        dataclasses.replace(engine, batch=prepared.batch),
         findings,
-        task,
+        task.nobs,
         prepared.missing,
         grouped.labels,
         definition.response,
@@ -87,9 +78,7 @@ def _optimizer(optimizer: Any) -> Any:
     if isinstance(optimizer, str) and optimizer == "newton":
         return None
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise ModelError(
-            f"optimizer={optimizer!r} must be 'newton' or an optax optimiser, such as optax.lbfgs()."
-        )
+        raise ModelError(f"optimizer={optimizer!r} must be 'newton' or an optax optimiser, such as optax.lbfgs().")
     return optimizer
 
 
@@ -101,6 +90,4 @@ def _device(device: Any, members: int) -> Any:
     try:
         return jax.devices(str(device))[0]
     except RuntimeError:
-        raise ModelError(
-            f"device={device!r} is not available. Use 'cpu' or one of {jax.devices()}."
-        ) from None
+        raise ModelError(f"device={device!r} is not available. Use 'cpu' or one of {jax.devices()}.") from None

@@ -9,16 +9,10 @@ import numpy as np
 
 from jaxlik._data.read import Arguments
 from jaxlik._data.tables import Names
-from jaxlik._engine.xla import Objective
+from jaxlik._engine.objective import Objective
 from jaxlik._errors import DataError, FitWarning, ModelError
 from jaxlik._model import pure
-from jaxlik._model.definition import (
-    Definition,
-    data_function,
-    likelihood_function,
-    response_names,
-    start_point,
-)
+from jaxlik._model.definition import Definition, data_function, likelihood_function, response_names, start_point
 from jaxlik._model.fitting import Options, check_count, fit_batch
 from jaxlik._params.space import Report, Space, unflatten
 from jaxlik._results.fit import Fit, Fits
@@ -76,9 +70,7 @@ class Model:
             space,
             likelihood_function(loglik, space),
             start,
-            start_function=data_function(
-                start and (lambda *data: start_point(start(*data), space, jnp)), "start="
-            ),
+            start_function=data_function(start and (lambda *data: start_point(start(*data), space, jnp)), "start="),
             saturated=data_function(saturated, "saturated="),
             nobs=data_function(nobs if nobs is None or callable(nobs) else lambda *_: nobs, "nobs="),
             concentrated=check_count(concentrated, "concentrated", 0),
@@ -160,7 +152,7 @@ class Model:
         options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, device)
         fits = Fits(fit_batch(self._definition, grouped, options, many=True), slice(None))
         if failed := np.count_nonzero(~fits.converged):
-            counts = ", ".join(f"{count} {status}" for status, count in tally(fits.status[~fits.converged]))
+            counts = tally(fits.status[~fits.converged])
             text = f"{failed} of {len(fits)} series did not converge: {counts}. See fits.status and fits.message."
             warnings.warn(text, FitWarning, stacklevel=2)
         return fits
@@ -172,7 +164,7 @@ class Model:
         apart, and rescues some, needs the host and does not run here.
         """
         batch = self._definition.arguments.read(arrays, many=False).batch
-        return pure.solve(self._definition, batch, check_count(max_iterations, "max_iterations", 0))
+        return pure.solve_one(self._definition, batch, check_count(max_iterations, "max_iterations", 0))
 
     def loglik(self, params: Mapping[str, Any], *data: Any) -> Any:
         """The total log-likelihood; NaN outside the bounds. Extra leading axes in `params` give a grid."""

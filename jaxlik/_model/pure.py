@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxlik._data.batch import Batch
 from jaxlik._data.missing import clean
-from jaxlik._engine import xla
+from jaxlik._engine.objective import Objective, solve, whole_blocks
 from jaxlik._errors import ModelError
 from jaxlik._model.definition import Definition
 from jaxlik._model.readings import interpret
@@ -61,11 +61,11 @@ def _typed(signature: Signature, data: Any) -> tuple[Any, ...]:
     return tuple(array.astype(argument.dtype) for argument, array in zip(signature, data, strict=True))
 
 
-def solve(definition: Definition, batch: Batch, budget: int) -> Solution:
+def solve_one(definition: Definition, batch: Batch, budget: int) -> Solution:
     batch = interpret(definition.likelihood, batch)
     signature, rows = _checked(definition, batch)
     compiled = definition.likelihood.remember(
-        (solve, signature, rows), lambda: jax.jit(functools.partial(_solve, definition, signature, rows))
+        (solve_one, signature, rows), lambda: jax.jit(functools.partial(_solve, definition, signature, rows))
     )
     return compiled(float(budget), *_floats(batch))
 
@@ -73,71 +73,51 @@ def solve(definition: Definition, batch: Batch, budget: int) -> Solution:
 def _solve(definition: Definition, signature: Signature, rows: int, budget: Array, *data: Array) -> Solution:
     space, likelihood = definition.space, definition.likelihood
     along = [array for argument, array in zip(signature, data, strict=True) if argument.along_rows]
-    absent = (
-        sum((jnp.isnan(array).any(axis=range(1, array.ndim)) for array in along), jnp.zeros(rows, int)) > 0
-    )
+    absent = sum((jnp.isnan(array).any(axis=range(1, array.ndim)) for array in along), jnp.zeros(rows, int)) > 0
     gaps, shape = absent.sum(), likelihood.for_length(signature, rows).outputs[0].shape
-    length = None
-    if drops := likelihood.is_separable(signature) and not definition.keeps_missing and rows > 0:
-        # Shapes are static here, so missing rows move to the end and are masked.
-        length, size = rows - gaps, xla.whole_blocks(rows)
-        order = jnp.nonzero(~absent, size=size, fill_value=jnp.argmin(absent))[0]
+    drops = likelihood.is_separable(signature) and not definition.keeps_missing
+    if drops:  # shapes are static here, so the rows present move to the front and the rest are masked
+        order = jnp.nonzero(~absent, size=whole_blocks(rows), fill_value=jnp.argmin(absent))[0]
         data = tuple(d[order] if a.along_rows else d for a, d in zip(signature, data, strict=True))
-    objective = xla.Objective(likelihood, signature, size if drops else rows, _typed(signature, data), length)
 
-    def of_data(function: Function) -> xla.Objective:
-        return xla.Objective(
-            function,
-            signature,
-            objective.rows,
-            objective.data,
-            length if function.is_separable(signature) else None,
-        )
+    def objective(function: Function) -> Objective:
+        length = rows - gaps if drops and function.is_separable(signature) else None
+        return Objective(function, signature, whole_blocks(rows) if drops else rows, _typed(signature, data), length)
 
-    nowhere = np.zeros(1)
-    start = (
-        of_data(definition.start_function).terms(nowhere)
-        if definition.start_function
-        else jnp.asarray(space.start)
+    nowhere, terms = np.zeros(1), 1.0 * ((shape[0] if shape else rows) - gaps)
+    task = Task(
+        start=objective(definition.start_function).terms(nowhere) if definition.start_function else space.start,
+        fixed=space.pinned,
+        void=np.zeros(space.size, bool),
+        budget=budget,
+        tail=0.0,
+        k=jnp.asarray(space.degrees_of_freedom(space.pinned) + definition.concentrated),
+        nobs=objective(definition.nobs).value(nowhere) if definition.nobs else terms,
+        saturated=objective(definition.saturated).value(nowhere) if definition.saturated else 0.0,
     )
-    nobs = (
-        of_data(definition.nobs).value(nowhere)
-        if definition.nobs
-        else 1.0 * ((shape[0] if shape else rows) - gaps)
-    )
-    saturated = of_data(definition.saturated).value(nowhere) if definition.saturated else 0.0
-    k = jnp.asarray(space.degrees_of_freedom(space.pinned) + definition.concentrated)
-    outcome = xla.solve(
-        space,
-        None,
-        objective,
-        Task(start, space.pinned, np.zeros(space.size, bool), budget, 0.0, k, nobs, saturated),
-    )
+    outcome = solve(space, None, objective(likelihood), task)
+    status = jnp.where((gaps > 0) & (not drops and not definition.keeps_missing), Status.MISSING_DATA, outcome.status)
+    status = jnp.where((gaps == rows) | (terms + gaps <= 0), Status.NO_DATA, status)
 
-    status = (
-        outcome.status
-        if drops or definition.keeps_missing
-        else jnp.where(gaps > 0, Status.MISSING_DATA, outcome.status)
+    def up_to(last: Status, tree: Any) -> Any:
+        return jax.tree.map(lambda value: jnp.where(status <= last, value, jnp.nan), tree)
+
+    return Solution(
+        params=unflatten(up_to(LAST_WITH_POINT, outcome.estimate), space.reported_shapes),
+        se=unflatten(up_to(LAST_CONVERGED, outcome.se), space.reported_shapes),
+        cov=up_to(LAST_CONVERGED, outcome.cov),
+        loglik=up_to(LAST_WITH_POINT, outcome.loglik),
+        k=task.k,
+        nobs=task.nobs.astype(int),
+        **up_to(LAST_CONVERGED, outcome.criteria)._asdict(),
+        status=status,
+        converged=status <= LAST_CONVERGED,
+        iterations=outcome.iterations.astype(int),
     )
-    status = jnp.where((gaps == rows) | (nobs <= 0) & (gaps == 0), Status.NO_DATA, status)
-    converged = status <= LAST_CONVERGED
-    estimate, loglik = (
-        jnp.where(status <= LAST_WITH_POINT, value, jnp.nan) for value in (outcome.estimate, outcome.loglik)
-    )
-    se, cov, criteria = jax.tree.map(
-        lambda v: jnp.where(converged, v, jnp.nan), (outcome.se, outcome.cov, outcome.criteria)
-    )
-    params, se = (unflatten(value, space.reported_shapes) for value in (estimate, se))
-    counts = nobs.astype(int), outcome.iterations.astype(int)
-    return Solution(params, se, cov, loglik, k, counts[0], *criteria, status, converged, counts[1])
 
 
 def on_grid(
-    definition: Definition,
-    natural: Function,
-    operation: Callable[..., Any],
-    params: Mapping[str, Any],
-    batch: Batch,
+    definition: Definition, natural: Function, operation: Callable[..., Any], params: Mapping[str, Any], batch: Batch
 ) -> Any:
     """`operation(objective, x)` at every point of a grid. x holds the parameters as the user sees them."""
     batch = interpret(definition.likelihood, batch)
@@ -149,7 +129,7 @@ def on_grid(
     lower, upper = _natural_bounds(definition.space)
 
     def at_points(points: Array, *data: Array) -> Any:
-        objective = xla.Objective(natural, signature, rows, _typed(signature, data))
+        objective = Objective(natural, signature, rows, _typed(signature, data))
 
         def at(x: Array) -> Any:
             outside = ((x < lower) | (x > upper)).any()
@@ -157,20 +137,14 @@ def on_grid(
 
         return lax.map(at, points, batch_size=max(_GRID_NUMBERS // (max(rows, 1) * natural.size**2), 1))
 
-    values = natural.remember((operation, signature, rows), lambda: jax.jit(at_points))(
-        points, *_floats(batch)
-    )
-    values = jax.tree.map(
-        lambda value: value if isinstance(value, jax.core.Tracer) else np.array(value), values
-    )
+    values = natural.remember((operation, signature, rows), lambda: jax.jit(at_points))(points, *_floats(batch))
+    values = jax.tree.map(lambda value: value if isinstance(value, jax.core.Tracer) else np.array(value), values)
     return jax.tree.map(lambda value: value.reshape(grid + value.shape[1:])[()], values)
 
 
 def _natural_bounds(space: Space) -> tuple[Any, Any]:
     bounds = [
-        (c.lower, c.upper)
-        if c.elementwise
-        else (np.full(c.value.size, -np.inf), np.full(c.value.size, np.inf))
+        (c.lower, c.upper) if c.elementwise else (np.full(c.value.size, -np.inf), np.full(c.value.size, np.inf))
         for c in space.constraints.values()
     ]
     return tuple(np.concatenate(bounds, axis=1))
@@ -181,16 +155,12 @@ def _grid(space: Space, params: Mapping[str, Any]) -> tuple[Any, tuple[int, ...]
     if not isinstance(params, Mapping) or params.keys() != space.shapes.keys():
         found = list(params) if isinstance(params, Mapping) else repr(params)
         raise ModelError(f"params must be a dict with the names {list(space.shapes)}, not {found}.")
-    xp: Any = (
-        jnp if any(isinstance(value, jax.core.Tracer) for value in jax.tree.leaves(dict(params))) else np
-    )
+    xp: Any = jnp if any(isinstance(value, jax.core.Tracer) for value in jax.tree.leaves(dict(params))) else np
     values, leading = {name: xp.asarray(params[name], float) for name in space.shapes}, {}
     for name, shape in space.shapes.items():
         split = values[name].ndim - len(shape)
         if split < 0 or values[name].shape[split:] != shape:
-            raise ModelError(
-                f"params[{name!r}] has shape {values[name].shape}. Its last axes must be {shape}."
-            )
+            raise ModelError(f"params[{name!r}] has shape {values[name].shape}. Its last axes must be {shape}.")
         leading[name] = values[name].shape[:split]
     try:
         grid = np.broadcast_shapes(*leading.values())

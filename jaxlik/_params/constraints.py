@@ -31,7 +31,7 @@ class Constraint:
         self.shape = self.value.shape
         self.lower, self.upper = (self._per_coordinate(bound) for bound in (lower, upper))
         if not np.all(self.lower <= self.upper):
-            raise ModelError(f"The lower bound {lower} must not exceed the upper bound {upper}.")
+            raise ModelError(f"The lower bound {lower!r} must not exceed the upper bound {upper!r}.")
 
     def _per_coordinate(self, bound: ArrayLike) -> NDArray:
         array = as_floats(bound, "A bound")
@@ -124,9 +124,7 @@ class Stationary(_Vector):
         while value.shape[-1]:
             value, partial = value[..., :-1], value[..., -1:]
             room = 1 - partial**2
-            value = xp.where(
-                room == 0, value / 2, (value + partial * value[..., ::-1]) / (room + (room == 0))
-            )
+            value = xp.where(room == 0, value / 2, (value + partial * value[..., ::-1]) / (room + (room == 0)))
             partials.append(partial)
         return xp.concatenate(partials[::-1], axis=-1)
 

@@ -25,9 +25,7 @@ def apply_given(
         parent = name if name in space.slices else str(name).partition("[")[0]
         element = _element(space, name, parent, option)
         constraint, part = space.constraints[parent], space.slices[parent]
-        series, values = _per_series(
-            value, constraint.shape if element is None else (), f"{option}[{name!r}]", keys
-        )
+        series, values = _per_series(value, constraint.shape if element is None else (), f"{option}[{name!r}]", keys)
         if element is not None:
             whole = np.array(constraint.natural(points[series, part]))
             whole.reshape(len(whole), constraint.value.size)[:, element] = values
@@ -43,9 +41,7 @@ def _element(space: Space, name: Any, parent: str, option: str) -> int | None:
     if name in space.slices:
         return None
     if parent in space.slices and not space.constraints[parent].elementwise:
-        raise ModelError(
-            f"{option}= names {name!r}, but the constraint on {parent} ties its elements. Give all of it."
-        )
+        raise ModelError(f"{option}= names {name!r}, but the constraint on {parent} ties its elements. Give all of it.")
     elements = [label.replace(" ", "") for label in space.labels[space.slices.get(parent, slice(0))]]
     if str(name).replace(" ", "") not in elements:
         raise ModelError(f"{option}= names {name!r}, which is no parameter. Use one of {space.labels}.")
@@ -59,14 +55,10 @@ def _per_series(value: Any, shape: tuple[int, ...], role: str, keys: NDArray | N
     if keys is not None and hasattr(value, "items"):  # a dict, or a pandas series
         positions, pairs = {key: i for i, key in enumerate(keys.tolist())}, dict(value.items())
         for key in pairs.keys() - positions.keys():
-            raise ModelError(
-                f"{role} has a value for {key!r}, which is no series. Key it by series, or pass an array."
-            )
+            raise ModelError(f"{role} has a value for {key!r}, which is no series. Key it by series, or pass an array.")
         series, value = [positions[key] for key in pairs], list(pairs.values())
         expected = [(len(pairs), *shape)]
     array = as_floats(value, role)
     if array.shape not in expected:
-        raise ModelError(
-            f"{role} has shape {array.shape}. It must have shape {' or '.join(map(str, expected))}."
-        )
+        raise ModelError(f"{role} has shape {array.shape}. It must have shape {' or '.join(map(str, expected))}.")
     return series, array[None] if array.shape == shape and isinstance(series, slice) else array

@@ -40,9 +40,7 @@ class Space:
         if not isinstance(params, Mapping) or not params or not all(isinstance(name, str) for name in params):
             raise ModelError(f"params must be a dict from names to start values, not {params!r}.")
         self.constraints = {
-            name: value
-            if isinstance(value, Constraint)
-            else Constraint(as_floats(value, f"params[{name!r}]"))
+            name: value if isinstance(value, Constraint) else Constraint(as_floats(value, f"params[{name!r}]"))
             for name, value in params.items()
         }
         self.slices: dict[str, slice] = {}
@@ -106,9 +104,7 @@ class Space:
         def record(x: jax.Array) -> None:  # a returned dict would come back with its keys sorted
             values = self._report(self.natural(x))
             if not isinstance(values, Mapping) or not values:
-                raise ModelError(
-                    f"report= must return a dict of values by name, not {type(values).__name__}."
-                )
+                raise ModelError(f"report= must return a dict of values by name, not {type(values).__name__}.")
             shapes.update({name: jnp.asarray(value).shape for name, value in values.items()})
 
         jax.eval_shape(record, self.start)

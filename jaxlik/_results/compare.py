@@ -51,21 +51,14 @@ def lrt(null: Fit | Fits, alternative: Fit | Fits) -> LikelihoodRatioTest:
     df, statistic = -np.subtract(*both("k")), -2 * np.subtract(*both("loglik"))
     if fitted.any() and np.all(df[fitted] <= 0):
         sizes = " and ".join(str(k[fitted][0]) for k in both("k"))
-        raise NotComparableError(
-            f"The alternative must have more free parameters than the null, but k is {sizes}."
-        )
+        raise NotComparableError(f"The alternative must have more free parameters than the null, but k is {sizes}.")
     if isinstance(null, Fit) and statistic[0] < -_ROUNDING:
         raise NotComparableError(
             f"The alternative's log-likelihood, {alternative.loglik:.4f}, is below the null's, {null.loglik:.4f}. "
             "Either it does not contain the null, or it stopped at a lower maximum: refit it with starts=."
         )
     statistic = np.where(fitted & (df > 0) & (statistic >= -_ROUNDING), np.maximum(statistic, 0), np.nan)
-    fields = (
-        statistic,
-        df,
-        _chi_squared_tail(statistic, df),
-        df * np.log(np.maximum(both("nobs")[0], 1)) - statistic,
-    )
+    fields = (statistic, df, _chi_squared_tail(statistic, df), df * np.log(np.maximum(both("nobs")[0], 1)) - statistic)
     return LikelihoodRatioTest(*(field[0] if isinstance(null, Fit) else field for field in fields))
 
 
@@ -101,11 +94,10 @@ def check_comparable(first: Record, second: Record, ours: NDArray, theirs: NDArr
 
     first.check_data()
     second.check_data()
-    counts = first.task.nobs[ours], second.task.nobs[theirs]
+    counts = first.nobs[ours], second.nobs[theirs]
     for position in np.flatnonzero(counts[0] != counts[1])[:1]:
         refuse(
-            counts[0] != counts[1],
-            f"they have {counts[0][position]:.0f} and {counts[1][position]:.0f} observations",
+            counts[0] != counts[1], f"they have {counts[0][position]:.0f} and {counts[1][position]:.0f} observations"
         )
     a, b = first.engine.batch.take(ours), second.engine.batch.take(theirs)
     columns = [{column.name: column for column in batch.columns if not column.python} for batch in (a, b)]
@@ -123,14 +115,10 @@ def check_comparable(first: Record, second: Record, ours: NDArray, theirs: NDArr
 
 def _differ(a: Batch, x: Column, b: Batch, y: Column) -> NDArray:
     """For each series, whether two columns hold other values. Where one has lost lags, their ends must agree."""
-    lengths = [
-        batch.lengths if column.along_rows else np.ones(len(batch), int) for batch, column in ((a, x), (b, y))
-    ]
+    lengths = [batch.lengths if column.along_rows else np.ones(len(batch), int) for batch, column in ((a, x), (b, y))]
     common = np.minimum(*lengths)
     ours, theirs = (
-        np.asarray(column.values).reshape(len(column.values), -1)[
-            row_positions(column.starts + own - common, common)
-        ]
+        np.asarray(column.values).reshape(len(column.values), -1)[row_positions(column.starts + own - common, common)]
         for column, own in zip((x, y), lengths, strict=True)
     )
     if ours.shape != theirs.shape:

@@ -14,19 +14,7 @@ from jaxlik._params.space import labels, unflatten
 from jaxlik._results import summary
 from jaxlik._results.record import Record
 
-_STATISTICS = (
-    "loglik",
-    "k",
-    "nobs",
-    "dropped",
-    "deviance",
-    "aic",
-    "aicc",
-    "bic",
-    "bicc",
-    "hqic",
-    "bic_deviance",
-)
+_STATISTICS = ("loglik", "k", "nobs", "dropped", "deviance", "aic", "aicc", "bic", "bicc", "hqic", "bic_deviance")
 
 
 def _column(name: str, doc: str) -> Any:
@@ -68,10 +56,7 @@ class Result:
         return np.fromiter(map(describe, range(count)), object, count)
 
     def _named(self, flat: NDArray) -> dict[str, Any]:
-        return {
-            name: value[()]
-            for name, value in unflatten(flat, self._record.engine.space.reported_shapes).items()
-        }
+        return {name: value[()] for name, value in unflatten(flat, self._record.engine.space.reported_shapes).items()}
 
     @property
     def params(self) -> dict[str, Any]:
@@ -129,9 +114,7 @@ class Fit(Result):
     """The immutable result of `Model.fit`."""
 
     def __repr__(self) -> str:
-        estimates = ", ".join(
-            f"{n}={v:.6g}" for n, v in zip(self.names[:8], self._get("estimate"), strict=False)
-        )
+        estimates = ", ".join(f"{n}={v:.6g}" for n, v in zip(self.names[:8], self._get("estimate"), strict=False))
         return f"Fit({self.status}, {estimates}{', ...' * (len(self.names) > 8)}, loglik={self.loglik:.4f})"
 
     def pointwise(self) -> NDArray:
@@ -179,7 +162,7 @@ class Fits(Result):
         return Fit(self._record, self._record.positions[key])
 
     def __repr__(self) -> str:
-        return f"Fits({len(self)} series: {', '.join(f'{count} {status}' for status, count in summary.tally(self.status))})"
+        return f"Fits({len(self)} series: {summary.tally(self.status)})"
 
     def pointwise(self) -> Any:
         """Each series' log-likelihood by observation: a matrix if they have equally many, else a list."""
@@ -193,8 +176,7 @@ class Fits(Result):
         """
         by, keys = self._record.labels.names, self.keys
         pairs = [
-            (name, keys if len(by) == 1 else np.array([key[i] for key in keys], object))
-            for i, name in enumerate(by)
+            (name, keys if len(by) == 1 else np.array([key[i] for key in keys], object)) for i, name in enumerate(by)
         ]
         pairs += zip(self.names, self._get("estimate").T, strict=True)
         pairs += zip([f"{name}_se" for name in self.names], self._get("se").T, strict=True)

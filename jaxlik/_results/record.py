@@ -11,7 +11,6 @@ from jaxlik._data.missing import Missing
 from jaxlik._data.tables import Labels
 from jaxlik._engine.engine import Engine
 from jaxlik._errors import DataError, ModelError
-from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, LAST_WITH_POINT, Status
 from jaxlik._verdict.findings import Findings
 from jaxlik._verdict.messages import explain
@@ -23,7 +22,7 @@ _STATUS_NAMES = np.array([status.name.lower() for status in Status], object)
 class Record:
     engine: Engine
     findings: Findings
-    task: Task
+    nobs: NDArray
     missing: Missing
     labels: Labels
     response: tuple[str, ...]
@@ -32,9 +31,7 @@ class Record:
 
     def check_data(self) -> None:
         if self.engine.batch.fingerprint() != self.fingerprint:
-            raise DataError(
-                "An array has changed since it was fitted. Large arrays are not copied: pass a copy."
-            )
+            raise DataError("An array has changed since it was fitted. Large arrays are not copied: pass a copy.")
 
     @functools.cached_property
     def columns(self) -> dict[str, NDArray]:
@@ -42,23 +39,22 @@ class Record:
         findings, outcome, codes = self.findings, self.findings.outcome, self.findings.outcome.status
 
         def up_to(last: Status, values: NDArray) -> NDArray:
-            return np.where((codes <= last).reshape(-1, *[1] * (values.ndim - 1)), values, np.nan)
+            if (void := codes > last).any():
+                values = values.copy()
+                values[void] = np.nan
+            return values
 
         # A parameter that is not identified, or has no finite maximum, has no estimate either.
         adrift = np.isin(codes, (Status.NO_FINITE_MAXIMUM, Status.NOT_IDENTIFIED))[:, None] & outcome.voided
-        on_xla = np.isin(self.engine.batch.lengths, list(self.engine.obstacles)) | (
-            self.engine.backend == "xla"
-        )
+        on_xla = np.isin(self.engine.batch.lengths, list(self.engine.obstacles)) | (self.engine.backend == "xla")
         columns = {
             "estimate": np.where(adrift, np.nan, up_to(LAST_WITH_POINT, outcome.estimate)),
             "se": up_to(LAST_WITH_CRITERIA, outcome.se),
             "cov": up_to(LAST_WITH_CRITERIA, outcome.cov),
             "loglik": up_to(LAST_WITH_POINT, outcome.loglik),
-            **{
-                name: up_to(LAST_WITH_CRITERIA, values) for name, values in outcome.criteria._asdict().items()
-            },
+            **{name: up_to(LAST_WITH_CRITERIA, values) for name, values in outcome.criteria._asdict().items()},
             "k": findings.k.astype(int),
-            "nobs": self.task.nobs if np.any(self.task.nobs % 1) else self.task.nobs.astype(int),
+            "nobs": self.nobs if np.any(self.nobs % 1) else self.nobs.astype(int),
             "dropped": self.missing.dropped,
             "status": _STATUS_NAMES[codes],
             "converged": codes <= LAST_CONVERGED,
@@ -88,11 +84,9 @@ class Record:
 
     def terms(self, series: NDArray) -> list[NDArray]:
         if not self.gives_terms:
-            raise ModelError(
-                "pointwise needs one term per observation, but the log-likelihood returns their total."
-            )
+            raise ModelError("pointwise needs one term per observation, but the log-likelihood returns their total.")
         self.check_data()
-        terms = [np.full(int(count), np.nan) for count in self.task.nobs[series]]
+        terms = [np.full(int(count), np.nan) for count in self.nobs[series]]
         found = np.flatnonzero(self.findings.outcome.status[series] <= LAST_WITH_POINT)
         points = self.findings.outcome.point[series[found]]
         for position, values in zip(found, self.engine.terms(series[found], points), strict=True):

@@ -16,8 +16,8 @@ class Summary(str):
         return str(self)
 
 
-def tally(statuses: Iterable[str]) -> list[tuple[str, int]]:
-    return collections.Counter(statuses).most_common()
+def tally(statuses: Iterable[str]) -> str:
+    return ", ".join(f"{count} {status}" for status, count in collections.Counter(statuses).most_common())
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
@@ -39,28 +39,19 @@ def of_one(fit: Any, table: Mapping[str, Any]) -> Summary:
         f"{fit.iterations} iterations on the {fit.backend} back end{reason}",
     ]
     if fit.starts > 1:
-        lines.append(
-            f"{fit.starts} starts: {fit.starts_at_best} reached this point, {fit.starts_diverged} diverged"
-        )
+        lines.append(f"{fit.starts} starts: {fit.starts_at_best} reached this point, {fit.starts_diverged} diverged")
     return Summary("\n".join(lines))
 
 
 def of_many(fits: Any, estimates: NDArray) -> Summary:
-    counts = ", ".join(f"{count} {status}" for status, count in tally(fits.status))
+    counts = tally(fits.status)
     lines = [f"{len(fits)} series: {counts}" if counts else "0 series"]
     if len(estimates):
         spread = np.quantile(estimates, [0, 0.25, 0.5, 0.75, 1], axis=0)
-        lines += [
-            "",
-            *_table(["", "min", "25%", "median", "75%", "max"], zip(fits.names, *spread, strict=True)),
-            "",
-        ]
+        lines += ["", *_table(["", "min", "25%", "median", "75%", "max"], zip(fits.names, *spread, strict=True)), ""]
     if dropped := fits.dropped.sum():
         lines.append(f"{dropped} rows with missing values dropped")
     reasons = "; ".join(sorted(set(fits._record.engine.obstacles.values())))
     if counts:
-        lines.append(
-            f"back end: {', '.join(name for name, _ in tally(fits.backend))}"
-            + f" (no kernel: {reasons})" * bool(reasons)
-        )
+        lines.append(f"back end: {', '.join(sorted(set(fits.backend)))}" + f" (no kernel: {reasons})" * bool(reasons))
     return Summary("\n".join(lines))

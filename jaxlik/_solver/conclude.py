@@ -58,9 +58,7 @@ def criteria(loglik: Array, task: Task) -> Criteria:
 
     hqic = misfit + jnp.where(n > 1, 2 * k * jnp.log(log_n), jnp.nan)
     aic, bic = misfit + 2 * k, misfit + k * log_n
-    return Criteria(
-        deviance, aic, corrected(2 * k), bic, corrected(k * log_n), hqic, deviance - (n - k) * log_n
-    )
+    return Criteria(deviance, aic, corrected(2 * k), bic, corrected(k * log_n), hqic, deviance - (n - k) * log_n)
 
 
 def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array], Array]) -> Outcome:
@@ -100,9 +98,7 @@ def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array
         return ((jacobian != 0) & coordinates).any(axis=1)
 
     meaningless = (
-        ~stationary
-        | reads(task.void)
-        | reads(on_bound) & ~(jnp.abs(jacobian) * ~(held | on_bound) > 0).any(axis=1)
+        ~stationary | reads(task.void) | reads(on_bound) & ~(jnp.abs(jacobian) * ~(held | on_bound) > 0).any(axis=1)
     )
     cov = jnp.where(meaningless[:, None] | meaningless[None, :], jnp.nan, cov)
     se = jnp.sqrt(jnp.diagonal(cov))
@@ -144,9 +140,7 @@ def _probe_agrees(
 
 def _first_guess(search: Search, task: Task, definite: Array) -> Array:
     """The status of a fit that is not regular, as far as its last pass can tell."""
-    status = jnp.where(
-        definite | (search.refusals > 0), Status.NOT_A_MAXIMUM.value, Status.NOT_IDENTIFIED.value
-    )
+    status = jnp.where(definite | (search.refusals > 0), Status.NOT_A_MAXIMUM.value, Status.NOT_IDENTIFIED.value)
     status = jnp.where(search.passes > task.budget, Status.MAX_ITERATIONS.value, status)
     status = jnp.where(is_finite(search.jet), status, Status.BAD_DERIVATIVE.value)
     return jnp.where(jnp.isfinite(search.jet.value), status, Status.BAD_START.value)

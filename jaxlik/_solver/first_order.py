@@ -10,13 +10,11 @@ from jax import Array, lax
 
 from jaxlik._params.space import Space
 from jaxlik._solver import newton
-from jaxlik._solver.task import Task
 from jaxlik._solver.newton import Jet, Search
+from jaxlik._solver.task import Task
 
 _STEPS_PER_CHECK = 10
-_HANDOVER = (
-    1e-3  # the gain in log-likelihood that is left to Newton, who lands on bounds and gives the digits
-)
+_HANDOVER = 1e-3  # the gain in log-likelihood that is left to Newton, who lands on bounds and gives the digits
 _PATIENCE = 100  # steps without progress, after which a gain of up to _STALLED_HANDOVER is left too
 _STALLED_HANDOVER = 0.5
 
@@ -37,23 +35,17 @@ class _Unconstrained:
         self._two_sided = space.boxed
         self._one_sided = space.one_sided
         self._origin = np.where(self._two_sided, space.lower, space.anchor)
-        self._extent = np.where(
-            self._two_sided, space.upper - space.lower, np.where(space.upper < np.inf, -1, 1)
-        )
+        self._extent = np.where(self._two_sided, space.upper - space.lower, np.where(space.upper < np.inf, -1, 1))
 
     def inside(self, free: Array) -> Array:
-        share = jnp.where(
-            self._two_sided, jax.nn.sigmoid(free), jnp.exp(jnp.where(self._one_sided, free, 0.0))
-        )
+        share = jnp.where(self._two_sided, jax.nn.sigmoid(free), jnp.exp(jnp.where(self._one_sided, free, 0.0)))
         return jnp.where(self._two_sided | self._one_sided, self._origin + self._extent * share, free)
 
     def free(self, point: Array) -> Array:
         share = (point - self._origin) / self._extent
         logit = jax.scipy.special.logit(jnp.clip(share, 1e-3, 1 - 1e-3))
         return jnp.where(
-            self._two_sided,
-            logit,
-            jnp.where(self._one_sided, jnp.log(jnp.where(share > 0, share, 1e-3)), point),
+            self._two_sided, logit, jnp.where(self._one_sided, jnp.log(jnp.where(share > 0, share, 1e-3)), point)
         )
 
 
@@ -86,17 +78,13 @@ def maximise(
 
     def step(state: _State) -> _State:
         value, gradient = jax.value_and_grad(loss)(state.free)
-        update, inner = optimizer.update(
-            gradient, state.inner, state.free, value=value, grad=gradient, value_fn=loss
-        )
+        update, inner = optimizer.update(gradient, state.inner, state.free, value=value, grad=gradient, value_fn=loss)
         better, usable = value < state.best_loss, jnp.isfinite(value + gradient.sum() + update.sum())
         best = jnp.where(better, state.free, state.best)
         free = jnp.where(usable, state.free + update, (state.free + best) / 2)
         inner = jax.tree.map(lambda new, fresh: jnp.where(usable, new, fresh), inner, first.inner)
         improved_at = jnp.where(value < state.best_loss - 1e-6 / task.nobs, state.steps, state.improved_at)
-        return _State(
-            free, inner, best, jnp.where(better, value, state.best_loss), improved_at, state.steps + 1
-        )
+        return _State(free, inner, best, jnp.where(better, value, state.best_loss), improved_at, state.steps + 1)
 
     def round_of_steps(carry: tuple[_State, Search, Array]) -> tuple[_State, Search, Array]:
         until = jnp.minimum(carry[0].steps + _STEPS_PER_CHECK, task.budget)

@@ -98,9 +98,7 @@ def advance(space: Space, search: Search, new: Jet, task: Task) -> Search:
     new = without(new, task.fixed)
     first, gain, rounding = search.passes == 0, _gain(search, new), 1e-13 * jnp.abs(new.value)
     accepted = first | is_finite(new) & (gain > -rounding * (search.small_steps == 0))
-    point, jet = jax.tree.map(
-        lambda a, b: jnp.where(accepted, a, b), (search.trial, new), (search.point, search.jet)
-    )
+    point, jet = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), (search.trial, new), (search.point, search.jet))
     agreement = jnp.where(accepted, gain / search.predicted, -1.0)
     gamble_lost = ~accepted & (_lands(search.streak) | (search.streak > 1)).any()  # no fault of the model's
     refusals = jnp.where(accepted, 0.0, search.refusals + ~gamble_lost)
@@ -130,9 +128,7 @@ def advance(space: Space, search: Search, new: Jet, task: Task) -> Search:
     stuck = (trial == point).all() | ~is_finite(jet) | has_run_away(point, jet) & ~first
     passes, small_steps = search.passes + 1, jnp.where(predicted < _SMALL, search.small_steps + 1, 0.0)
     # Towards a limit at infinity the gains shrink steadily while rounding noise grows. Diagnosis takes over.
-    on_asymptote = (predicted < task.tail * jnp.clip(jnp.abs(jet.value), 100, 1000)) & (
-        jnp.abs(agreement - 1.4) < 0.35
-    )
+    on_asymptote = (predicted < task.tail * jnp.clip(jnp.abs(jet.value), 100, 1000)) & (jnp.abs(agreement - 1.4) < 0.35)
     on_asymptote &= (predicted > 0.1 * search.predicted) & (predicted < search.predicted)
     change = jnp.abs(jnp.diagonal(new.hessian) / jnp.diagonal(search.jet.hessian) - 1)
     unsteady = (search.predicted < 1e-4) & ((change > 0.2) & ~pressed(space, point, jet.gradient)).any()
@@ -163,9 +159,7 @@ def _gain(search: Search, new: Jet) -> Array:
     return jnp.where((search.small_steps > 0) & (jnp.abs(by_values) < 100 * _SMALL), by_slopes, by_values)
 
 
-def _local_model(
-    space: Space, point: Array, jet: Jet, fixed: Array, far: Array
-) -> tuple[Quadratic, Array, Array]:
+def _local_model(space: Space, point: Array, jet: Jet, fixed: Array, far: Array) -> tuple[Quadratic, Array, Array]:
     """The quadratic model, in which scales move by factors: it is Newton's model in their logarithms."""
     held = fixed | space.idle(point) | pressed(space, point, jet.gradient)
     _, gradient, hessian = without(jet, held)
@@ -209,9 +203,7 @@ def _radius(search: Search, metric: Array, agreement: Array, refusals: Array) ->
     shrinkage = jnp.where(refusals > 2, 0.05, jnp.where(refusals > 0, 0.25, 0.5))
     unless_good = jnp.where(agreement > 0.25, 1.5, shrinkage) * length
     return jnp.where(
-        agreement > 0.75,
-        jnp.maximum(search.radius, jnp.where(search.refusals > 0, 1.5, 4) * length),
-        unless_good,
+        agreement > 0.75, jnp.maximum(search.radius, jnp.where(search.refusals > 0, 1.5, 4) * length), unless_good
     )
 
 

@@ -32,7 +32,7 @@ def whiten(root: Array, columns: Array) -> Array:
     return lax.linalg.triangular_solve(root, columns, left_side=True, lower=True)
 
 
-def unwhiten(root: Array, columns: Array) -> Array:
+def unwhiten(root: Array, columns: Array | np.ndarray) -> Array:
     return lax.linalg.triangular_solve(root, columns, left_side=True, lower=True, transpose_a=True)
 
 
@@ -63,40 +63,26 @@ def _damped_step(model: Quadratic, held: Array, radius: Array) -> tuple[Array, A
         step = unwhiten(root, whiten(root, model.gradient))
         length, pull = jnp.sqrt(step @ step), whiten(root, step)
         # Without a maximum to aim at, an unlimited radius becomes the length of the gradient.
-        radius = jnp.where(
-            jnp.isfinite(length) | jnp.isfinite(old.radius), old.radius, jnp.maximum(slope, 1.0)
-        )
+        radius = jnp.where(jnp.isfinite(length) | jnp.isfinite(old.radius), old.radius, jnp.maximum(slope, 1.0))
         fits = length <= 1.25 * radius
-        too_little, enough = (
-            jnp.where(fits, old.too_little, old.damping),
-            jnp.where(fits, old.damping, old.enough),
-        )
+        too_little, enough = (jnp.where(fits, old.too_little, old.damping), jnp.where(fits, old.damping, old.enough))
         ceiling = jnp.minimum(enough, slope / radius + jnp.abs(model.curvature).sum())
         guess = old.damping + length * length / (pull @ pull) * (length / radius - 1)
         damping = jnp.where((guess > too_little) & (guess < enough), guess, jnp.sqrt(too_little * ceiling))
-        done = (
-            fits & (length > 0.75 * radius) | ~(enough > 1.5 * too_little) | ~(damping > too_little * 1.001)
-        )
+        done = fits & (length > 0.75 * radius) | ~(enough > 1.5 * too_little) | ~(damping > too_little * 1.001)
         return _Bracket(
             damping, too_little, enough, radius, jnp.where(fits, step, old.step), ~done * (old.tries_left - 1)
         )
 
     least = jnp.asarray(_LEAST_DAMPING)
     start = _Bracket(
-        least,
-        least,
-        least + jnp.inf,
-        radius,
-        jnp.zeros_like(model.gradient),
-        jnp.isfinite(slope) * _MOST_TRIES,
+        least, least, least + jnp.inf, radius, jnp.zeros_like(model.gradient), jnp.isfinite(slope) * _MOST_TRIES
     )
     end = lax.while_loop(lambda bracket: bracket.tries_left > 0, refine, start)
     return end.step, end.enough
 
 
-def _bent_into_box(
-    model: Quadratic, held: Array, damping: Array, target: Array, low: Array, high: Array
-) -> Array:
+def _bent_into_box(model: Quadratic, held: Array, damping: Array, target: Array, low: Array, high: Array) -> Array:
     """Walk towards the target. At each wall, pin that coordinate and aim again with the others."""
 
     def outside(state: tuple[Array, Array, Array]) -> Array:

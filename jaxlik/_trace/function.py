@@ -88,9 +88,7 @@ class Function:
 
     def is_independent(self, signature: Signature) -> bool:
         traced = self.for_any_length(signature)
-        return traced is not None and self.remember(
-            (signature, is_independent), lambda: is_independent(traced.program)
-        )
+        return traced is not None and self.remember((signature, is_independent), lambda: is_independent(traced.program))
 
     def is_separable(self, signature: Signature) -> bool:
         """Whether the rows may be cut into stretches, or padded, without changing any term."""
@@ -105,9 +103,7 @@ class Function:
 
     def _trace(self, signature: Signature, rows: Any) -> Program:
         def flat(x: jax.Array, *data: Any) -> Any:
-            return self.call(
-                x, *(a.static[0] if a.static else d for a, d in zip(signature, data, strict=True))
-            )
+            return self.call(x, *(a.static[0] if a.static else d for a, d in zip(signature, data, strict=True)))
 
         x = jax.ShapeDtypeStruct((self.size,), np.float64)
         program = trace(flat, x, *(argument.spec(rows) for argument in signature), whole=REPLACEMENTS)

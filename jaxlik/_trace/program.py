@@ -189,5 +189,6 @@ class _Reader:
             case "cond":
                 step.bodies = tuple(map(self.program, params["branches"]))
             case "custom_jvp_call":
+                step.params = params | {"from_jax": _library_name(equation) is not None}
                 step.bodies = (self.program(params["call_jaxpr"]),)
         return step

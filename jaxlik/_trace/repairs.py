@@ -89,12 +89,10 @@ def repaired(program: Program, varying: set[Value]) -> Program:
             varying.update(step.outputs)
         if replacement := _replacement(step, varying, sources):
             function, *inputs = replacement
-            step = Step("elementwise", inputs, step.outputs, {}, _spread(function, step.outputs[0]))
-            step.params["scalar"] = function
+            params = {"scalar": function, "linear_in_first": step.name in ("mul", "xlogy", "xlog1py")}
+            step = Step("elementwise", inputs, step.outputs, params, _spread(function, step.outputs[0]))
         elif step.name in ("scan", "while", "cond"):
-            bodies = tuple(
-                repaired(body, set(body.inputs) - _steady(step, body, varying)) for body in step.bodies
-            )
+            bodies = tuple(repaired(body, set(body.inputs) - _steady(step, body, varying)) for body in step.bodies)
             step = dataclasses.replace(step, bodies=bodies)
         elif step.name in ("gather", "dynamic_slice") and step.outputs[0].dtype == float:
             step = _checked_lookup(step)
@@ -168,7 +166,7 @@ def _checked_lookup(step: Step) -> Step:
         if step.params["mode"] != lax.GatherScatterMode.PROMISE_IN_BOUNDS:
             return step
         checked = step.params | {"mode": lax.GatherScatterMode.FILL_OR_DROP, "fill_value": np.nan}
-        numbers, sizes = checked["dimension_numbers"], checked["slice_sizes"]
+        numbers, sizes = step.params["dimension_numbers"], step.params["slice_sizes"]
 
         def gather(operand: Any, indices: Any) -> Any:
             return lax.gather(operand, indices, numbers, sizes, mode="fill", fill_value=np.nan)

@@ -11,11 +11,12 @@ from jaxlik._trace.symbolic import is_symbolic
 _ALIGNED = frozenset(
     """abs acos acosh add add_any and argmax argmin asin asinh atan atan2 atanh bessel_i0e bessel_i1e
     bitcast_convert_type broadcast_in_dim cbrt ceil cholesky clamp concatenate convert_element_type copy cos
-    cosh digamma div dot_general dynamic_slice elementwise eq erf erf_inv erfc exp exp2 expm1 floor ge gt
-    integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg nextafter not or polygamma
-    polynomial pow reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem round rsqrt select_n
-    shift_left shift_right_arithmetic shift_right_logical sign sin sinh sinpi slice split sqrt square squeeze
-    stack stop_gradient sub tan tanh tile transpose triangular_solve unstack xor zeta""".split()  # noqa: SIM905
+    cosh cospi device_put digamma div dot_general dynamic_slice elementwise eq erf erf_inv erfc exp exp2 expm1
+    floor fma fmuladd ge gt integer_pow is_finite le lgamma log log1p log2 logistic lt max min mul ne neg
+    nextafter not one_minus_square or polygamma polynomial pow reduce_and reduce_max reduce_min reduce_or
+    reduce_prod reduce_sum rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign
+    sin sinh sinpi slice split sqrt square squeeze stack stop_gradient sub tan tanh tile transpose
+    triangular_solve unstack xor zeta""".split()  # noqa: SIM905
 )
 
 
@@ -47,20 +48,21 @@ def _step_reads(step: Step, inputs: list[_Reads]) -> _Reads:
     if _Reads.OTHER_ROWS in inputs:
         return _Reads.OTHER_ROWS
     if _Reads.SUM_OF_ROWS in inputs:
-        linear = (
-            step.name in ("add", "sub", "neg", "convert_element_type", "reduce_sum", "squeeze")
-            or (
-                step.name in ("mul", "div")
-                and (inputs[1] if step.name == "div" else None) != _Reads.SUM_OF_ROWS
-            )
-            and _Reads.NO_ROWS in inputs
-        )
-        return _Reads.SUM_OF_ROWS if linear and not _row_axes(step.outputs[0]) else _Reads.OTHER_ROWS
+        return _Reads.SUM_OF_ROWS if _is_linear(step, inputs) else _Reads.OTHER_ROWS
     if _keeps_rows_apart(step):
         return _Reads.OWN_ROW if _row_axes(step.outputs[0]) else _Reads.NO_ROWS
     counts = step.name == "dim_as_value" and re.fullmatch(r"(- )?(\d+\*)?n", str(step.params["dim"]))
     sums = step.name in ("reduce_sum", "dot_general") and not _row_axes(step.outputs[0])
     return _Reads.SUM_OF_ROWS if counts or sums else _Reads.OTHER_ROWS
+
+
+def _is_linear(step: Step, inputs: list[_Reads]) -> bool:
+    """Whether a step keeps a sum over rows a sum over rows."""
+    if _row_axes(step.outputs[0]) or _Reads.OWN_ROW in inputs:
+        return False
+    if step.name in ("mul", "div") or step.params.get("linear_in_first"):
+        return _Reads.NO_ROWS in (inputs if step.name == "mul" else inputs[1:])
+    return step.name in ("add", "sub", "neg", "convert_element_type", "reduce_sum", "squeeze")
 
 
 def _keeps_rows_apart(step: Step) -> bool:
@@ -70,9 +72,7 @@ def _keeps_rows_apart(step: Step) -> bool:
     if step.bodies:
         # A scan along the rows is a plain map only if it carries nothing.
         carries_along = step.name == "scan" and is_symbolic(step.params["length"]) and step.params["carries"]
-        return not carries_along and all(
-            _keeps_rows_apart(inner) for body in step.bodies for inner in body.steps
-        )
+        return not carries_along and all(_keeps_rows_apart(inner) for body in step.bodies for inner in body.steps)
     if not with_rows:
         return True
     if not all(map(_row_axes, step.outputs)):

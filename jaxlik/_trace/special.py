@@ -33,7 +33,7 @@ def log_ndtr(x: Any) -> Any:
     inner, tail = jnp.where(far, 0.0, x), jnp.where(far, x, -20.0)
     upper = 0.5 * lax.erfc(jnp.abs(inner) * 0.5**0.5)
     central = jnp.where(inner >= 0, jnp.log1p(-upper), jnp.log(jnp.where(inner >= 0, 1.0, upper)))
-    series, inverse_square = 1.0, (1 / tail) ** 2
+    series, inverse_square = jnp.ones_like(tail), (1 / tail) ** 2
     for odd in range(19, 0, -2):
         series = 1 - odd * inverse_square * series
     return jnp.where(far, -0.5 * tail * tail - _HALF_LOG_TAU + jnp.log(series / -tail), central)
@@ -65,9 +65,7 @@ def _backwards(depth: Any, term: Callable[[Any, Any], Any]) -> Any:
     """
     depth = lax.stop_gradient(depth)
     start = jnp.where(depth <= _MOST_TERMS, jnp.ceil(depth), 0.0)
-    _, value = lax.while_loop(
-        lambda s: s[0] > 0, lambda s: (s[0] - 1, term(*s)), (start, jnp.ones_like(depth))
-    )
+    _, value = lax.while_loop(lambda s: s[0] > 0, lambda s: (s[0] - 1, term(*s)), (start, jnp.ones_like(depth)))
     return jnp.where(depth <= _MOST_TERMS, value, jnp.nan)
 
 

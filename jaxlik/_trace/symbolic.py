@@ -85,11 +85,7 @@ def _no_silent_answers(dimension_type: Any) -> Iterator[None]:
         while caller and caller.f_code.co_name == "__ne__":
             caller = caller.f_back
         module = caller.f_globals.get("__name__", "") if caller else ""
-        return threading.get_ident() == thread and module.partition(".")[0] not in (
-            "jax",
-            "jaxlik",
-            "opt_einsum",
-        )
+        return threading.get_ident() == thread and module.partition(".")[0] not in ("jax", "jaxlik", "opt_einsum")
 
     def certainly_equal(self: Any, other: Any) -> bool:
         if asked_by_user() and (isinstance(other, int) or is_symbolic(other)):

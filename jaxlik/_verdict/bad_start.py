@@ -15,9 +15,7 @@ def _moved(site: Site, decades: NDArray, shrinkage: NDArray, shifts: NDArray, sh
     space, start = site.space, site.point[:, None]
     gap = np.where(start == space.anchor, np.where(np.isfinite(space.lower), 1, -1), start - space.anchor)
     across = space.lower + shares * (space.upper - space.lower)
-    free = np.where(
-        np.isfinite(across), across, start * shrinkage + shifts * np.where(start == 0, 1, abs(start))
-    )
+    free = np.where(np.isfinite(across), across, start * shrinkage + shifts * np.where(start == 0, 1, abs(start)))
     return np.where(
         site.task.fixed[:, None], start, np.where(space.one_sided, space.anchor + gap * 10.0**decades, free)
     )
@@ -25,11 +23,7 @@ def _moved(site: Site, decades: NDArray, shrinkage: NDArray, shifts: NDArray, sh
 
 def _widened(site: Site) -> NDArray:
     """The usual cures: wider or narrower scales, and smaller coefficients."""
-    moves = [
-        (d, s, 0.0, share)
-        for s, share in ((1, 0.3), (1e-3, 0.1))
-        for d in (0, 0.5, 1, 2, 4, 8, 16, -1, -3, -9)
-    ]
+    moves = [(d, s, 0.0, share) for s, share in ((1, 0.3), (1e-3, 0.1)) for d in (0, 0.5, 1, 2, 4, 8, 16, -1, -3, -9)]
     return _moved(site, *np.array(moves).T[:, :, None])
 
 
@@ -38,9 +32,7 @@ def _scattered(site: Site) -> NDArray:
     reach = np.linspace(0.5, 12, shape[0])[:, None]
     shifts = random.choice([-1, 0, 1], shape) * 10 ** (reach * random.uniform(0.5, 1, shape) - 1)
     shrinkage = random.choice([0, 1e-3, 1, 1], shape)
-    return _moved(
-        site, reach * random.uniform(-1, 1, shape), shrinkage, shifts, random.uniform(size=shape) ** 2
-    )
+    return _moved(site, reach * random.uniform(-1, 1, shape), shrinkage, shifts, random.uniform(size=shape) ** 2)
 
 
 def bad_start(site: Site) -> Ruling:
@@ -52,15 +44,12 @@ def bad_start(site: Site) -> Ruling:
             best, value = best_of(points, site[members].values(points))
             point[members[np.isfinite(value)]] = best[np.isfinite(value)]
             left[members] = ~np.isfinite(value)
-    status, detail = (
-        np.where(left, Status.BAD_START, Status.OK),
-        np.where(left, Detail.NONE, Detail.START_REPAIRED),
-    )
+    status, detail = (np.where(left, Status.BAD_START, Status.OK), np.where(left, Detail.NONE, Detail.START_REPAIRED))
     return Ruling(failed, status, point=point, detail=detail)
 
 
 def infinite_derivative(site: Site) -> Ruling:
-    """Often the start is a special point, such as 0 under a root. If a nudge does not help, the function is at fault."""
+    """Often the start is a special point, such as 0 under a root. If no move helps, the function is at fault."""
     outcome, space = site.outcome, site.space
     failed = outcome.status == Status.BAD_DERIVATIVE
     gradient, curvature = outcome.gradient, np.diagonal(outcome.hessian, axis1=1, axis2=2)
@@ -73,12 +62,8 @@ def infinite_derivative(site: Site) -> Ruling:
     if failed.any():
         starts = np.concatenate([point[failed, None], _widened(site[failed])], axis=1)
         found = site[failed].refit(starts, np.zeros_like(suspects[failed]), 0)
-        values = np.where(
-            np.isin(found.status, (Status.BAD_START, Status.BAD_DERIVATIVE)), -np.inf, found.loglik
-        )
+        values = np.where(np.isin(found.status, (Status.BAD_START, Status.BAD_DERIVATIVE)), -np.inf, found.loglik)
         values[:, 0] = np.where(values[:, 0] > -np.inf, np.inf, -np.inf)  # the least change is the best
         point[failed], value = best_of(starts, values)
         cured[failed] = value > -np.inf
-    return Ruling(
-        failed, np.where(cured, Status.OK, Status.BAD_DERIVATIVE), suspects & ~cured[:, None], point
-    )
+    return Ruling(failed, np.where(cured, Status.OK, Status.BAD_DERIVATIVE), suspects & ~cured[:, None], point)

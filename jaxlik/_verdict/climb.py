@@ -15,9 +15,7 @@ _MOST_MEMBERS = 2048  # at a time, to bound the memory of their samples
 
 def climb(site: Site) -> tuple[NDArray, NDArray]:
     """The highest point found for each member, and how much higher it is."""
-    parts = [
-        _climb(site[part]) for part in np.array_split(np.arange(len(site)), -(-len(site) // _MOST_MEMBERS))
-    ]
+    parts = [_climb(site[part]) for part in np.array_split(np.arange(len(site)), -(-len(site) // _MOST_MEMBERS))]
     points, values = map(np.concatenate, zip(*parts, strict=True))
     return points, values - site.outcome.loglik
 

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._engine.engine import Engine, put, take
+from jaxlik._engine.engine import Engine
+from jaxlik._engine.members import put, take
 from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
 from jaxlik._status import LAST_WITH_CRITERIA, Status
 from jaxlik._verdict import bad_start, flat, rough, runaway
@@ -51,9 +52,7 @@ def examine(engine: Engine, series: NDArray, task: Task) -> Findings:
         doubtful &= findings.outcome.status != Status.MAX_ITERATIONS
     if (members := np.flatnonzero(doubtful)).size:
         newton = dataclasses.replace(engine, optimizer=None)
-        inquiry = _Inquiry(
-            Site(newton, series[members], take(task, members), take(findings.outcome, members))
-        )
+        inquiry = _Inquiry(Site(newton, series[members], take(task, members), take(findings.outcome, members)))
         with np.errstate(all="ignore"):  # probes are meant to meet infinities
             put(findings, members, inquiry.run())
     return findings
@@ -74,9 +73,7 @@ class _Inquiry:
                 break
             pending = self._refit(*self._diagnose(pending, _DIAGNOSES if rounds_left else _DIAGNOSES[-1:]))
         outcome = site.outcome._replace(status=self._status)
-        return Findings.of(site.space, site.task, outcome)._replace(
-            suspects=self._suspects, detail=self._detail
-        )
+        return Findings.of(site.space, site.task, outcome)._replace(suspects=self._suspects, detail=self._detail)
 
     def _diagnose(self, members: NDArray, diagnoses: tuple) -> tuple[NDArray, NDArray]:
         """The members to fit again, and every member's next start."""
@@ -86,9 +83,7 @@ class _Inquiry:
             if not (applies := ruling.applies).any():
                 continue
             ruled = members[applies]
-            status, detail = (
-                np.broadcast_to(value, len(site))[applies] for value in (ruling.status, ruling.detail)
-            )
+            status, detail = (np.broadcast_to(value, len(site))[applies] for value in (ruling.status, ruling.detail))
             self._record(ruled, status, np.broadcast_to(ruling.suspects, site.point.shape)[applies], detail)
             if ruling.point is not None:
                 starts[ruled] = ruling.point[applies]
@@ -96,9 +91,7 @@ class _Inquiry:
                 self._site.task.fixed[ruled] |= ruling.hold[applies]
                 self._site.task.void[ruled] |= ruling.suspects[applies]
                 self._site.task.k[ruled] -= (status == Status.NOT_IDENTIFIED) & (detail != Detail.SINGULAR)
-            again[ruled] = (status <= LAST_WITH_CRITERIA) & (
-                ruling.point is not None or ruling.hold is not None
-            )
+            again[ruled] = (status <= LAST_WITH_CRITERIA) & (ruling.point is not None or ruling.hold is not None)
             if applies.all():
                 break
             site, members = site[~applies], members[~applies]
@@ -119,11 +112,7 @@ class _Inquiry:
             return members
         site = self._site[members]
         outcome = site.engine.maximise(site.series, site.task._replace(start=starts[members]))
-        put(
-            self._site.outcome,
-            members,
-            outcome._replace(iterations=outcome.iterations + site.outcome.iterations),
-        )
+        put(self._site.outcome, members, outcome._replace(iterations=outcome.iterations + site.outcome.iterations))
         sound = outcome.status <= Status.ON_BOUND
         bound = on_bounds(site.space, site.task, outcome.point)
         self._record(members[sound], outcome.status[sound], bound[sound], np.zeros(sound.sum(), int))

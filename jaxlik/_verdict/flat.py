@@ -56,9 +56,7 @@ def unfinished(site: Site) -> Ruling:
 def _profile(site: Site, lead: NDArray, steps: NDArray) -> tuple[NDArray, NDArray]:
     """Move the lead coordinate by each of the steps and maximise the others: the points and the gains."""
     found = site.refit(site.point[:, None] + np.where(lead[:, None], steps, 0), lead)
-    return found.point, np.nan_to_num(
-        found.loglik - site.outcome.loglik[:, None], nan=-np.inf, neginf=-np.inf
-    )
+    return found.point, np.nan_to_num(found.loglik - site.outcome.loglik[:, None], nan=-np.inf, neginf=-np.inf)
 
 
 def _strides(site: Site) -> NDArray:
@@ -120,9 +118,7 @@ def last_resort(site: Site) -> Ruling:
 def stalled(site: Site) -> Ruling:
     """No diagnosis applies, and nothing leads higher."""
     noisy, collinear = site.measure(noise) > _NOISY, _is_collinear(site) & is_stationary(site)
-    status = np.where(
-        site.outcome.status == Status.MAX_ITERATIONS, Status.MAX_ITERATIONS, Status.NOT_A_MAXIMUM
-    )
+    status = np.where(site.outcome.status == Status.MAX_ITERATIONS, Status.MAX_ITERATIONS, Status.NOT_A_MAXIMUM)
     status = np.where((noisy | collinear) & is_stationary(site), Status.PRECISION, status)
     detail = np.where(collinear, Detail.COLLINEAR, Detail.NONE)
     return Ruling(np.ones(len(site), bool), status, site.measure(irregular), detail=detail)

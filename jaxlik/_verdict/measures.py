@@ -68,9 +68,9 @@ def geometry(site: Site) -> Geometry:
 
 
 def is_stationary(site: Site) -> NDArray:
-    return site.measure(geometry).decrement < 3e-6 * abs(site.outcome.loglik).clip(
-        100, 1000
-    ) + 100 * site.measure(noise)
+    return site.measure(geometry).decrement < 3e-6 * abs(site.outcome.loglik).clip(100, 1000) + 100 * site.measure(
+        noise
+    )
 
 
 def room(site: Site, steps: NDArray) -> NDArray:
@@ -90,9 +90,7 @@ class Scan(NamedTuple):
 def scan(site: Site) -> Scan:
     shape, point = site.measure(geometry), site.point
     size = np.maximum(1e-3, 100 * site.measure(noise) ** 0.5 * is_stationary(site))[:, None]
-    lengths = np.maximum(
-        size * np.minimum(shape.units, 1 / abs(site.outcome.gradient)), 1e3 * np.spacing(abs(point))
-    )
+    lengths = np.maximum(size * np.minimum(shape.units, 1 / abs(site.outcome.gradient)), 1e3 * np.spacing(abs(point)))
     lengths = np.minimum(lengths, 0.5 * np.minimum(site.space.upper - point, point - site.space.lower))
     offsets = lengths[:, :, None, None] * np.array([1, 1 / SCAN_RATIO])[:, None] * SIDES
     steps = offsets[..., None] * np.eye(site.space.size)[:, None, None]
@@ -113,16 +111,11 @@ def irregular(site: Site) -> NDArray:
     for size in (1e-2, 1e-3, 1e-4, 1e-5):
         lengths = np.minimum(np.maximum(size, shortest), longest)
         steps = lengths[..., None] * tangents
-        feasible = (site.inside(site.point[:, None, None] + steps) == site.point[:, None, None] + steps).all(
-            axis=-1
-        )
-        tried = (
-            doubted[:, :, None] & feasible & (lengths >= shortest) & ((size == 1e-2) | (10 * size > shortest))
-        )
+        feasible = (site.inside(site.point[:, None, None] + steps) == site.point[:, None, None] + steps).all(axis=-1)
+        tried = doubted[:, :, None] & feasible & (lengths >= shortest) & ((size == 1e-2) | (10 * size > shortest))
         agrees = (
             abs(
-                (lengths * slopes - site.gains(steps, tried & is_stationary(site)[:, None, None]))
-                / (0.5 * lengths**2)
+                (lengths * slopes - site.gains(steps, tried & is_stationary(site)[:, None, None])) / (0.5 * lengths**2)
                 - 1
             )
             < 0.2

@@ -35,7 +35,7 @@ def walls(site: Site) -> Ruling:
     """The search stopped at a cliff or a kink. Reach the top along it, then hold what it involves."""
     cliffs, kinks = _cliffs(site), _kinks(site)
     involved, singular = cliffs | kinks, _is_singular(site, cliffs)
-    applies, endless = involved.any(axis=1), singular.any(axis=1)
+    applies, endless = np.any(involved, axis=1), np.asarray(singular.any(axis=1))
     point, gain = site.point.copy(), np.zeros(len(site))
 
     # A wall across one coordinate leaves the others to Newton. Any other must be followed by sampling.
@@ -70,7 +70,5 @@ def wrong_derivative(site: Site) -> Ruling:
     curvature = np.diagonal(site.outcome.hessian, axis1=1, axis2=2)
     slope_margin = rounding + 1e-4 * (abs(site.outcome.gradient) + 1 / site.measure(geometry).units)
     suspects = contradicts((gains * SIDES).sum(axis=3) / (2 * steps), site.outcome.gradient, slope_margin)
-    suspects |= contradicts(
-        gains.sum(axis=3) / steps**2, curvature, rounding / steps[:, :, 1] + 0.01 * abs(curvature)
-    )
+    suspects |= contradicts(gains.sum(axis=3) / steps**2, curvature, rounding / steps[:, :, 1] + 0.01 * abs(curvature))
     return Ruling(suspects.any(axis=1), Status.BAD_DERIVATIVE, suspects, detail=Detail.WRONG_DERIVATIVE)

@@ -29,9 +29,7 @@ def overflow(site: Site) -> Ruling:
     """The value or the curvature rose until it left the range of floats."""
     outcome = site.outcome
     applies = (outcome.loglik == np.inf) | has_run_away(site.point, outcome.jet) & (outcome.iterations > 0)
-    detail = np.where(
-        np.isfinite(outcome.loglik) & (outcome.loglik > HUGE_VALUE), Detail.WRONG_SIGN, Detail.NONE
-    )
+    detail = np.where(np.isfinite(outcome.loglik) & (outcome.loglik > HUGE_VALUE), Detail.WRONG_SIGN, Detail.NONE)
     return Ruling(applies, Status.UNBOUNDED, _runaways(site), detail=detail)
 
 
@@ -48,9 +46,7 @@ def unreached_bound(site: Site) -> Ruling:
     near = site.movable & (gap > 0) & (gap < 1e-4 * abs(bounds - site.task.start)) & (gap * slope < 1e-4)
     moved = np.where(near, bounds, point)
     gain = site.gains(moved - point, near.any(axis=1))
-    return Ruling(
-        (gain > -10 * site.measure(noise)) & np.isfinite(gain), Status.ON_BOUND, near, moved, hold=near
-    )
+    return Ruling((gain > -10 * site.measure(noise)) & np.isfinite(gain), Status.ON_BOUND, near, moved, hold=near)
 
 
 def asymptote(site: Site) -> Ruling:
@@ -76,9 +72,7 @@ def far_limit(site: Site) -> Ruling:
     """
     space, suspects, rounding = site.space, site.measure(irregular), site.measure(noise)[:, None]
     gap, first_gap = site.point - space.anchor, site.task.start - space.anchor
-    back = np.where(
-        space.one_sided, np.sqrt(np.where(first_gap == 0, 1, first_gap) / abs(gap)).clip(max=1e-3), 1 / 32
-    )
+    back = np.where(space.one_sided, np.sqrt(np.where(first_gap == 0, 1, first_gap) / abs(gap)).clip(max=1e-3), 1 / 32)
     halfway, onwards = np.where(space.one_sided, np.sqrt(back), 0.6), np.where(space.one_sided, 2, 1.05)
     factors = np.stack(np.broadcast_arrays(back, halfway, onwards, 8), axis=2)
     steps = (gap[:, :, None] * (factors - 1))[..., None] * np.eye(space.size)[:, None]
@@ -94,9 +88,7 @@ def far_limit(site: Site) -> Ruling:
     return _no_finite_maximum(site, found.any(axis=1), np.where(noisy, found, suspects), found, point)
 
 
-def _no_finite_maximum(
-    site: Site, applies: NDArray, suspects: NDArray, lead: NDArray, point: NDArray
-) -> Ruling:
+def _no_finite_maximum(site: Site, applies: NDArray, suspects: NDArray, lead: NDArray, point: NDArray) -> Ruling:
     """Hold as little as possible, so that the others' errors allow for what the suspects still determine."""
     nothing_left = (suspects == site.measure(geometry).free).all(axis=1, keepdims=True)
     return Ruling(applies, Status.NO_FINITE_MAXIMUM, suspects, point, np.where(nothing_left, suspects, lead))
@@ -111,7 +103,5 @@ def steady_rise(site: Site) -> Ruling:
         starts = site.space.anchor + gap[:, None] * np.exp(path)
         rises = -np.diff(site[applies].refit(starts[applies], lead[applies]).loglik, axis=1)
         steady = rises[:, 1:].min(axis=1) > np.maximum(0.2, 0.8 * rises[:, 1:].max(axis=1))
-        applies[applies] = steady & (
-            (rises[:, 0] > 0.5 * rises[:, 1]) | (abs(travel[applies]).max(axis=1) > 25)
-        )
+        applies[applies] = steady & ((rises[:, 0] > 0.5 * rises[:, 1]) | (abs(travel[applies]).max(axis=1) > 25))
     return Ruling(applies, Status.UNBOUNDED, suspects)

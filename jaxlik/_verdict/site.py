@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._engine.engine import Engine, take
+from jaxlik._engine.engine import Engine
+from jaxlik._engine.members import take
 from jaxlik._params.space import Space
 from jaxlik._solver.conclude import Outcome
 from jaxlik._solver.task import Task
@@ -23,7 +24,7 @@ class Ruling(NamedTuple):
     If it gives a `point` to go on from or coordinates to `hold`, they are fitted and examined again.
     """
 
-    applies: NDArray
+    applies: Any
     status: Any = Status.OK
     suspects: Any = False
     point: NDArray | None = None
@@ -46,9 +47,7 @@ class Site:
 
     def __getitem__(self, members: NDArray) -> "Site":
         measured = {key: take(value, members) for key, value in self.measured.items()}
-        return Site(
-            self.engine, self.series[members], take(self.task, members), take(self.outcome, members), measured
-        )
+        return Site(self.engine, self.series[members], take(self.task, members), take(self.outcome, members), measured)
 
     @property
     def space(self) -> Space:

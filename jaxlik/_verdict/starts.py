@@ -3,43 +3,31 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._engine.engine import Engine, put, take
+from jaxlik._engine.engine import Engine
+from jaxlik._engine.members import put, take
 from jaxlik._params.space import Space
-from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
 from jaxlik._solver.newton import has_run_away
+from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, Status
 from jaxlik._verdict.examine import examine
 from jaxlik._verdict.findings import Findings
-from jaxlik._verdict.site import Site, best_of
 from jaxlik._verdict.measures import geometry
+from jaxlik._verdict.site import Site, best_of
 
 _SAME_MAXIMUM = 1e-4
 _RESCUES = 16  # half around the start and half around the end
-_MOST_MEMBERS = 2**17  # at a time, to bound memory
 
 
 def fit_from_starts(engine: Engine, series: NDArray, task: Task, starts: int, seed: int) -> Findings:
     findings = examine(engine, series, task)
-    findings.starts[:] = np.column_stack(
-        [np.ones((len(series), 2), int), findings.outcome.status > LAST_CONVERGED]
-    )
+    findings.starts[:] = np.column_stack([np.ones((len(series), 2), int), findings.outcome.status > LAST_CONVERGED])
     _rescue(engine, series, task, findings, seed)
-    if starts > 1:
-        for part in np.array_split(np.arange(len(series)), -(-len(series) * starts // _MOST_MEMBERS)):
-            if len(part):
-                put(
-                    findings,
-                    part,
-                    _best(engine, series[part], take(task, part), take(findings, part), starts - 1, seed),
-                )
-    return findings
+    return _best(engine, series, task, findings, starts - 1, seed) if starts > 1 else findings
 
 
 def _rescue(engine: Engine, series: NDArray, task: Task, findings: Findings, seed: int) -> None:
     """A ridge or a plateau may be a feature of one basin alone. Look elsewhere before blaming the model."""
-    trapped = np.isin(
-        findings.outcome.status, (Status.NOT_IDENTIFIED, Status.MAX_ITERATIONS, Status.NOT_A_MAXIMUM)
-    )
+    trapped = np.isin(findings.outcome.status, (Status.NOT_IDENTIFIED, Status.MAX_ITERATIONS, Status.NOT_A_MAXIMUM))
     members = np.flatnonzero(trapped & (task.budget >= DEFAULT_ITERATIONS) & (engine.optimizer is None))
     if len(members):
         members = members[~_singular_at_start(engine, series[members], take(task, members))]
@@ -47,22 +35,16 @@ def _rescue(engine: Engine, series: NDArray, task: Task, findings: Findings, see
         return
     task, owners = take(task, members), np.repeat(np.arange(len(members)), _RESCUES)
     factors = 2 ** (2 * _even_shares(_RESCUES, engine.space.size, seed) - 1)
-    start = np.where(
-        np.arange(_RESCUES)[:, None] % 2, findings.outcome.point[members, None], task.start[:, None]
-    )
-    moved = np.where(
-        start == 0, np.log(factors), engine.space.anchor + (start - engine.space.anchor) * factors
-    )
+    start = np.where(np.arange(_RESCUES)[:, None] % 2, findings.outcome.point[members, None], task.start[:, None])
+    moved = np.where(start == 0, np.log(factors), engine.space.anchor + (start - engine.space.anchor) * factors)
     points = np.clip(np.where(task.fixed[:, None], start, moved), engine.space.lower, engine.space.upper)
-    tries = engine.maximise(
-        series[members][owners], take(task, owners)._replace(start=points.reshape(len(owners), -1))
-    )
+    tries = engine.maximise(series[members][owners], take(task, owners)._replace(start=points.reshape(len(owners), -1)))
     values = np.where(has_run_away(tries.point, tries.jet), -np.inf, tries.loglik)
     ends = tries.point.reshape(points.shape)
     # Of maxima that differ only by their labels, take the one that the user's start points to.
-    distance = np.nan_to_num(
-        abs(ends - task.start[:, None]) / (abs(ends) + abs(task.start[:, None]) + 1e-300)
-    ).mean(axis=2)
+    distance = np.nan_to_num(abs(ends - task.start[:, None]) / (abs(ends) + abs(task.start[:, None]) + 1e-300)).mean(
+        axis=2
+    )
     point, value = best_of(ends, values.reshape(distance.shape) - _SAME_MAXIMUM * distance)
     if (higher := value > findings.outcome.loglik[members] + _SAME_MAXIMUM).any():
         members = members[higher]

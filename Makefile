@@ -1,0 +1,26 @@
+# Each target installs what it needs into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/demo.installed
+	$(BIN)/python examples/demo.py
+
+test: .venv/test.installed
+	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4
+
+lint: .venv/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: .venv/benchmark.installed
+	$(BIN)/python benchmarks/batches.py
+	$(BIN)/python benchmarks/interfaces.py
+	$(BIN)/python benchmarks/verdicts.py
+
+.venv/%.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,62 @@
+"""The engine's operations as graphs for the kernel compiler."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlik._kernel.builder import Builder, across_lanes, scalar
+from jaxlik._kernel.cells import Cells, cells_of, each, is_long
+from jaxlik._kernel.derivative import gradient_and_hessian
+from jaxlik._kernel.graph import FLOAT, Node, Unsupported, lift, select, substitute, variable
+from jaxlik._params.space import Space
+from jaxlik._solver import newton
+from jaxlik._solver.conclude import Outcome, conclude
+from jaxlik._solver.task import Task
+
+
+def solve(space: Space, builder: Builder, inputs: tuple[Task, Cells]) -> tuple[Outcome, Cells]:
+    """One whole fit, and whether it was left unfinished. The named tuples hold cells here."""
+    task, may_leave = inputs
+
+    def proceed(search: Any) -> Node:
+        """When most of a tile has long finished, its stragglers are better off in a tile of their own."""
+        running, passes = search.running.item(), search.passes.item()
+        finished = across_lanes(~running)
+        patience = across_lanes(select(running, 0.0, passes)) * 1.5 + finished * 5
+        straggles = (finished * 2 >= across_lanes(lift(1, FLOAT))) & (passes * finished > patience)
+        return running & ~(straggles & may_leave.item())
+
+    def iterate(search: Any) -> Any:
+        value = builder.total(search.trial, derivatives=2)
+        gradient, hessian = gradient_and_hessian(value, list(search.trial), builder.frame)
+        parts = scalar(value), cells_of(gradient, (space.size,)), np.array(hessian, object)
+        jet = jax.tree.map(functools.partial(each, builder.whole), newton.Jet._make(parts))
+        return builder.call(functools.partial(newton.advance, space), search, jet, task)
+
+    def conclude_given(search: newton.Search, task: Task, probed: jax.Array) -> tuple[Outcome, jax.Array]:
+        """The value at the probe is an input and the probe an output; the loop over rows joins them below."""
+        probes = []
+
+        def value_at(probe: jax.Array) -> jax.Array:
+            probes.append(probe)
+            return probed
+
+        return conclude(space, search, task, value_at), probes[0]
+
+    search, probed = builder.while_loop(proceed, iterate, builder.call(newton.begin, task.start)), variable(FLOAT)
+    outcome, probe = builder.call(conclude_given, search, task, scalar(probed))
+    filling = {probed: builder.whole(builder.total(probe))}
+    return jax.tree.map(lambda c: cells_of(substitute(list(c.flat), filling), c.shape), outcome), search.running
+
+
+def total(builder: Builder, x: Cells) -> Cells:
+    return scalar(builder.whole(builder.total(x)))
+
+
+def output(builder: Builder, x: Cells) -> Cells:
+    """The function's own output, which must not run along the rows."""
+    if any(map(is_long, builder.output_shape)):
+        raise Unsupported("it returns a long array")
+    return builder.output(x)

@@ -1,0 +1,60 @@
+"""The examples and the code in the manual run, and say what the text says."""
+
+import re
+import runpy
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, reference, unwarned
+
+
+def run(name, **options):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"), **options)
+
+
+def test_coin():
+    found = run("coin")
+    assert found["fit"].params["chance"] == pytest.approx(0.26) == found["grid"][found["likelihood"].argmax()]
+    assert found["fit"].loglik == pytest.approx(-2.05785521270884)
+
+
+def test_normal_sample():
+    found = run("normal_sample")
+    fit, concentrated = found["fit"], found["concentrated_fit"]
+    assert fit.params == pytest.approx({"mu": found["y"].mean(), "sigma": found["y"].std()})
+    assert (concentrated.loglik, concentrated.aic) == pytest.approx((fit.loglik, fit.aic), abs=1e-8)
+    assert fit.aic < found["log_normal_fit"].aic - 10
+
+
+def test_least_squares():
+    found = run("least_squares")
+    np.testing.assert_allclose(found["fit"].params["beta"], found["coefficients"])
+    assert found["ratio"] == pytest.approx(47 / 50)
+
+
+def test_titanic(capsys):
+    case, _ = reference("titanic_logit")
+    assert run("titanic")["fits"]["interaction"].deviance == pytest.approx(case["deviance"])
+    assert f"{case['bic_raftery']:.2f}    {case['bic_prime']:.2f}" in capsys.readouterr().out
+
+
+def test_demo(capsys):
+    found = run("demo", run_name="__main__")
+    assert "1001 series" in capsys.readouterr().out
+    best = pd.read_csv(ROOT / "examples" / "data" / "m3_best.csv")["best_loglik"]
+    for starts, share in ((1, 0.8), (8, 0.98)):
+        fits = found["model"].fit_many(found["panel"], by="series", order="t", starts=starts)
+        assert fits.converged.all() and set(fits.backend) == {"kernel"}
+        assert np.mean(fits.loglik > best - 0.01) >= share
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda p: p.name)
+def test_page(page, capsys):
+    """A text block right after a Python block is its output. Links must lead somewhere."""
+    text, names = page.read_text(), {}
+    for code, output in re.findall(r"```python\n(.*?)```(?:\s*```text\n(.*?)```)?", text, re.DOTALL):
+        with unwarned():
+            exec(code, names)
+        assert capsys.readouterr().out.split() == output.split()
+    assert all((page.parent / link).exists() for link in re.findall(r"\]\(([\w./-]+)[#)]", text))
