@@ -69,18 +69,25 @@ class Batch:
         columns = tuple(dataclasses.replace(c, values=jax.device_put(c.values, device)) for c in self.columns)
         return Batch(columns, self.lengths)
 
-    def stacked(self, rows: NDArray, only_first: Sequence[bool]) -> list[Any]:
-        """For each column, these rows of every series or of the first. Past its end a series repeats its last row."""
-        rows, arrays = np.minimum(rows, self.lengths[:, None] - 1), []
+    def stacked(self, rows: int, only_first: Sequence[bool]) -> list[Any]:
+        """For each column, so many rows of every series or of the first. Past its end a series repeats its last row."""
+        arrays = []
         for column, first in zip(self.columns, only_first, strict=True):
-            positions = column.starts[:, None] + rows if column.along_rows else column.starts
-            arrays.append(column.values[positions[0] if first else positions].astype(column.dtype))
+            if not column.along_rows:
+                values = column.values[column.starts]
+            elif first or len(self) == 1:  # this may be a huge series, so it gets no array of positions
+                values = column.values[column.starts[0] :][: self.lengths[0]][None]
+                padding = [(0, 0), (0, rows - self.lengths[0])] + [(0, 0)] * (values.ndim - 2)
+                values = values.__array_namespace__().pad(values, padding, "edge") if rows > self.lengths[0] else values
+            else:
+                values = column.values[column.starts[:, None] + np.minimum(np.arange(rows), self.lengths[:, None] - 1)]
+            arrays.append((values[0] if first else values).astype(column.dtype, copy=False))
         return arrays
 
     def arguments(self, series: int) -> list[Any]:
         """One series, as the function would be called with it."""
-        arrays = self.take(np.array([series])).stacked(np.arange(self.lengths[series]), [True] * len(self.columns))
-        return [c.python[0] if c.python else np.asarray(a) for c, a in zip(self.columns, arrays, strict=True)]
+        arrays = self.take(np.array([series])).stacked(self.lengths[series], [True] * len(self.columns))
+        return [c.python[0] if c.python else np.array(a) for c, a in zip(self.columns, arrays, strict=True)]
 
 
 def starts_of(lengths: NDArray) -> NDArray:

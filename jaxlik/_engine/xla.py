@@ -59,7 +59,7 @@ class Xla:
         def work(rows: int, size: int, tile: NDArray, _: Any) -> None:
             filled = np.resize(tile, size)
             part = self.batch.take(filled)
-            data = part.stacked(np.arange(rows), only_first=common)
+            data = part.stacked(rows, only_first=common)
             arguments = jax.device_put((take(inputs, filled), part.lengths, *data), self.device)
             results = self._compiled(recipe, rows, common)(*arguments)
             pieces.append((tile, jax.tree.map(lambda array: np.array(array)[: len(tile)], results)))

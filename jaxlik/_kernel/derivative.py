@@ -1,8 +1,9 @@
 """Forward derivatives of a graph, with symbolic zeros. JAX supplies the rule of every function."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -26,12 +27,15 @@ from jaxlik._kernel.graph import (
 )
 from jaxlik._kernel.lowering import Lowering, scalar_program
 
+_SOURCES = frozenset({"variable", "state", "result"})
 _FLAT = frozenset({"frozen", "floor", "ceil", "trunc", "rint", "load", "to_float", "bitcast"})
 
 
 def _operands(x: Node) -> Sequence[Node]:
     """The arguments whose derivatives enter that of x."""
-    return () if x.op in _FLAT else x.args[1::2] if x.op == "custom" else x.args
+    if x.op in _FLAT or x.op in _SOURCES or x.kind != FLOAT:
+        return ()
+    return x.args[1::2] if x.op == "custom" else x.args[1:] if x.op == "select" else x.args
 
 
 @functools.cache
@@ -45,42 +49,49 @@ def _partial_rule(op: str, position: int) -> Callable[..., Any]:
     return partial
 
 
-class _Partials:
-    """The derivative of a library function in one argument, found once for all directions."""
+class _Chain(NamedTuple):
+    """A node as a function of one earlier node alone."""
+
+    anchor: Node
+    slope: Node
+    masked: bool  # a select on the way may hide rows where the anchor's derivatives are not finite
+
+
+class _Rules:
+    """What all directions share.
+
+    Most nodes depend on the parameters through a single one, such as a linear predictor. Their slope
+    with respect to it is found once, so that each entry of the Hessian costs one more product.
+    """
 
     def __init__(self, frame: Frame) -> None:
         self._lowering = Lowering(frame)
-        self._known: dict[tuple[Node, int], Node] = {}
+        self._partials: dict[tuple[Node, int], Node] = {}
+        self._chains: dict[Node, _Chain | None] = {}
 
-    def of(self, x: Node, position: int) -> Node:
-        if (x, position) not in self._known:
-            if not hasattr(lax, x.op):
-                raise Unsupported(f"it needs the derivative of {x.op}")
-            program = scalar_program(_partial_rule(x.op, position), *[np.dtype(float)] * len(x.args))
-            self._known[x, position] = self._lowering.scalars(program, *x.args)[0]
-        return self._known[x, position]
+    def chain(self, root: Node) -> _Chain | None:
+        """None if no parameter moves the node. A node in which several anchors meet is its own."""
+        if root not in self._chains:
+            for x in ancestors([root], lambda x: x not in self._chains, _operands):
+                self._chains[x] = self._link(x)
+        return self._chains[root]
 
+    def _link(self, x: Node) -> _Chain | None:
+        links = [self._chains[operand] for operand in _operands(x)]
+        anchors = {link.anchor for link in links if link}
+        if len(anchors) > 1 or (x.op in _SOURCES and x.kind == FLOAT):
+            return _Chain(x, lift(1, FLOAT), False)
+        if not anchors:
+            return None
+        masked = any(link.masked for link in links if link) or (x.op == "select" and None in links)
+        return _Chain(anchors.pop(), self.apply(x, self._slope), masked)
 
-class _Direction:
-    """Derivatives along one direction, given those of some variables. `outer` knows all the others."""
+    def _slope(self, x: Node) -> Node:
+        return chain.slope if (chain := self._chains[x]) else lift(0, FLOAT)
 
-    def __init__(self, seeds: dict[Node, Node], partials: _Partials, outer: "_Direction | None" = None) -> None:
-        self._known, self._mask, self._partials, self._outer = dict(seeds), mask_of(seeds), partials, outer
-        self._loops: dict[Node, tuple[Node, dict[int, int]]] = {}
-
-    def of(self, root: Node) -> Node:
-        def pending(x: Node) -> bool:
-            return bool(x.free & self._mask) and x.kind == FLOAT and x not in self._known
-
-        if pending(root):
-            for x in ancestors([root], pending, _operands):
-                self._known[x] = self._rule(x)
-        if root in self._known:
-            return self._known[root]
-        return self._outer.of(root) if self._outer and root.kind == FLOAT else lift(0, FLOAT)
-
-    def _rule(self, x: Node) -> Node:
-        d, args = self.of, x.args
+    def apply(self, x: Node, d: Callable[[Node], Node]) -> Node:
+        """The derivative of an operation, given those of its operands."""
+        args = x.args
         match x.op:
             case "add" | "sub" | "neg":
                 return rebuilt(x, tuple(map(d, args)))
@@ -94,14 +105,51 @@ class _Direction:
                 return select(args[0], d(args[1]), d(args[2]))
             case "custom":
                 return sum((p * d(a) for a, p in zip(args[1::2], args[2::2], strict=True)), lift(0, FLOAT))
-            case "state" | "result":
-                if args[0] not in self._loops:
-                    self._loops[args[0]] = self._tangent_loop(args[0])
-                loop, positions = self._loops[args[0]]
-                moves = x.value in positions
-                return node(x.op, (loop, *args[1:]), FLOAT, positions[x.value]) if moves else lift(0, FLOAT)
-        moving = [] if x.op in _FLAT else [i for i, a in enumerate(args) if not is_constant(d(a), 0)]
-        return sum((self._partials.of(x, i) * d(args[i]) for i in moving), lift(0, FLOAT))
+        moving = [i for i, argument in enumerate(args) if not is_constant(d(argument), 0)]
+        return sum((self._partial(x, i) * d(args[i]) for i in moving), lift(0, FLOAT))
+
+    def _partial(self, x: Node, position: int) -> Node:
+        if (x, position) not in self._partials:
+            if not hasattr(lax, x.op):
+                raise Unsupported(f"it needs the derivative of {x.op}")
+            program = scalar_program(_partial_rule(x.op, position), *[np.dtype(float)] * len(x.args))
+            self._partials[x, position] = self._lowering.scalars(program, *x.args)[0]
+        return self._partials[x, position]
+
+
+class _Direction:
+    """Derivatives along one direction, given those of some variables. `outer` knows all the others."""
+
+    def __init__(self, seeds: dict[Node, Node], rules: _Rules, outer: "_Direction | None" = None) -> None:
+        self._known, self._mask, self._rules, self._outer = dict(seeds), mask_of(seeds), rules, outer
+        self._loops: dict[Node, tuple[Node, dict[int, int]]] = {}
+
+    def of(self, root: Node) -> Node:
+        def pending(x: Node) -> bool:
+            return bool(x.free & self._mask) and x not in self._known and self._rules.chain(x) is not None
+
+        def needs(x: Node) -> Sequence[Node]:
+            chain = self._rules.chain(x)
+            return [chain.anchor] if chain and chain.anchor is not x else _operands(x)
+
+        if pending(root):
+            for x in ancestors([root], pending, needs):
+                self._known[x] = self._derive(x)
+        if root in self._known:
+            return self._known[root]
+        return self._outer.of(root) if self._outer and not root.free & self._mask else lift(0, FLOAT)
+
+    def _derive(self, x: Node) -> Node:
+        chain = self._rules.chain(x)
+        if chain and chain.anchor is not x:
+            tangent = self.of(chain.anchor)
+            return chain.slope * (select(abs(tangent) < math.inf, tangent, 0.0) if chain.masked else tangent)
+        if x.op not in _SOURCES:
+            return self._rules.apply(x, self.of)
+        if x.args[0] not in self._loops:
+            self._loops[x.args[0]] = self._tangent_loop(x.args[0])
+        loop, positions = self._loops[x.args[0]]
+        return node(x.op, (loop, *x.args[1:]), FLOAT, positions[x.value]) if x.value in positions else lift(0, FLOAT)
 
     def _tangent_loop(self, original: Node) -> tuple[Node, dict[int, int]]:
         """The loop that carries the tangents, and where each carry's tangent stands in it."""
@@ -110,7 +158,7 @@ class _Direction:
         while True:
             tangents = {i: variable(FLOAT) for i in sorted(moving)}
             seeds = {carry: tangents.get(i, lift(0, FLOAT)) for i, carry in enumerate(loop.carries)}
-            inside = _Direction({c: t for c, t in seeds.items() if c.kind == FLOAT}, self._partials, self)
+            inside = _Direction({c: t for c, t in seeds.items() if c.kind == FLOAT}, self._rules, self)
             following = [inside.of(x) for x in loop.following]
             reached = moving | {i for i, x in enumerate(following) if not is_constant(x, 0)}
             if reached == moving:
@@ -128,8 +176,8 @@ class _Direction:
 
 
 def gradient_and_hessian(value: Node, variables: Sequence[Node], frame: Frame) -> tuple[list[Node], list[list[Node]]]:
-    partials = _Partials(frame)
-    directions = [_Direction({x: lift(1, FLOAT)}, partials) for x in variables]
+    rules = _Rules(frame)
+    directions = [_Direction({x: lift(1, FLOAT)}, rules) for x in variables]
     gradient = [direction.of(value) for direction in directions]
     indices = range(len(variables))
     return gradient, [[directions[max(i, j)].of(gradient[min(i, j)]) for j in indices] for i in indices]

@@ -286,11 +286,13 @@ class Function:
                 with_states.add(x)
 
         def is_data(x: Node) -> bool:
+            if scope is self.root:  # a loop that runs once only reads what others have staged
+                return (x, length, first) in self.slots
             return x.free == ROW.free and x.kind != BOOL and x not in with_states and _offset(x, ROW) is None
 
         reached = ancestors(steps, lambda x: x.free & ROW.free, lambda x: () if is_data(x) else x.args)
         keys = {x: (x, length, first) for x in reached if is_data(x)}
-        new = [x for x, key in keys.items() if key not in self.slots and scope is not self.root]
+        new = [x for x, key in keys.items() if key not in self.slots]
         if new:
             label, root = f"stage{next(self._counter)}", self.root
             stop = self.assign(root, self.lanes.reduce("smax", INT, self._stop(length, root)))
@@ -302,7 +304,7 @@ class Function:
                 body.lines.append(f"store {self.lanes.type(x.kind)} {value}, ptr {address}")
             self._next_row(body, counter, stop, f"{label}.body", f"{label}.end")
             root.lines += [f"br label %{label}.body", *body.lines, f"{label}.end:"]
-        return {x: self.slots[key] for x, key in keys.items() if key in self.slots}
+        return {x: self.slots[key] for x, key in keys.items()}
 
 
 def _steps(states: Sequence[Node]) -> dict[Node, Node]:

@@ -16,7 +16,7 @@ from jaxlik._status import Status
 
 NEAR_ENOUGH = 1e-6  # a Newton decrement that puts the maximum within 0.001 standard errors
 LEAST_PIVOT = 1e-12  # of the information with a unit diagonal; below it rounding spoils the errors
-_PROBE = 0.01  # standard errors
+_PROBE = 1e-3  # standard errors
 
 
 class Criteria(NamedTuple):
@@ -131,7 +131,9 @@ def _probe_agrees(
     Far out on a plateau the standard errors are huge, so this step is long and meets something else.
     """
     uneven = 1 + np.arange(1, space.size + 1) * 0.618 % 1 / 2  # so that errors along two axes cannot cancel
-    lengths = jnp.where(score > 0, -uneven, uneven) * _PROBE
+    # It must reach well beyond Newton's remaining step, and drop by more than the sum's rounding.
+    size = jnp.sqrt(_PROBE**2 + 64 * score @ score + 1e-10 * jnp.abs(value))
+    lengths = jnp.where(score > 0, -uneven, uneven) * size
     probe = jnp.clip(point + spread @ lengths, space.lower, space.upper)
     drop = 0.5 * jnp.where((spread != 0).any(axis=0), lengths**2, 0.0).sum()
     tolerance = max(0.25 / space.size, 0.02) * drop + 1e-14 * jnp.abs(value)

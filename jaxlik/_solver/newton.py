@@ -129,7 +129,7 @@ def advance(space: Space, search: Search, new: Jet, task: Task) -> Search:
     passes, small_steps = search.passes + 1, jnp.where(predicted < _SMALL, search.small_steps + 1, 0.0)
     # Towards a limit at infinity the gains shrink steadily while rounding noise grows. Diagnosis takes over.
     on_asymptote = (predicted < task.tail * jnp.clip(jnp.abs(jet.value), 100, 1000)) & (jnp.abs(agreement - 1.4) < 0.35)
-    on_asymptote &= (predicted > 0.1 * search.predicted) & (predicted < search.predicted)
+    on_asymptote &= (predicted > 0.1 * search.predicted) & (predicted < search.predicted) & (streak >= 0).all()
     change = jnp.abs(jnp.diagonal(new.hessian) / jnp.diagonal(search.jet.hessian) - 1)
     unsteady = (search.predicted < 1e-4) & ((change > 0.2) & ~pressed(space, point, jet.gradient)).any()
     finished = ~(predicted > _CONVERGED) | (small_steps > _MOST_SMALL_STEPS) | on_asymptote | stuck

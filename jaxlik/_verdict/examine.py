@@ -111,7 +111,7 @@ class _Inquiry:
         if not len(members):
             return members
         site = self._site[members]
-        outcome = site.engine.maximise(site.series, site.task._replace(start=starts[members]))
+        outcome = site.engine.maximise(site.series, site.task._replace(start=starts[members], tail=site.task.tail / 10))
         put(self._site.outcome, members, outcome._replace(iterations=outcome.iterations + site.outcome.iterations))
         sound = outcome.status <= Status.ON_BOUND
         bound = on_bounds(site.space, site.task, outcome.point)

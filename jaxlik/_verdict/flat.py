@@ -46,7 +46,8 @@ def regular(site: Site) -> Ruling:
 def unfinished(site: Site) -> Ruling:
     """The search gave up on gains that were small but real."""
     point, gain, rounding = site.point.copy(), np.zeros(len(site)), site.measure(noise)
-    hopeful = is_stationary(site) & (site.measure(geometry).decrement > 1e-10) & (rounding < _NOISY)
+    decrement = site.measure(geometry).decrement
+    hopeful = (decrement > 1e-10) & (decrement < 1) & (rounding < _NOISY)
     if (members := np.flatnonzero(hopeful)).size:
         found = site[members].refit(site.point[members, None], np.zeros(site.space.size, bool), patience=100)
         point[members], gain[members] = found.point[:, 0], found.loglik[:, 0] - site.outcome.loglik[members]

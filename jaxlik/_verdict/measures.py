@@ -103,6 +103,7 @@ def irregular(site: Site) -> NDArray:
     The test must reach well beyond Newton's remaining step, or any smooth slope would pass it.
     """
     shape, rounding = site.measure(geometry), site.measure(noise)
+    stationary = is_stationary(site)[:, None, None]
     errors = np.sqrt(np.diagonal(shape.covariance, axis1=1, axis2=2))
     tangents = np.nan_to_num(shape.covariance / errors[:, :, None])[:, :, None] * SIDES[:, None]
     slopes = (tangents * np.where(shape.free, site.outcome.gradient, 0)[:, None, None]).sum(axis=-1)
@@ -113,12 +114,7 @@ def irregular(site: Site) -> NDArray:
         steps = lengths[..., None] * tangents
         feasible = (site.inside(site.point[:, None, None] + steps) == site.point[:, None, None] + steps).all(axis=-1)
         tried = doubted[:, :, None] & feasible & (lengths >= shortest) & ((size == 1e-2) | (10 * size > shortest))
-        agrees = (
-            abs(
-                (lengths * slopes - site.gains(steps, tried & is_stationary(site)[:, None, None])) / (0.5 * lengths**2)
-                - 1
-            )
-            < 0.2
-        )
+        drops = lengths * slopes - site.gains(steps, tried & stationary)
+        agrees = abs(drops / (0.5 * lengths**2) - 1) < 0.2
         doubted &= ~(tried.any(axis=2) & (agrees | ~tried).all(axis=2))
     return doubted

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from jaxlik._solver.newton import HUGE_VALUE, has_run_away
 from jaxlik._status import Status
 from jaxlik._verdict.findings import Detail
-from jaxlik._verdict.measures import geometry, irregular, is_stationary, noise, tolerance
+from jaxlik._verdict.measures import geometry, irregular, is_stationary, noise, room, tolerance
 from jaxlik._verdict.site import Ruling, Site, only_largest
 
 
@@ -57,10 +57,11 @@ def asymptote(site: Site) -> Ruling:
     shrinks = space.one_sided & (steps * gap[:, None] < 0)
     steps = np.where(shrinks, gap[:, None] * np.expm1(steps / gap[:, None]), steps)
     outwards = suspects & ~space.boxed & ~shrinks[:, 0]
-    gains = site.gains(steps, (is_stationary(site) & outwards.any(axis=1))[:, None])
+    has_room = (room(site, np.where(space.boxed & suspects[:, None], steps, 0)) == 1).all(axis=1)
+    gains = site.gains(steps, (is_stationary(site) & outwards.any(axis=1) & has_room)[:, None])
     level = (gains[:, :2].min(axis=1) > -50 * site.measure(noise)) & (site.measure(noise) < 1e-5)
     falls = gains[:, 3] < np.minimum(-10 * site.measure(tolerance), 20 * gains[:, 2])
-    applies = level & (falls | (gains[:, 2] < -1e-2)) & (gains[:, :2].max(axis=1) < 1e-2)
+    applies = level & (falls | (gains[:, 2] < -1e-2)) & (gains[:, :2].max(axis=1) < 10 * shape.decrement + 1e-6)
     lead = only_largest(abs(shape.step) / shape.units, outwards)
     nearer = site.inside(site.point + steps[:, 0] * suspects * (site.measure(noise) < 1e-9)[:, None])
     return _no_finite_maximum(site, applies, suspects, lead, nearer)

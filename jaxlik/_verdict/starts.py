@@ -15,7 +15,7 @@ from jaxlik._verdict.measures import geometry
 from jaxlik._verdict.site import Site, best_of
 
 _SAME_MAXIMUM = 1e-4
-_RESCUES = 16  # half around the start and half around the end
+_RESCUES = 32  # half around the start and half around the end
 
 
 def fit_from_starts(engine: Engine, series: NDArray, task: Task, starts: int, seed: int) -> Findings:
@@ -34,7 +34,8 @@ def _rescue(engine: Engine, series: NDArray, task: Task, findings: Findings, see
     if not len(members):
         return
     task, owners = take(task, members), np.repeat(np.arange(len(members)), _RESCUES)
-    factors = 2 ** (2 * _even_shares(_RESCUES, engine.space.size, seed) - 1)
+    widths = np.resize([1, 1, 0.4, 0.4], _RESCUES)[:, None]
+    factors = 2 ** (widths * (2 * _even_shares(_RESCUES, engine.space.size, seed) - 1))
     start = np.where(np.arange(_RESCUES)[:, None] % 2, findings.outcome.point[members, None], task.start[:, None])
     moved = np.where(start == 0, np.log(factors), engine.space.anchor + (start - engine.space.anchor) * factors)
     points = np.clip(np.where(task.fixed[:, None], start, moved), engine.space.lower, engine.space.upper)
