@@ -1,5 +1,8 @@
 """One fit, against closed forms and reference results."""
 
+import pickle
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -171,8 +174,6 @@ def test_functions_that_only_reverse_mode_can_differentiate():
 
 
 def test_dense_covariance_and_random_numbers_run_on_xla():
-    import jax
-
     def loglik(p, t, y):
         cov = jnp.exp(-abs(t[:, None] - t) / 3) + 0 * jax.random.normal(jax.random.key(0))
         return -0.5 * (y - p["mu"]) @ jnp.linalg.solve(cov, y - p["mu"]) + 0 * special.i0(p["mu"])
@@ -221,6 +222,12 @@ def test_results_are_immutable_and_keep_their_data():
     for change in (lambda: setattr(fit, "loglik", 0), lambda: fit.cov.fill(0), lambda: setattr(NORMAL, "x", 0)):
         with pytest.raises((AttributeError, ValueError)):
             change()
+
+
+def test_models_and_results_can_be_pickled():
+    fit = NORMAL.fit(Y)
+    model, copy = pickle.loads(pickle.dumps((NORMAL, fit)))
+    assert model.fit(Y).params == copy.params == fit.params and copy.pointwise().sum() == pytest.approx(fit.loglik)
 
 
 def test_changing_a_large_array_is_noticed():

@@ -241,3 +241,9 @@ def test_wild_indices_and_divisors_stay_in_bounds():
 
     index, y = np.array([0, -1, 1e300, -1e300, np.inf, 1e9, 2]), np.full(7, 3.0)
     assert jl.Model(loglik, {"mu": 0.0}).fit(index, y, backend="kernel").params["mu"] == pytest.approx(3)
+
+
+def test_a_quotient_that_is_rounded_is_exact():
+    """49 * (1 / 49) is below 1."""
+    model = jl.Model(lambda p, y, period: -((jnp.floor(y * p["one"] / period) - p["mu"]) ** 2), {"mu": 0, "one": 1})
+    assert model.fit([49.0, 98.0], 49.0, fixed={"one": 1}, backend="kernel").params["mu"] == pytest.approx(1.5)

@@ -3,6 +3,7 @@
 import json
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from helpers import ROOT, unwarned
 from jax.scipy.stats import norm
@@ -28,5 +29,9 @@ def test_problem_from_both_starts(problem):
             assert fit.status == "precision" and fit.loglik == pytest.approx(problem["loglik"], abs=0.1)
             continue
         assert fit.status == "ok"
+        estimates = fit.params
+        if problem["name"] == "Lanczos3":  # a sum of three exponentials, which the likelihood does not label
+            terms = sorted(np.reshape(list(estimates.values())[:6], (3, 2)).tolist(), key=lambda term: term[1])
+            estimates = dict(zip(problem["params"], np.ravel(terms), strict=True))
         for name, certified in problem["params"].items():
-            assert fit.params[name] == pytest.approx(certified, abs=0.01 * problem["sd"][name])
+            assert estimates[name] == pytest.approx(certified, abs=0.01 * problem["sd"][name])

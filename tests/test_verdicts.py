@@ -6,7 +6,19 @@ import numpy as np
 import pytest
 import scipy.optimize
 from gauntlet_models import LIKELIHOODS, logistic, logistic_terms, negative_binomial, poisson_terms
-from helpers import LINE, LOCATION_SCALE, NORMAL, both_backends, draws, line, normal, unwarned, weibull
+from helpers import (
+    GARCH,
+    LINE,
+    LOCATION_SCALE,
+    NORMAL,
+    both_backends,
+    draws,
+    garch_returns,
+    line,
+    normal,
+    unwarned,
+    weibull,
+)
 from jax import lax
 from jax.scipy import stats
 
@@ -215,6 +227,21 @@ def test_least_absolute_deviations_equal_the_linear_programme():
         fit = jl.Model(lambda p, x, y: -abs(y - x @ p["b"]), {"b": np.zeros(4)}).fit(x, y)
     dual = scipy.optimize.linprog(-y, A_eq=x.T, b_eq=np.zeros(4), bounds=(-1, 1))
     assert fit.loglik == pytest.approx(dual.fun, abs=1e-5)
+
+
+def test_a_bound_on_which_the_other_derivatives_are_not_finite():
+    def loglik(p, y):
+        parts = jnp.log(jnp.array([1 - p["w"], p["w"]])) + stats.norm.logpdf(y[:, None], p["mu"] * jnp.array([1, 50]))
+        return jnp.log(jnp.exp(parts).sum(axis=1))
+
+    with pytest.warns(jl.FitWarning, match="on_bound"):
+        fit = jl.Model(loglik, {"w": jl.bounded(0.5, 0, 1), "mu": 1.0}).fit(Z[0] + 1)
+    assert fit.params == pytest.approx({"w": 0, "mu": Z[0].mean() + 1}, abs=1e-8)
+    assert fit.se["mu"] == pytest.approx(60**-0.5)
+
+
+def test_short_returns_with_nearly_flat_likelihoods_all_converge():
+    assert GARCH.fit_many(garch_returns(5000, 60)).converged.all()
 
 
 def test_bad_data_are_found_by_their_original_row():

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -54,7 +55,7 @@ class Engine:
         return self._map(function, series, lambda backend, x: backend.outputs(x), np.zeros((len(series), 1)))
 
     def terms(self, series: NDArray, points: NDArray) -> list[NDArray]:
-        return Xla(self.likelihood, self.batch.take(series), self.device).terms(points)
+        return Xla(self.likelihood, self.batch.take(series), jax.devices("cpu")[0]).terms(points)
 
     def has_rounded_constants(self) -> bool:
         """Whether the function closes over numbers that were rounded to a narrow float type."""

@@ -84,7 +84,7 @@ def log(x: Node) -> Node:
 
 def log1p(x: Node) -> Node:
     rounded = 1 + x
-    lost = (x - (rounded - 1)) / rounded
+    lost = (x - (rounded - 1)) * (1 / rounded)  # the derivative needs this reciprocal too
     return log(rounded) + select(abs(lost) < 1, lost, 0.0)
 
 

@@ -16,11 +16,11 @@ from jaxlik._kernel.graph import (
     is_constant,
     mask_of,
     node,
-    substitute,
     variable,
 )
 from jaxlik._kernel.instructions import Lanes
 from jaxlik._kernel.library import INLINED_IN_ROWS, LIBRARY
+from jaxlik._kernel.row_steps import offset, steps_of
 
 SPARE_ROWS = 128  # how far a staged loop may run beyond the series' own length
 _NEVER = 2**62
@@ -45,15 +45,6 @@ class _Scope:
 
     def bound(self) -> int:
         return self.binds | (self.parent.bound() if self.parent else 0)
-
-
-def _offset(x: Node, base: Node) -> int | None:
-    """The constant c for which x = base + c, if there is one."""
-    if is_constant(x) and is_constant(base):
-        return x.value - base.value
-    if x.op == "add" and x.args[0] is base and is_constant(x.args[1]):
-        return x.args[1].value
-    return 0 if x is base else None
 
 
 class Module:
@@ -214,8 +205,8 @@ class Function:
             if not x.free & ~scope.bound() and scope.home(x) is scope and x not in scope.values
         ]
         running = [node("state", (x.args[0], ROW), x.kind, x.value) for x in finals]
-        steps = _steps(running)
-        begins = {state: -(_offset(state.args[1], ROW) or 0) for state in steps}
+        steps = steps_of(running)
+        begins = {state: -(offset(state.args[1], ROW) or 0) for state in steps}
         first, lanes, label = min(begins.values()), self.lanes, f"rows{next(self._counter)}"
         stop = self._stop(length, scope)
         for x in ancestors(steps.values(), needs=lambda x: x.args if x.free & ROW.free and x.op != "state" else ()):
@@ -277,7 +268,7 @@ class Function:
 
     def _stage(self, steps: list[Node], length: Node, first: int, scope: _Scope) -> dict[Node, int]:
         """The scratch slots of the largest parts of a loop that depend on the row alone."""
-        beyond = None if self._rows is None else _offset(length, self._rows)
+        beyond = None if self._rows is None else offset(length, self._rows)
         if beyond is None or max(beyond, -first) >= SPARE_ROWS:
             return {}
         with_states: set[Node] = set()
@@ -288,7 +279,7 @@ class Function:
         def is_data(x: Node) -> bool:
             if scope is self.root:  # a loop that runs once only reads what others have staged
                 return (x, length, first) in self.slots
-            return x.free == ROW.free and x.kind != BOOL and x not in with_states and _offset(x, ROW) is None
+            return x.free == ROW.free and x.kind != BOOL and x not in with_states and offset(x, ROW) is None
 
         reached = ancestors(steps, lambda x: x.free & ROW.free, lambda x: () if is_data(x) else x.args)
         keys = {x: (x, length, first) for x in reached if is_data(x)}
@@ -305,22 +296,3 @@ class Function:
             self._next_row(body, counter, stop, f"{label}.body", f"{label}.end")
             root.lines += [f"br label %{label}.body", *body.lines, f"{label}.end:"]
         return {x: self.slots[key] for x, key in keys.items()}
-
-
-def _steps(states: Sequence[Node]) -> dict[Node, Node]:
-    """The value on the next row of these running states, and of all that they read."""
-    steps: dict[Node, Node] = {}
-    bodies: dict[tuple[Node, ...], list[Node]] = {}
-    seen, pending = set[Node](), list(states)
-    while pending:
-        state = pending.pop()
-        if _offset(state.args[1], ROW) is None:
-            raise Unsupported("it reads the output of a scan out of order")
-        if state.args not in bodies:
-            loop = Loop.of(state.args[0])
-            bodies[state.args] = substitute(loop.following, loop.at(state.args[1]))
-        steps[state] = bodies[state.args][state.value]
-        found = ancestors([steps[state]], lambda x: x.free & ROW.free and x not in seen)
-        seen.update(found)
-        pending += [x for x in found if x.op == "state" and x not in steps]
-    return steps

@@ -1,6 +1,7 @@
 """What a model is, as traceable functions of coordinates and data."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -49,22 +50,38 @@ class Definition:
         raise ShapeError(f"The log-likelihood {found}, but needs one term per observation, shape (n,). {remedy}")
 
 
+# The functions below are built from partials and not closures, so that models and results can be pickled.
+
+
 def likelihood_function(loglik: Callable[..., Any], space: Space) -> Function:
-    return _numeric(lambda x, *data: loglik(space.natural(x), *data), space.size, "The log-likelihood")
+    role = "The log-likelihood"
+    return Function(functools.partial(_of_coordinates, loglik, space, role), space.size, role)
 
 
-def data_function(function: Callable[..., Any] | None, role: str) -> Function | None:
-    return _numeric(lambda _, *data: function(*data), 1, role) if function else None
+def data_function(function: Callable[..., Any] | int | None, role: str) -> Function | None:
+    return None if function is None else Function(functools.partial(_of_data, function, role), 1, role)
 
 
-def _numeric(call: Callable[..., Any], size: int, role: str) -> Function:
-    def checked(*arguments: Any) -> Any:
-        result = call(*arguments)
-        if isinstance(result, tuple | Mapping | str | None) or jnp.iscomplexobj(result):
-            raise ModelError(f"{role} must return one real array or number, not {type(result).__name__}.")
-        return jnp.asarray(result, float)
+def start_function(start: Callable[..., Any] | None, space: Space) -> Function | None:
+    return data_function(start and functools.partial(_start_of_data, start, space), "start=")
 
-    return Function(checked, size, role)
+
+def _of_coordinates(loglik: Callable[..., Any], space: Space, role: str, x: Any, *data: Any) -> Any:
+    return _real(loglik(space.natural(x), *data), role)
+
+
+def _of_data(function: Callable[..., Any] | int, role: str, _: Any, *data: Any) -> Any:
+    return _real(function(*data) if callable(function) else function, role)
+
+
+def _start_of_data(start: Callable[..., Any], space: Space, *data: Any) -> Any:
+    return start_point(start(*data), space, jnp)
+
+
+def _real(result: Any, role: str) -> Any:
+    if isinstance(result, tuple | Mapping | str | None) or jnp.iscomplexobj(result):
+        raise ModelError(f"{role} must return one real array or number, not {type(result).__name__}.")
+    return jnp.asarray(result, float)
 
 
 def start_point(values: Mapping[str, Any], space: Space, xp: Any) -> Any:

@@ -62,7 +62,7 @@ def fit_batch(definition: Definition, grouped: Grouped, options: Options, many: 
     if len(usable) and engine.has_rounded_constants():
         findings = findings.with_rounded_constants()
     return Record(
-        dataclasses.replace(engine, batch=prepared.batch),
+        dataclasses.replace(engine, batch=prepared.batch, device=None, optimizer=None),
         findings,
         task.nobs,
         prepared.missing,

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlik._data.read import Arguments
@@ -12,7 +11,7 @@ from jaxlik._data.tables import Names
 from jaxlik._engine.objective import Objective
 from jaxlik._errors import DataError, FitWarning, ModelError
 from jaxlik._model import pure
-from jaxlik._model.definition import Definition, data_function, likelihood_function, response_names, start_point
+from jaxlik._model.definition import Definition, data_function, likelihood_function, response_names, start_function
 from jaxlik._model.fitting import Options, check_count, fit_batch
 from jaxlik._params.space import Report, Space, unflatten
 from jaxlik._results.fit import Fit, Fits
@@ -70,9 +69,9 @@ class Model:
             space,
             likelihood_function(loglik, space),
             start,
-            start_function=data_function(start and (lambda *data: start_point(start(*data), space, jnp)), "start="),
+            start_function=start_function(start, space),
             saturated=data_function(saturated, "saturated="),
-            nobs=data_function(nobs if nobs is None or callable(nobs) else lambda *_: nobs, "nobs="),
+            nobs=data_function(nobs, "nobs="),
             concentrated=check_count(concentrated, "concentrated", 0),
             response=response_names(response, arguments),
             independent=independent,

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxlik._data.batch import Batch
 from jaxlik._data.missing import clean
 from jaxlik._engine.objective import Objective, solve, whole_blocks
-from jaxlik._errors import ModelError
+from jaxlik._errors import DataError, ModelError
 from jaxlik._model.definition import Definition
 from jaxlik._model.readings import interpret
 from jaxlik._params.space import Space, unflatten
@@ -64,6 +64,8 @@ def _typed(signature: Signature, data: Any) -> tuple[Any, ...]:
 def solve_one(definition: Definition, batch: Batch, budget: int) -> Solution:
     batch = interpret(definition.likelihood, batch)
     signature, rows = _checked(definition, batch)
+    if not rows:
+        raise DataError("solve needs at least one row, but the arrays are empty.")
     compiled = definition.likelihood.remember(
         (solve_one, signature, rows), lambda: jax.jit(functools.partial(_solve, definition, signature, rows))
     )

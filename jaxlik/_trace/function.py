@@ -60,6 +60,9 @@ class Function:
     role: str  # how error messages name it
     cache: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Function, (self.call, self.size, self.role)  # compiled code does not travel
+
     def remember(self, key: Any, make: Callable[[], Any]) -> Any:
         """Keep what was derived from this function, compiled code included, as long as it lives."""
         if key not in self.cache:

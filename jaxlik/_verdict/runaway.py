@@ -46,7 +46,13 @@ def unreached_bound(site: Site) -> Ruling:
     near = site.movable & (gap > 0) & (gap < 1e-4 * abs(bounds - site.task.start)) & (gap * slope < 1e-4)
     moved = np.where(near, bounds, point)
     gain = site.gains(moved - point, near.any(axis=1))
-    return Ruling((gain > -10 * site.measure(noise)) & np.isfinite(gain), Status.ON_BOUND, near, moved, hold=near)
+    applies = (gain > -10 * site.measure(noise)) & np.isfinite(gain)
+    if (members := np.flatnonzero(applies)).size:  # where the bound spoils the others' slopes too, stop just short
+        spoilt = members[
+            site[members].refit(moved[members, None], near[members], 0).status[:, 0] == Status.BAD_DERIVATIVE
+        ]
+        moved[spoilt] += 1e-4 * (point - moved)[spoilt]
+    return Ruling(applies, Status.ON_BOUND, near, moved, hold=near)
 
 
 def asymptote(site: Site) -> Ruling:

@@ -10,7 +10,7 @@ from jaxlik._solver.newton import has_run_away
 from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, Status
 from jaxlik._verdict.examine import examine
-from jaxlik._verdict.findings import Findings
+from jaxlik._verdict.findings import Detail, Findings
 from jaxlik._verdict.measures import geometry
 from jaxlik._verdict.site import Site, best_of
 
@@ -28,6 +28,7 @@ def fit_from_starts(engine: Engine, series: NDArray, task: Task, starts: int, se
 def _rescue(engine: Engine, series: NDArray, task: Task, findings: Findings, seed: int) -> None:
     """A ridge or a plateau may be a feature of one basin alone. Look elsewhere before blaming the model."""
     trapped = np.isin(findings.outcome.status, (Status.NOT_IDENTIFIED, Status.MAX_ITERATIONS, Status.NOT_A_MAXIMUM))
+    trapped |= findings.detail == Detail.WRONG_DERIVATIVE  # they also underflow on a plateau
     members = np.flatnonzero(trapped & (task.budget >= DEFAULT_ITERATIONS) & (engine.optimizer is None))
     if len(members):
         members = members[~_singular_at_start(engine, series[members], take(task, members))]
@@ -40,13 +41,14 @@ def _rescue(engine: Engine, series: NDArray, task: Task, findings: Findings, see
     moved = np.where(start == 0, np.log(factors), engine.space.anchor + (start - engine.space.anchor) * factors)
     points = np.clip(np.where(task.fixed[:, None], start, moved), engine.space.lower, engine.space.upper)
     tries = engine.maximise(series[members][owners], take(task, owners)._replace(start=points.reshape(len(owners), -1)))
-    values = np.where(has_run_away(tries.point, tries.jet), -np.inf, tries.loglik)
+    values = np.where(has_run_away(tries.point, tries.jet) | np.isnan(tries.loglik), -np.inf, tries.loglik)
     ends = tries.point.reshape(points.shape)
     # Of maxima that differ only by their labels, take the one that the user's start points to.
     distance = np.nan_to_num(abs(ends - task.start[:, None]) / (abs(ends) + abs(task.start[:, None]) + 1e-300)).mean(
         axis=2
     )
-    point, value = best_of(ends, values.reshape(distance.shape) - _SAME_MAXIMUM * distance)
+    point, _ = best_of(ends, values.reshape(distance.shape) - 0.1 * distance)
+    value = values.reshape(distance.shape).max(axis=1)
     if (higher := value > findings.outcome.loglik[members] + _SAME_MAXIMUM).any():
         members = members[higher]
         again = examine(engine, series[members], take(task, higher)._replace(start=point[higher]))
