@@ -7,6 +7,7 @@ call pays for everything. On a GPU the data start on the device, and the batches
 import multiprocessing
 import resource
 import sys
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import jax
@@ -18,6 +19,7 @@ import jaxlik as jl
 
 
 def measure(name, contestant):
+    warnings.simplefilter("ignore", jl.FitWarning)  # a few of the t samples have no finite df
     workload, on_gpu = WORKLOADS[name], jax.default_backend() == "gpu"
     series = workload.series * (64 if on_gpu else 1)
     data = workload.simulate(np.random.default_rng(0), series, workload.rows)

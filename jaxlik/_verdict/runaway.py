@@ -48,9 +48,8 @@ def unreached_bound(site: Site) -> Ruling:
     gain = site.gains(moved - point, near.any(axis=1))
     applies = (gain > -10 * site.measure(noise)) & np.isfinite(gain)
     if (members := np.flatnonzero(applies)).size:  # where the bound spoils the others' slopes too, stop just short
-        spoilt = members[
-            site[members].refit(moved[members, None], near[members], 0).status[:, 0] == Status.BAD_DERIVATIVE
-        ]
+        on_it = site[members].refit(moved[members, None], near[members], budget=0)
+        spoilt = members[on_it.status[:, 0] == Status.BAD_DERIVATIVE]
         moved[spoilt] += 1e-4 * (point - moved)[spoilt]
     return Ruling(applies, Status.ON_BOUND, near, moved, hold=near)
 

@@ -97,18 +97,19 @@ def _even_shares(count: int, size: int, seed: int) -> NDArray:
 
 def _spread(space: Space, task: Task, first: Findings, count: int, seed: int) -> NDArray:
     """Starts of shape (series, count, coordinates), from each series' own start and first fit alone."""
-    shares, start = _even_shares(count, space.size, seed), task.start[:, None]
+    shares, start, outcome = _even_shares(count, space.size, seed), task.start[:, None], first.outcome
+    found = (outcome.status <= LAST_CONVERGED)[:, None, None]
+    centre = np.where(found & (outcome.point != space.anchor)[:, None], outcome.point[:, None], start)
     with np.errstate(all="ignore"):
-        # Maxima are often on a bound, so the edges get more than their share.
-        across = space.lower + (space.upper - space.lower) * np.sin(shares * np.pi / 2) ** 2
-        outcome = first.outcome
-        found = (outcome.status <= LAST_CONVERGED)[:, None, None]
-        centre = np.where(found & (outcome.point != space.anchor)[:, None], outcome.point[:, None], start)
-        scaled = space.anchor + (centre - space.anchor) * np.exp(2 * (2 * shares - 1))
-        # A free coordinate's natural range is what one observation leaves open, or else its own size.
+        # What one observation leaves open is a coordinate's natural range.
         one_row = np.sqrt(task.nobs[:, None] / abs(np.diagonal(outcome.hessian, axis1=1, axis2=2)))[:, None]
+        # A weakly determined coordinate tends to have its maxima on its bounds; a sharp one, anywhere.
+        width, reached = space.upper - space.lower, (outcome.status == Status.ON_BOUND)[:, None, None]
+        towards_edges = np.sin(np.sin(shares * np.pi / 2) ** 2 * np.pi / 2) ** 2
+        across = space.lower + width * np.where(reached | (one_row > 0.2 * width), towards_edges, shares)
+        scaled = space.anchor + (centre - space.anchor) * np.exp(2 * (2 * shares - 1))
         own = np.where(centre == 0, 1, abs(centre))
         reach = np.where(found & np.isfinite(one_row), one_row, own) * np.resize([2, 8, 0], count)[:, None]
-        shifted = centre + np.where(reach > 0, reach, own) * (2 * shares - 1)
-    points = np.where(np.isfinite(across), across, np.where(space.one_sided, scaled, shifted))
+        shifted = centre + np.where(reach > 0, reach, own) * (2 * shares - 1)  # every third by its own size
+    points = np.where(space.boxed, across, np.where(space.one_sided, scaled, shifted))
     return np.where(task.fixed[:, None], start, points)
