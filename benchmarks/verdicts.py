@@ -21,12 +21,17 @@ def ratio(first, second):
 
 
 def sound_cost(workload):
-    """Against a build without the probe, which is all that a sound fit pays for its verdict."""
+    """Against a kernel without the probe, the one pass that a fit makes for its verdict alone."""
+
+    def always_agrees(space, point, *rest):
+        rest[-1](point)  # asked for but unused, so it is not compiled
+        return True
+
     data = workload.simulate(random, workload.series, workload.rows)
     checked, unchecked = (jl.Model(workload.loglik, workload.params) for _ in range(2))
     sound = checked.fit_many(*data).converged
     data = [column[sound] for column in data]
-    with mock.patch.object(conclude, "_probe_agrees", lambda space, point, *rest: rest[-1](point) * 0 == 0):
+    with mock.patch.object(conclude, "_probe_agrees", always_agrees):
         unchecked.fit_many(*data)
     return ratio(lambda: checked.fit_many(*data), lambda: unchecked.fit_many(*data))
 

@@ -80,12 +80,8 @@ def _per_series(name: str, value: Any) -> tuple[Numbers, np.ndarray | None]:
     if (series := wrapped(value)) is not None and not hasattr(series, "columns") and not series.dtype.is_numeric():
         value = series.to_list()
     is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object)
-    if is_list and not any(map(np.isscalar, value)) and all(hasattr(part, "__len__") for part in value):
-        return (
-            _ragged(name, value)
-            if getattr(value[0] if len(value) else value, "ndim", 1)
-            else (numbers(value, name), None)
-        )
+    if is_list and (not len(value) or np.ndim(value[0])):
+        return _ragged(name, value)
     values, dtype = numbers(value, name)
     if values.ndim == 1:
         return Numbers(values, dtype), None
@@ -94,13 +90,19 @@ def _per_series(name: str, value: Any) -> tuple[Numbers, np.ndarray | None]:
 
 
 def _ragged(name: str, series: Any) -> tuple[Numbers, np.ndarray]:
-    plain = all(type(part) is np.ndarray and part.dtype == float for part in series)
-    parts = [Numbers(p, p.dtype) if plain else numbers(p, f"{name}[{i}]") for i, p in enumerate(series)]
-    filled = [part for part in parts if len(part.values)] or [Numbers(np.zeros(0), np.dtype(float))]
-    if len(shapes := {part.values.shape[1:] for part in filled}) > 1:
+    arrays, dtypes = [], set()
+    for position, part in enumerate(series):
+        is_plain = type(part) is np.ndarray and part.dtype == float  # then joining is its only copy
+        values, dtype = (part, part.dtype) if is_plain else numbers(part, f"{name}[{position}]")
+        if not values.ndim:
+            raise DataError(f"{name}[{position}] is {part!r}, but the other series of {name} are arrays. Make it one.")
+        arrays.append(values)
+        dtypes.add(dtype if len(values) else np.dtype(bool))  # an empty list must not turn integers into floats
+    filled = [values for values in arrays if len(values)] or [np.zeros(0)]
+    if len(shapes := {values.shape[1:] for values in filled}) > 1:
         raise DataError(f"The series of {name} have rows of different shapes, {sorted(shapes)}. Only axis 0 may vary.")
-    joined = Numbers(np.concatenate([part.values for part in filled]), np.result_type(*{part.dtype for part in filled}))
-    return joined, np.array([len(part.values) for part in parts], int)
+    dtype = np.result_type(*dtypes) if len(filled[0]) else np.dtype(float)
+    return Numbers(np.concatenate(filled), dtype), np.array(list(map(len, arrays)), int)
 
 
 def _listed(sizes: Mapping[str, Any], unit: str) -> str:

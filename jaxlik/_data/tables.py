@@ -154,7 +154,7 @@ def _arrangement(runs: NDArray, series: NDArray, times: list[NDArray], rows: int
     backwards = np.zeros(max(rows - 1, 0), bool)
     for time in reversed(times):
         backwards = (time[1:] < time[:-1]) | (time[1:] == time[:-1]) & backwards
-    if len(runs) == len(set(series.tolist())) and np.isin(np.flatnonzero(backwards) + 1, runs).all():
+    if len(runs) == series.max(initial=-1) + 1 and np.isin(np.flatnonzero(backwards) + 1, runs).all():
         place = np.argsort(series)  # the usual case: each series is in one piece, in order
         return slice(None), runs[place], lengths[place]
     series_of_rows = np.repeat(series, lengths)

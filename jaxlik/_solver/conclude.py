@@ -77,12 +77,8 @@ def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array
     stationary = definite & (score @ score < NEAR_ENOUGH)
 
     resolved = (held | (units > 1e-13 * jnp.abs(point))).all()
-    regular = (
-        stationary
-        & resolved
-        & ~search.unsteady
-        & _probe_agrees(space, point, jet.value, model, spread, score, value_at)
-    )
+    probed = _probe_agrees(space, point, jet.value, model, spread, score, value_at)
+    regular = stationary & resolved & probed & ~search.unsteady
     on_bound = ~settled & ((point <= space.lower) | (point >= space.upper))
     status = jnp.where(on_bound.any(), Status.ON_BOUND.value, Status.OK.value)
     status = jnp.where(regular, status, _first_guess(search, task, definite))
@@ -97,9 +93,8 @@ def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array
     def reads(coordinates: Array) -> Array:
         return ((jacobian != 0) & coordinates).any(axis=1)
 
-    meaningless = (
-        ~stationary | reads(task.void) | reads(on_bound) & ~(jnp.abs(jacobian) * ~(held | on_bound) > 0).any(axis=1)
-    )
+    only_bounds = reads(on_bound) & ~reads(~held & ~on_bound)
+    meaningless = ~stationary | reads(task.void) | only_bounds
     cov = jnp.where(meaningless[:, None] | meaningless[None, :], jnp.nan, cov)
     se = jnp.sqrt(jnp.diagonal(cov))
     return Outcome(

@@ -132,16 +132,11 @@ def _replacement(step: Step, varying: set[Value], sources: dict[Value, Step]) ->
     varying_first = sorted(step.inputs, key=lambda value: value not in varying)
     if step.name == "log" or (step.name == "pow" and step.inputs[1] in varying):
         written = operands(step.inputs[0], "mul") or operands(step.inputs[0], "div")
-        factors = sorted(written, key=lambda value: value in varying)
-        if (
-            factors
-            and factors[0] not in varying
-            and factors[0].shape
-            and factors[1] in varying
-            and not factors[1].shape
-        ):
-            divisor = factors.index(written[1]) if operands(step.inputs[0], "div") else None
-            return _OF_PRODUCT[step.name][divisor], *factors, *step.inputs[1:]
+        data = [value for value in written if value not in varying and value.shape]
+        scale = [value for value in written if value in varying and not value.shape]
+        if data and scale:
+            divisor = (data + scale).index(written[1]) if operands(step.inputs[0], "div") else None
+            return _OF_PRODUCT[step.name][divisor], *data, *scale, *step.inputs[1:]
     match step.name:
         case "max" | "min":
             return _maximum if step.name == "max" else _minimum, *varying_first

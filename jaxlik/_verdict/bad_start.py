@@ -61,7 +61,7 @@ def infinite_derivative(site: Site) -> Ruling:
     cured = np.zeros(len(site), bool)
     if failed.any():
         starts = np.concatenate([point[failed, None], _widened(site[failed])], axis=1)
-        found = site[failed].refit(starts, np.zeros_like(suspects[failed]), 0)
+        found = site[failed].refit(starts, budget=0)
         values = np.where(np.isin(found.status, (Status.BAD_START, Status.BAD_DERIVATIVE)), -np.inf, found.loglik)
         values[:, 0] = np.where(values[:, 0] > -np.inf, np.inf, -np.inf)  # the least change is the best
         point[failed], value = best_of(starts, values)

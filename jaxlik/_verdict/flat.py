@@ -49,7 +49,7 @@ def unfinished(site: Site) -> Ruling:
     decrement = site.measure(geometry).decrement
     hopeful = (decrement > 1e-10) & (decrement < 1) & (rounding < _NOISY)
     if (members := np.flatnonzero(hopeful)).size:
-        found = site[members].refit(site.point[members, None], np.zeros(site.space.size, bool), patience=1e4)
+        found = site[members].refit(site.point[members, None], patience=1e4)
         point[members], gain[members] = found.point[:, 0], found.loglik[:, 0] - site.outcome.loglik[members]
     return Ruling(gain > 1e-11 + 10 * rounding, point=point)
 

@@ -83,7 +83,7 @@ class Site:
         spread = (slice(None), *[None] * (steps.ndim - 2))
         return self.values(self.point[spread] + steps, wanted) - self.outcome.loglik[spread]
 
-    def refit(self, starts: NDArray, hold: NDArray, budget: int = 200, patience: float = 1) -> Outcome:
+    def refit(self, starts: NDArray, hold: Any = False, budget: int = 200, patience: float = 1) -> Outcome:
         """Maximise from starts of shape (members, tries, coordinates), with more coordinates held."""
         members = np.repeat(np.arange(len(self)), starts.shape[1])
         limits = {"budget": np.full(len(self), float(budget)), "tail": self.task.tail / patience}
