@@ -20,7 +20,6 @@ from jaxlik._kernel.graph import (
     convert,
     is_constant,
     lift,
-    mask_of,
     node,
     substitute,
     variable,
@@ -164,7 +163,7 @@ class Lowering:
         sources = dict(zip(_flat(seeds), _flat([inputs[i] for i in moving]), strict=True))
 
         def tagged(value: Node, tangent: Node) -> Node:
-            used = [seed for seed in sources if tangent.free & mask_of([seed])]
+            used = [seed for seed in sources if tangent.free & seed.free]
             pairs: list[Node] = []
             for seed in used:
                 pairs += sources[seed], substitute([tangent], {s: lift(s is seed, FLOAT) for s in used})[0]

@@ -1,6 +1,5 @@
 """From a batch as it was read to the series that can be fitted, and a task for each."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -84,13 +83,13 @@ def tasks(
     usable = np.flatnonzero(prepared.status == Status.OK)
     points, nobs, saturated = np.tile(space.start, (count, 1)), prepared.nobs.astype(float), np.zeros(count)
     if len(usable):
-        nowhere, plain = np.zeros((len(usable), 1)), dataclasses.replace(engine, optimizer=None)
+        nowhere = np.zeros((len(usable), 1))
         if definition.start:
-            points[usable] = _starts_from_data(definition, plain, usable)
+            points[usable] = _starts_from_data(definition, engine, usable)
         if definition.saturated:
-            saturated[usable] = plain.totals(usable, nowhere, definition.saturated)
+            saturated[usable] = engine.totals(usable, nowhere, definition.saturated)
         if definition.nobs:
-            nobs[usable] = plain.totals(usable, nowhere, definition.nobs)
+            nobs[usable] = engine.totals(usable, nowhere, definition.nobs)
     apply_given(space, start, "start", points, keys)
     held = apply_given(space, fixed, "fixed", points, keys) | space.pinned
     k = space.degrees_of_freedom(held) + float(definition.concentrated)

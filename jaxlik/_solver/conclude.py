@@ -61,12 +61,20 @@ def criteria(loglik: Array, task: Task) -> Criteria:
     return Criteria(deviance, aic, corrected(2 * k), bic, corrected(k * log_n), hqic, deviance - (n - k) * log_n)
 
 
+def on_bounds(space: Space, task: Task, point: Any) -> Any:
+    """The free coordinates that lie on a bound."""
+    return ((point <= space.lower) | (point >= space.upper)) & ~task.fixed & ~space.idle(point)
+
+
+def firmly_pressed(space: Space, point: Any, jet: Jet) -> Any:
+    """The coordinates that are pushed against their bound by more than rounding."""
+    return pressed(space, point, jet.gradient) & (jet.gradient**2 > 1e-12 * abs(jet.diagonal))
+
+
 def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array], Array]) -> Outcome:
     """`ok` needs a vanishing gradient, a definite Hessian, and a probe whose value bears both out."""
     point, jet = search.point, search.jet
-    settled = task.fixed | space.idle(point)
-    firmly = jet.gradient**2 > 1e-12 * jnp.abs(jnp.diagonal(jet.hessian))
-    held = settled | pressed(space, point, jet.gradient) & firmly
+    held = task.fixed | space.idle(point) | firmly_pressed(space, point, jet)
     _, gradient, hessian = without(jet, held)
     model = Quadratic(gradient, -hessian)
     units = jnp.where(held, 0.0, jax.lax.rsqrt(jnp.diagonal(model.curvature)))
@@ -79,7 +87,7 @@ def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array
     resolved = (held | (units > 1e-13 * jnp.abs(point))).all()
     probed = _probe_agrees(space, point, jet.value, model, spread, score, value_at)
     regular = stationary & resolved & probed & ~search.unsteady
-    on_bound = ~settled & ((point <= space.lower) | (point >= space.upper))
+    on_bound = on_bounds(space, task, point)
     status = jnp.where(on_bound.any(), Status.ON_BOUND.value, Status.OK.value)
     status = jnp.where(regular, status, _first_guess(search, task, definite))
 

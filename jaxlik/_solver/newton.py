@@ -29,6 +29,11 @@ class Jet(NamedTuple):
     gradient: Array
     hessian: Array
 
+    @property
+    def diagonal(self) -> Any:
+        """The Hessian's diagonal. Any leading axes are members."""
+        return self.hessian.diagonal(axis1=-2, axis2=-1)
+
 
 class Search(NamedTuple):
     point: Array  # the best so far
@@ -88,7 +93,7 @@ def pressed(space: Space, point: Any, gradient: Any) -> Any:
 
 def has_run_away(point: Any, jet: Jet) -> Any:
     """Whether the search is heading for overflow. Any leading axes are members."""
-    steep = abs(jet.hessian.diagonal(axis1=-2, axis2=-1)) > _HUGE_CURVATURE
+    steep = abs(jet.diagonal) > _HUGE_CURVATURE
     distant = (abs(point) > _HUGE_COORDINATE) & (point * jet.gradient > 0.01)
     return (jet.value > HUGE_VALUE) | (steep | distant).any(axis=-1) & (jet.value > -HUGE_VALUE)
 
@@ -130,7 +135,7 @@ def advance(space: Space, search: Search, new: Jet, task: Task) -> Search:
     # Towards a limit at infinity the gains shrink steadily while rounding noise grows. Diagnosis takes over.
     on_asymptote = (predicted < task.tail * jnp.clip(jnp.abs(jet.value), 100, 1000)) & (jnp.abs(agreement - 1.4) < 0.35)
     on_asymptote &= (predicted > 0.1 * search.predicted) & (predicted < search.predicted) & (streak >= 0).all()
-    change = jnp.abs(jnp.diagonal(new.hessian) / jnp.diagonal(search.jet.hessian) - 1)
+    change = jnp.abs(new.diagonal / search.jet.diagonal - 1)
     unsteady = (search.predicted < 1e-4) & ((change > 0.2) & ~pressed(space, point, jet.gradient)).any()
     finished = ~(predicted > _CONVERGED) | (small_steps > _MOST_SMALL_STEPS) | on_asymptote | stuck
     running = ~finished & (passes <= task.budget)

@@ -52,7 +52,7 @@ def infinite_derivative(site: Site) -> Ruling:
     """Often the start is a special point, such as 0 under a root. If no move helps, the function is at fault."""
     outcome, space = site.outcome, site.space
     failed = outcome.status == Status.BAD_DERIVATIVE
-    gradient, curvature = outcome.gradient, np.diagonal(outcome.hessian, axis1=1, axis2=2)
+    gradient, curvature = outcome.gradient, outcome.jet.diagonal
     suspects = ~np.isfinite(gradient + curvature)
     suspects |= ~suspects.any(axis=1, keepdims=True) & ~np.isfinite(outcome.hessian).all(axis=2)
     size = np.minimum(np.where(site.point == 0, 1, abs(site.point)), space.upper - space.lower)

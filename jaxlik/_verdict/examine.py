@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from jaxlik._engine.engine import Engine
 from jaxlik._engine.members import put, take
+from jaxlik._solver.conclude import on_bounds
 from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
 from jaxlik._status import LAST_WITH_CRITERIA, Status
 from jaxlik._verdict import bad_start, flat, rough, runaway
-from jaxlik._verdict.findings import Detail, Findings, on_bounds
+from jaxlik._verdict.findings import Detail, Findings
 from jaxlik._verdict.site import Ruling, Site
 
 _SPARE_ROUNDS = 20  # beyond one for each coordinate that might be held

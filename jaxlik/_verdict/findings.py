@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._params.space import Space, labels
-from jaxlik._solver.conclude import Criteria, Outcome
+from jaxlik._solver.conclude import Criteria, Outcome, on_bounds
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, Status
 
@@ -22,10 +22,6 @@ class Detail(enum.IntEnum):
     ROUNDED_CONSTANT = 4
     COLLINEAR = 5
     SINGULAR = 6
-
-
-def on_bounds(space: Space, task: Task, point: NDArray) -> NDArray:
-    return ((point <= space.lower) | (point >= space.upper)) & ~task.fixed & ~space.idle(point)
 
 
 class Findings(NamedTuple):

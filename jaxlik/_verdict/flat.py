@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._solver.conclude import LEAST_PIVOT, NEAR_ENOUGH
+from jaxlik._solver.conclude import LEAST_PIVOT, NEAR_ENOUGH, on_bounds
 from jaxlik._status import Status
 from jaxlik._verdict.climb import climb
-from jaxlik._verdict.findings import Detail, on_bounds
+from jaxlik._verdict.findings import Detail
 from jaxlik._verdict.measures import SIDES, geometry, irregular, is_stationary, noise, tolerance
 from jaxlik._verdict.site import Ruling, Site, best_of, only_largest
 
@@ -83,7 +83,7 @@ def ridge(site: Site) -> Ruling:
     higher, gain = best_of(points, gains)
     level = ((gains >= -limit[:, None]) & (steps * lead[:, None]).any(axis=2)).any(axis=1)
     peaked = ~level & np.isfinite(gain)
-    straight = (lead & (np.diagonal(site.outcome.hessian, axis1=1, axis2=2) == 0)).any(axis=1)
+    straight = (lead & (site.outcome.jet.diagonal == 0)).any(axis=1)
     point = np.where((gain > limit)[:, None], higher, site.point)
     if (stepped := np.flatnonzero(applies & peaked & straight)).size:  # a level top, or one stair of many
         point[stepped], gain[stepped] = climb(site[stepped])

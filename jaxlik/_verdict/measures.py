@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._solver.newton import pressed
+from jaxlik._solver.conclude import firmly_pressed
 from jaxlik._verdict.site import Site
 
 _LEAST_EIGENVALUE = 1e-13
@@ -15,7 +15,7 @@ SCAN_RATIO = 8
 
 def noise(site: Site) -> NDArray:
     """How far the log-likelihood strays from its slope over steps that are too short to matter."""
-    gradient, curvature = site.outcome.gradient, abs(np.diagonal(site.outcome.hessian, axis1=1, axis2=2))
+    gradient, curvature = site.outcome.gradient, abs(site.outcome.jet.diagonal)
     lengths = np.fmin(1e-9 * abs(site.point), np.fmin(1e-9 / abs(gradient), 1e-7 * curvature**-0.5))
     lengths = np.maximum(lengths, 3 * np.spacing(abs(site.point))) * site.movable
     pattern = np.cos(np.arange(1, 7)[:, None] * (2.2 + np.arange(site.space.size)))
@@ -44,9 +44,8 @@ class Geometry(NamedTuple):
 
 def geometry(site: Site) -> Geometry:
     outcome, identity = site.outcome, np.eye(site.space.size)
-    curvature = abs(np.diagonal(outcome.hessian, axis1=1, axis2=2))
-    firm = pressed(site.space, site.point, outcome.gradient) & (outcome.gradient**2 > 1e-12 * curvature)
-    free = site.movable & ~firm
+    curvature = abs(outcome.jet.diagonal)
+    free = site.movable & ~firmly_pressed(site.space, site.point, outcome.jet)
     units = np.where(curvature > 0, curvature**-0.5, np.where(site.point == 0, 1.0, abs(site.point)))
     both = free[:, :, None] & free[:, None, :]
     scaled = np.where(both, -outcome.hessian * units[:, :, None] * units[:, None, :], identity)

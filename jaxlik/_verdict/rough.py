@@ -18,7 +18,7 @@ def _kinks(site: Site) -> NDArray:
     """At a kink the second difference shrinks like the step, and not like its square."""
     lengths, gains = site.measure(scan)
     long, short = np.moveaxis(-gains.sum(axis=3), 2, 0)
-    smooth = 10 * abs(np.diagonal(site.outcome.hessian, axis1=1, axis2=2)) * lengths**2
+    smooth = 10 * abs(site.outcome.jet.diagonal) * lengths**2
     rounding, parabolic = 10 * site.measure(noise)[:, None], abs(long / short / SCAN_RATIO**2 - 1) < 0.3
     beneath = (short > smooth / SCAN_RATIO**2 + rounding) & (long < 2.5 * SCAN_RATIO * short)
     return beneath | (long > smooth + rounding) & ~parabolic & ~is_stationary(site)[:, None]
@@ -67,7 +67,7 @@ def wrong_derivative(site: Site) -> Ruling:
         error, doubt = abs(differences[:, :, 1] - computed), abs(differences[:, :, 1] - differences[:, :, 0])
         return error > 10 * doubt + margin
 
-    curvature = np.diagonal(site.outcome.hessian, axis1=1, axis2=2)
+    curvature = site.outcome.jet.diagonal
     slope_margin = rounding + 1e-4 * (abs(site.outcome.gradient) + 1 / site.measure(geometry).units)
     suspects = contradicts((gains * SIDES).sum(axis=3) / (2 * steps), site.outcome.gradient, slope_margin)
     suspects |= contradicts(gains.sum(axis=3) / steps**2, curvature, rounding / steps[:, :, 1] + 0.01 * abs(curvature))

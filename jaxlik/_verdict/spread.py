@@ -35,7 +35,7 @@ def _even(site: Site, count: int, seed: int) -> NDArray:
     found = (outcome.status <= LAST_CONVERGED)[:, None, None]
     centre = np.where(found & (site.point != space.anchor)[:, None], site.point[:, None], site.task.start[:, None])
     # What one observation leaves open is a coordinate's natural range.
-    one_row = np.sqrt(site.task.nobs[:, None] / abs(np.diagonal(outcome.hessian, axis1=1, axis2=2)))[:, None]
+    one_row = np.sqrt(site.task.nobs[:, None] / abs(outcome.jet.diagonal))[:, None]
     # A weakly determined coordinate tends to have its maxima on its bounds; a sharp one, anywhere.
     width, reached = space.upper - space.lower, (outcome.status == Status.ON_BOUND)[:, None, None]
     towards_edges = np.sin(np.sin(shares * np.pi / 2) ** 2 * np.pi / 2) ** 2
