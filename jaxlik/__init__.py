@@ -2,6 +2,9 @@
 
 import jax
 
+from jaxlik import families, special
+from jaxlik._builtin.distribution import distribution, mixture
+from jaxlik._builtin.regression import regression
 from jaxlik._data.numbers import shared
 from jaxlik._errors import DataError, FitWarning, InputError, ModelError, NotComparableError, ShapeError
 from jaxlik._model.model import Model
@@ -29,10 +32,15 @@ __all__ = [
     "Status",
     "bounded",
     "covariance",
+    "distribution",
+    "families",
     "lrt",
+    "mixture",
     "ordered",
     "positive",
+    "regression",
     "shared",
     "simplex",
+    "special",
     "stationary",
 ]

@@ -1,12 +1,15 @@
 """Runs pieces of work on all cores, while the calling thread stays free to take Ctrl-C."""
 
 import ctypes
+import functools
 import os
 import threading
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 Piece = TypeVar("Piece")
+_RESULTS_AT_ONCE = 64
+_BLAS_LIMIT = threading.Lock()  # the limit is global, so two callers would restore it in the wrong order
 
 
 def cores() -> int:
@@ -44,3 +47,23 @@ def run_pieces(work: Callable[[Piece, ctypes.c_bool], None], pieces: Iterable[Pi
         raise
     if errors:
         raise errors[0]
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController  # it searches the loaded libraries, which takes a while
+
+    return ThreadpoolController()
+
+
+def map_with_serial_blas(work: Callable[[Piece, ctypes.c_bool], Any], pieces: Sequence[Piece]) -> Iterator[Any]:
+    """The results of `work` in order. BLAS is kept from starting threads of its own beside ours."""
+    if len(pieces) == 1:
+        yield work(pieces[0], ctypes.c_bool(False))
+        return
+    results: dict[Piece, Any] = {}
+    for first in range(0, len(pieces), _RESULTS_AT_ONCE):
+        some = pieces[first : first + _RESULTS_AT_ONCE]
+        with _BLAS_LIMIT, _thread_pools().limit(limits=1, user_api="blas"):
+            run_pieces(lambda piece, cancelled: results.__setitem__(piece, work(piece, cancelled)), some)
+        yield from map(results.pop, some)

@@ -16,8 +16,12 @@ LAYERS = [
     "_kernel",
     "_engine",
     "_verdict",
+    "_inference",
     "_results",
     "_model",
+    "special",
+    "families",
+    "_builtin",
     "__init__",
 ]
 

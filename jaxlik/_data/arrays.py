@@ -25,7 +25,7 @@ def common_column(name: str, value: Any, series: int) -> Column:
 
 
 def one_series(arguments: Mapping[str, Any]) -> Batch:
-    _check_labels(arguments)
+    check_labels(arguments)
     columns, lengths = [], {}
     for name, value in arguments.items():
         if is_common(value):
@@ -109,7 +109,7 @@ def _listed(sizes: Mapping[str, Any], unit: str) -> str:
     return ", ".join(f"{name} has {size} {unit}" for name, size in sizes.items())
 
 
-def _check_labels(arguments: Mapping[str, Any]) -> None:
+def check_labels(arguments: Mapping[str, Any]) -> None:
     """Rows are paired by position, which is not what pandas users mean if the same labels come in two orders."""
     indexed = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
     for name, index in indexed[1:]:

@@ -12,7 +12,7 @@ from jaxlik._data.numbers import BORROWED_FROM
 from jaxlik._trace.function import Argument, Signature
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Column:
     """One argument of the user's function, for all series.
 
@@ -50,11 +50,36 @@ class Batch:
     def signature(self) -> Signature:
         return tuple(column.argument for column in self.columns)
 
+    def named(self, name: str) -> Column | None:
+        return next((column for column in self.columns if column.name == name), None)
+
+    def plus(self, *columns: Column) -> "Batch":
+        return Batch((*self.columns, *columns), self.lengths)
+
+    def minus(self, name: str) -> "Batch":
+        return Batch(tuple(column for column in self.columns if column.name != name), self.lengths)
+
+    def flat(self, column: Column) -> NDArray:
+        """A column's entry for each row, series after series. It may be the column's own memory."""
+        values = np.asarray(column.values)
+        if not column.along_rows:
+            return np.repeat(values[column.starts], self.lengths, axis=0)
+        if np.array_equal(column.starts, starts_of(self.lengths)):
+            return values[: self.lengths.sum()]
+        return values[row_positions(column.starts, self.lengths)]
+
+    def with_flat(self, name: str, flat: NDArray) -> "Batch":
+        """With a column replaced by one value for each row, series after series."""
+        column = Column(name, flat, starts_of(self.lengths), np.dtype(float), along_rows=True)
+        return Batch(tuple(column if c.name == name else c for c in self.columns), self.lengths)
+
+    def sums(self, flat: NDArray) -> NDArray:
+        return sums_by_series(flat, self.lengths)
+
     def fingerprint(self) -> bytes:
         """Changes if the user writes to an array that was too large to copy."""
-        large = [
-            c.values for c in self.columns if isinstance(c.values, np.ndarray) and c.values.nbytes >= BORROWED_FROM
-        ]
+        arrays = [column.values for column in self.columns if isinstance(column.values, np.ndarray)]
+        large = [a for a in arrays if a.nbytes >= BORROWED_FROM and (a.flags.writeable or not a.flags.owndata)]
         return b"".join(values.view(np.uint64).sum().tobytes() + values.flat[::4099].tobytes() for values in large)
 
     def take(self, series: NDArray | slice) -> "Batch":
@@ -92,6 +117,19 @@ class Batch:
 
 def starts_of(lengths: NDArray) -> NDArray:
     return np.cumsum(lengths) - lengths
+
+
+def sums_by_series(flat: NDArray, lengths: NDArray) -> NDArray:
+    """Of one value for each row, series after series. Flags are counted."""
+    sums = np.zeros((len(lengths), *flat.shape[1:]), int if flat.dtype == bool else flat.dtype)
+    sums[lengths > 0] = np.add.reduceat(flat, starts_of(lengths)[lengths > 0], dtype=sums.dtype)
+    return sums
+
+
+def chunks(sizes: NDArray, most: float) -> list[NDArray]:
+    """The positions in runs whose sizes add up to about `most`."""
+    cuts = np.flatnonzero(np.diff(starts_of(sizes) // most)) + 1
+    return np.split(np.arange(len(sizes)), cuts) if len(sizes) else []
 
 
 def row_positions(starts: NDArray, lengths: NDArray) -> NDArray:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._data.batch import Batch, Column, row_positions, starts_of
+from jaxlik._data.batch import Batch, Column, row_positions, starts_of, sums_by_series
 
 
 def _holes(column: Column) -> NDArray | None:
@@ -53,11 +53,13 @@ def clean(batch: Batch, independent: bool, keep: bool, response: Sequence[str]) 
         removable = np.logical_and.reduce([in_rows.get(name, np.zeros_like(anywhere)) for name in modelled])
         gap = removable if response else anywhere
     kept = ~removable if independent and not keep else _between_ends(~removable, batch.lengths)
-    lengths = _count(kept, batch.lengths)
+    lengths = sums_by_series(kept, batch.lengths)
     columns = tuple(_kept_rows(c, batch.lengths, kept, lengths) if c.along_rows else c for c in batch.columns)
     still = {name for name in holes if name not in in_rows or (in_rows[name] & kept).any()}
-    incomplete |= _count(anywhere & kept, batch.lengths) > 0
-    missing = Missing(batch.lengths - lengths, _count(gap & kept, batch.lengths), incomplete, batch.lengths, kept)
+    incomplete |= sums_by_series(anywhere & kept, batch.lengths) > 0
+    missing = Missing(
+        batch.lengths - lengths, sums_by_series(gap & kept, batch.lengths), incomplete, batch.lengths, kept
+    )
     return _with_room_for_nan(Batch(columns, lengths), still if keep else set()), missing
 
 
@@ -66,16 +68,9 @@ def _with_room_for_nan(batch: Batch, names: set[str]) -> Batch:
     return Batch(tuple(columns), batch.lengths)
 
 
-def _count(flags: NDArray, lengths: NDArray) -> NDArray:
-    """How many of each series' rows are flagged."""
-    counts = np.zeros(len(lengths), int)
-    counts[lengths > 0] = np.add.reduceat(flags, starts_of(lengths)[lengths > 0], dtype=int)
-    return counts
-
-
 def _between_ends(present: NDArray, lengths: NDArray) -> NDArray:
     """The rows from each series' first present one to its last."""
-    positions, counts = np.flatnonzero(present), _count(present, lengths)
+    positions, counts = np.flatnonzero(present), sums_by_series(present, lengths)
     firsts = starts_of(counts)[counts > 0]
     edges = np.zeros(len(present) + 1, np.int8)
     edges[positions[firsts]] += 1
@@ -87,6 +82,9 @@ def _kept_rows(column: Column, before: NDArray, kept: NDArray, lengths: NDArray)
     values = np.asarray(column.values)
     if np.array_equal(column.starts, starts_of(before)):
         return dataclasses.replace(column, values=values[kept], starts=starts_of(lengths))
+    if not column.shared:
+        values = values[row_positions(column.starts, before)[kept]]
+        return dataclasses.replace(column, values=values, starts=starts_of(lengths))
     # Series that lost nothing stay where they are, so that shared rows are not copied for each.
     changed = lengths < before
     rows = row_positions(column.starts[changed], before[changed])[kept[np.repeat(changed, before)]]

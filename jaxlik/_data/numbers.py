@@ -41,6 +41,15 @@ def wrapped(value: Any) -> Any:
     return found if isinstance(found, narwhals.DataFrame | narwhals.Series) else None
 
 
+def is_nested(value: Any) -> bool:
+    """Whether it holds several series."""
+    return bool(
+        (isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim))
+        and len(value)
+        and np.ndim(value[0])
+    )
+
+
 def is_frame(value: Any) -> bool:
     return hasattr(wrapped(value), "columns")
 

@@ -2,14 +2,62 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlik._data.arrays import many_series, one_series
+from jaxlik._data.arrays import is_common, many_series, one_series
+from jaxlik._data.batch import Batch
+from jaxlik._data.extras import CLUSTER, WEIGHTS, along_rows, checked_weights
 from jaxlik._data.numbers import shared
-from jaxlik._data.tables import Grouped, Labels, Names, Table, is_table
+from jaxlik._data.tables import Grouped, Labels, Names, Table, cluster_numbers, is_table
 from jaxlik._errors import DataError, ModelError
+
+
+class Request(NamedTuple):
+    """The data of one call, as the user gave them."""
+
+    data: Sequence[Any]
+    many: bool = False
+    columns: Mapping[str, Any] | None = None
+    by: Names = None
+    order: Names = None
+    weights: Any = None
+    cluster: Any = None
+
+    @property
+    def is_table(self) -> bool:
+        return len(self.data) == 1 and is_table(self.data[0])
+
+    def read_table(self, table: Table, sources: Mapping[str, Any]) -> Grouped:
+        """`sources` is as in `Table.read`. The weights and clusters follow them."""
+        if self.many and not np.size(self.by if self.by is not None else []):
+            raise DataError("fit_many on a table needs by=, the column that tells the series apart.")
+        extras = self.extras(table)
+        for name, value in extras.items():
+            if not is_common(value):
+                table.add(name, value)
+        sources = {**sources, **{name: value if is_common(value) else name for name, value in extras.items()}}
+        grouped = table.read(sources, self.by, self.order)
+        return grouped._replace(batch=_with_checked_extras(grouped.batch))
+
+    def read_arrays(self, arrays: Mapping[str, Any], extras: Mapping[str, Any]) -> Grouped:
+        batch = (many_series if self.many else one_series)({**arrays, **extras})
+        return Grouped(_with_checked_extras(batch), Labels(np.arange(len(batch))))
+
+    def extras(self, table: Table | None) -> dict[str, Any]:
+        extras = {name: v for name, v in ((WEIGHTS, self.weights), (CLUSTER, self.cluster)) if v is not None}
+        for name, value in extras.items():
+            if isinstance(value, str) and table is None:
+                raise DataError(f"{name}{value!r} names a column, so the data must be one table.")
+            value = table.column(value, name) if table and isinstance(value, str) else value
+            extras[name] = cluster_numbers(value) if name == CLUSTER else value
+        return extras
+
+
+def _with_checked_extras(batch: Batch) -> Batch:
+    columns = (along_rows(batch, c) if c.name in (WEIGHTS, CLUSTER) else c for c in batch.columns)
+    return Batch(tuple(checked_weights(c) if c.name == WEIGHTS else c for c in columns), batch.lengths)
 
 
 class Arguments:
@@ -24,26 +72,16 @@ class Arguments:
         self._defaults = {p.name: p.default for p in positional if p.default is not p.empty}
         self._variadic = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), None)
 
-    def read(
-        self,
-        data: Sequence[Any],
-        many: bool,
-        columns: Mapping[str, Any] | None = None,
-        by: Names = None,
-        order: Names = None,
-    ) -> Grouped:
-        if len(data) == 1 and is_table(data[0]):
-            if many and not np.size(by if by is not None else []):
-                raise DataError("fit_many on a table needs by=, the column that tells the series apart.")
-            table = Table(data[0])
-            return table.read(self._sources(table.names, columns or {}), by, order)
-        for option, value in {"columns": columns, "by": by, "order": order}.items():
-            if value is not None:
+    def read(self, request: Request) -> Grouped:
+        if request.is_table:
+            table = Table(request.data[0])
+            return request.read_table(table, self.sources(table.names, request.columns or {}))
+        for option in ("columns", "by", "order"):
+            if (value := getattr(request, option)) is not None:
                 raise DataError(f"{option}={value!r} names columns, so the data must be one table.")
-        batch = (many_series if many else one_series)(self._named(data))
-        return Grouped(batch, Labels(np.arange(len(batch))))
+        return request.read_arrays(self.named(request.data), request.extras(None))
 
-    def _named(self, data: Sequence[Any]) -> dict[str, Any]:
+    def named(self, data: Sequence[Any]) -> dict[str, Any]:
         extra = len(data) - len(self.names)
         if -extra > len(self._defaults) or (extra > 0 and not self._variadic):
             raise DataError(
@@ -52,7 +90,7 @@ class Arguments:
             )
         return dict(zip(self.names + [f"{self._variadic}[{i}]" for i in range(extra)], data, strict=False))
 
-    def _sources(self, available: list[Any], columns: Mapping[str, Any]) -> dict[str, Any]:
+    def sources(self, available: list[Any], columns: Mapping[str, Any]) -> dict[str, Any]:
         for name in columns.keys() - set(self.names):
             raise DataError(
                 f"columns= names {name!r}, but the function's data arguments are {self.names}. "

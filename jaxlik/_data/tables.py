@@ -1,14 +1,15 @@
 """Batches from long tables: pandas, polars, Arrow, or a dict of columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._data.arrays import common_column
+from jaxlik._data.arrays import check_labels, common_column
 from jaxlik._data.batch import Batch, Column
-from jaxlik._data.numbers import Numbers, is_frame, numbers, side_by_side, wrapped
+from jaxlik._data.missing import Missing
+from jaxlik._data.numbers import Numbers, Shared, is_frame, is_nested, numbers, side_by_side, wrapped
 from jaxlik._errors import DataError
 
 Names = str | Sequence[str] | None
@@ -26,19 +27,44 @@ class Grouped(NamedTuple):
     batch: Batch
     labels: Labels
     tie: str = ""  # describes two rows that `order` could not tell apart
+    table_rows: Any = None  # for a table: an index that takes its rows to the columns' order
+    missing: Missing | None = None  # if incomplete rows are already gone
+    faults: Mapping[int, str] = {}  # why some series cannot be fitted
 
 
 def is_table(value: Any) -> bool:
     return isinstance(value, Mapping) or is_frame(value)
 
 
+def frame(columns: Iterable[tuple[str, Any]], library: str | None) -> Any:
+    """A table of that library, by default pandas. A column whose name is already taken gets a trailing underscore."""
+    import narwhals
+
+    arrays: dict[str, Any] = {}
+    for name, column in columns:
+        while name in arrays:
+            name += "_"
+        arrays[name] = np.array(column) if np.asarray(column).dtype != object else list(column)
+    return narwhals.from_dict(arrays, backend=library or "pandas").to_native()  # type: ignore[arg-type]
+
+
 class Table:
     def __init__(self, table: Any) -> None:
         frame = wrapped(table)
+        self.native, self._added = table, dict[str, Any]()
         self._columns = table if frame is None else frame
         self.names = list(table if frame is None else frame.columns)
         self.library = None if frame is None else str(frame.implementation.value)
         self._rows: dict[Any, int] = {} if frame is None else {"the table": len(frame)}
+
+    @property
+    def length(self) -> int:
+        """The number of rows. In a dict, the longest plain column decides."""
+        if self.library:
+            return len(self._columns)
+        columns = [getattr(column, "value", column) for column in self._columns.values()]
+        lengths = [(np.ndim(column) == 1, len(column)) for column in columns if hasattr(column, "__len__")]
+        return max(lengths, default=(True, 0))[1]
 
     def read(self, sources: Mapping[str, Any], by: Names, order: Names) -> Grouped:
         """`sources` maps each argument to a column, a list of columns, or a value that all series share."""
@@ -62,12 +88,26 @@ class Table:
             row = np.arange(rows)[sorting][tied[0]]
             tie = ", ".join(f"{name}={_listed(self._columns[name], [row])[0]}" for name in by + order)
         batch = Batch(tuple(map(column, sources)), lengths)
-        return Grouped(batch, Labels(labels, tuple(by) or ("series",), self.library), tie)
+        return Grouped(batch, Labels(labels, tuple(by) or ("series",), self.library), tie, sorting)
 
-    def _column(self, name: Any, wanted_by: str, remedy: str) -> Any:
-        if name not in self.names:
+    def add(self, name: str, column: Any) -> None:
+        """One more column, or a replacement, whose rows pair with the table's by position."""
+        check_labels({"the table": self.native, name: column})
+        self._added[name] = column
+
+    def keys(self, by: Sequence[str]) -> list[Any]:
+        """Of the series that each row belongs to."""
+        values = [_listed(self._present(name, "by"), np.arange(self.length)) for name in by]
+        return values[0] if len(by) == 1 else list(zip(*values, strict=True))
+
+    def column(self, name: Any, wanted_by: str, remedy: str = "Name one of these.") -> Any:
+        if name not in self.names and name not in self._added:
             raise DataError(f"The table has no column {name!r} for {wanted_by}. It has {self.names}. {remedy}")
-        column = self._columns.get_column(name) if self.library else self._columns[name]
+        if name in self._added:
+            column = self._added[name]
+        else:
+            column = self._columns.get_column(name) if self.library else self._columns[name]
+        column = column.value if isinstance(column, Shared) else column
         if not hasattr(column, "__len__"):
             raise DataError(f"Column {name!r} is {column!r}. Give it one entry per observation.")
         self._rows[name] = len(column)
@@ -77,23 +117,35 @@ class Table:
         if not isinstance(source, str):
             return side_by_side([self._numbers(argument, name) for name in source])
         remedy = f"Say which to use with columns={{{argument!r}: ...}}."
-        return numbers(self._column(source, f"the argument {argument}", remedy), f"Column {source!r}")
+        return numbers(self.column(source, f"the argument {argument}", remedy), f"Column {source.rstrip('=')!r}")
 
     def _present(self, name: Any, option: str) -> Any:
-        """A column of keys or times, as a narwhals series or an array."""
-        column = self._column(name, f"{option}=", "Name one of these.")
-        if (series := wrapped(column)) is None:
-            column = np.asarray(column)
-            absent = (column != column) | (column.dtype == object and np.equal(column, np.array(None)))
-        else:
-            column, absent = series, series.is_null().to_numpy()
-            absent = absent | np.isnan(series.to_numpy().astype(float)) if series.dtype.is_float() else absent
-        if absent.any():
-            raise DataError(
-                f"The {option}= column {name!r} is null or missing in {absent.sum()} rows, first in row "
-                f"{absent.argmax()}. Fill these in or drop them."
-            )
-        return column
+        return _complete(self.column(name, f"{option}="), f"The {option}= column {name!r}")
+
+
+def _complete(column: Any, role: str) -> Any:
+    """A column of keys or times, as a narwhals series or an array."""
+    if (series := wrapped(column)) is None:
+        column = np.asarray(column)
+        absent = (column != column) | (column.dtype == object and np.equal(column, np.array(None)))
+    else:
+        column, absent = series, series.is_null().to_numpy()
+        absent = absent | np.isnan(series.to_numpy().astype(float)) if series.dtype.is_float() else absent
+    if absent.any():
+        raise DataError(
+            f"{role} is null or missing in {absent.sum()} rows, first in row {absent.argmax()}. "
+            "Fill these in or drop them."
+        )
+    return column
+
+
+def cluster_numbers(labels: Any) -> Any:
+    """Labels of any kind as numbers, in the same arrangement."""
+    if isinstance(labels, Shared):
+        return Shared(cluster_numbers(labels.value))
+    if is_nested(labels):
+        return list(map(cluster_numbers, labels))
+    return _ranks(_as_array(_complete(labels, "cluster=")))
 
 
 def _listed(column: Any, rows: Any) -> list[Any]:

@@ -1,16 +1,18 @@
 """Hands each member of a batch to the back end that suits it."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._data.batch import Batch, groups
-from jaxlik._engine.kernel import Kernel
+from jaxlik._data.batch import Batch, groups, starts_of
+from jaxlik._engine.kernel import MOST_PARAMETERS, Kernel
 from jaxlik._engine.members import joined, take
+from jaxlik._engine.predictors import Predictors, linear_split
 from jaxlik._engine.xla import Xla
 from jaxlik._errors import ModelError
 from jaxlik._kernel.graph import Unsupported
@@ -18,8 +20,22 @@ from jaxlik._params.space import Space
 from jaxlik._solver.conclude import Outcome
 from jaxlik._solver.task import Task
 from jaxlik._trace.function import Function
+from jaxlik._trace.program import Program
 
-Operation = Callable[[Kernel | Xla, Any], Any]
+Backend = Kernel | Predictors | Xla
+Operation = Callable[[Any, Any], Any]
+_FEW_MEMBERS, _FEW_WIDE_MEMBERS = 32, 512
+_HEAVY_PASS = 2**20  # rows times the entries of the Hessian
+
+
+class Rows(NamedTuple):
+    """Values for each term, member after member."""
+
+    values: NDArray
+    counts: NDArray
+
+    def split(self) -> list[NDArray]:
+        return np.split(self.values, np.cumsum(self.counts))[:-1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,15 +46,25 @@ class Engine:
     space: Space
     batch: Batch
     backend: str
-    device: Any
+    device: Any  # None is the CPU, and can be pickled
     optimizer: Any = None  # None is Newton's method
     obstacles: dict[int, str] = dataclasses.field(default_factory=dict)  # by length: why XLA had to fit it
 
+    @property
+    def _device(self) -> Any:
+        return self.device or jax.devices("cpu")[0]
+
+    @property
+    def on_cpu(self) -> bool:
+        return self._device.platform == "cpu"
+
     def maximise(self, series: NDArray, task: Task) -> Outcome:
-        def operation(backend: Kernel | Xla, task: Task) -> Outcome:
+        def operation(backend: Backend, task: Task) -> Outcome:
             try:
                 return backend.maximise(self.space, self.optimizer, task)
             except Unsupported as obstacle:
+                if isinstance(backend, Predictors):
+                    raise
                 if self.backend == "kernel":
                     raise ModelError(f"backend='kernel' cannot fit this: {obstacle}. Use backend='auto'.") from None
                 self.obstacles.update(dict.fromkeys(np.unique(backend.batch.lengths).tolist(), str(obstacle)))
@@ -54,29 +80,53 @@ class Engine:
         """What a function of the data alone returns."""
         return self._map(function, series, lambda backend, x: backend.outputs(x), np.zeros((len(series), 1)))
 
-    def terms(self, series: NDArray, points: NDArray) -> list[NDArray]:
-        return Xla(self.likelihood, self.batch.take(series), jax.devices("cpu")[0]).terms(points)
+    def rows(self, series: NDArray, points: NDArray, scores: bool = False) -> Rows:
+        """The terms, or with `scores` their gradients. A function that returns a total has one term."""
+        function, signature = self.likelihood, self.batch.signature
+        counts = function.count_terms(signature, self.batch.lengths[series])
+        shape = self.program().outputs[0].shape[1:] + (function.size,) * scores
+        rows = Rows(np.empty((counts.sum(), *shape)), counts)
+
+        def operation(backend: Backend, inputs: tuple[NDArray, NDArray]) -> NDArray:
+            backend.write_rows(scores, *inputs, rows.values)
+            return inputs[1]
+
+        if len(series):
+            self._map(function, series, operation, (points, starts_of(counts)))
+        return rows
+
+    def program(self) -> Program:
+        """The log-likelihood's, for the longest series."""
+        return self.likelihood.program(self.batch.signature, int(self.batch.lengths.max()))
 
     def has_rounded_constants(self) -> bool:
         """Whether the function closes over numbers that were rounded to a narrow float type."""
-        signature = self.batch.signature
-        traced = self.likelihood.for_any_length(signature)
-        program = traced.program if traced else self.likelihood.for_length(signature, int(self.batch.lengths.max()))
-        return any(value.rounded for step in program.walk() for value in step.inputs)
+        return any(value.rounded for step in self.program().walk() for value in step.inputs)
 
     def _map(self, function: Function, series: NDArray, operation: Operation, inputs: Any) -> Any:
         batch = self.batch.take(series)
+        if self._prefers_predictors(batch) and (found := linear_split(function, batch.signature)):
+            with contextlib.suppress(Unsupported):
+                return operation(Predictors(function, batch, found), inputs)
         pieces, left = [], np.ones(len(batch), bool)
         for rows, members in self._by_program(function, batch) if self.backend != "xla" else ():
             try:
-                kernel = Kernel(function, batch.take(members), self.device, rows)
+                kernel = Kernel(function, batch.take(members), self._device, rows)
                 pieces.append((members, operation(kernel, take(inputs, members))))
             except Unsupported:
                 continue
             left[members] = False
         if (rest := np.flatnonzero(left)).size:
-            pieces.append((rest, operation(Xla(function, batch.take(rest), self.device), take(inputs, rest))))
+            pieces.append((rest, operation(Xla(function, batch.take(rest), self._device), take(inputs, rest))))
         return joined(pieces)
+
+    def _prefers_predictors(self, batch: Batch) -> bool:
+        """They cost a few milliseconds for each member, where the others cost a second or more to compile."""
+        if self.backend == "xla" or self.optimizer is not None or not self.on_cpu:
+            return False
+        size, members = self.space.size, max(len(batch), len(self.batch))
+        few = members < (_FEW_MEMBERS if size <= MOST_PARAMETERS else _FEW_WIDE_MEMBERS)
+        return few or batch.lengths.mean() * size**2 >= _HEAVY_PASS
 
     def _by_program(self, function: Function, batch: Batch) -> list[tuple[int | None, Any]]:
         """The members that the program for any length serves, under None, and the others by length."""

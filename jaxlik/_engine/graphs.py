@@ -8,12 +8,13 @@ import numpy as np
 
 from jaxlik._kernel.builder import Builder, across_lanes, scalar
 from jaxlik._kernel.cells import Cells, cells_of, each, is_long
-from jaxlik._kernel.derivative import gradient_and_hessian
+from jaxlik._kernel.derivative import gradient, gradient_and_hessian
 from jaxlik._kernel.graph import FLOAT, Node, Unsupported, lift, select, substitute, variable
 from jaxlik._params.space import Space
 from jaxlik._solver import newton
 from jaxlik._solver.conclude import Outcome, conclude
 from jaxlik._solver.task import Task
+from jaxlik._trace.symbolic import is_symbolic
 
 
 def solve(space: Space, builder: Builder, inputs: tuple[Task, Cells]) -> tuple[Outcome, Cells]:
@@ -30,8 +31,8 @@ def solve(space: Space, builder: Builder, inputs: tuple[Task, Cells]) -> tuple[O
 
     def iterate(search: Any) -> Any:
         value = builder.total(search.trial, derivatives=2)
-        gradient, hessian = gradient_and_hessian(value, list(search.trial), builder.frame)
-        parts = scalar(value), cells_of(gradient, (space.size,)), np.array(hessian, object)
+        slopes, hessian = gradient_and_hessian(value, list(search.trial), builder.frame)
+        parts = scalar(value), cells_of(slopes, (space.size,)), np.array(hessian, object)
         jet = jax.tree.map(functools.partial(each, builder.whole), newton.Jet._make(parts))
         return builder.call(functools.partial(newton.advance, space), search, jet, task)
 
@@ -57,6 +58,18 @@ def total(builder: Builder, x: Cells) -> Cells:
 
 def output(builder: Builder, x: Cells) -> Cells:
     """The function's own output, which must not run along the rows."""
-    if any(map(is_long, builder.output_shape)):
+    shape, cells = builder.output_shape, builder.output(x)
+    if any(map(is_symbolic, shape)):
         raise Unsupported("it returns a long array")
-    return builder.output(x)
+    return cells_of([builder.frame.pick(cells, shape, index) for index in np.ndindex(shape)], shape)
+
+
+def rows(scores: bool, builder: Builder, inputs: tuple[Cells, Cells]) -> Cells:
+    """Stores each row of the function's output, or each term's gradient."""
+    point, first = inputs
+    if not builder.output_shape or not is_long(builder.output_shape[0]):
+        raise Unsupported("it returns a short array")
+    x = each(lambda _: variable(FLOAT), point)
+    row = list(builder.output(x, derivatives=int(scores)).flat)
+    row = gradient(row[0], list(x), builder.frame) if scores else row
+    return scalar(builder.store(substitute(row, dict(zip(x, point, strict=True))), first.item()))

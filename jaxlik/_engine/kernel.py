@@ -1,7 +1,7 @@
 """The kernel back end: one series stays in one SIMD lane or GPU thread from its start to its errors."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +19,7 @@ from jaxlik._solver.conclude import Outcome
 from jaxlik._solver.task import Task
 from jaxlik._trace.function import Function
 
-_MOST_PARAMETERS = 20
+MOST_PARAMETERS = 20
 _SPLIT_FROM = 2**12  # rows from which a series with independent terms is dealt out over the lanes
 _UNSTAGED_FROM = 2**18  # rows from which any other series runs alone, to save memory
 _CHECKED_ON_CPU = 8
@@ -32,7 +32,7 @@ class _Compiled(NamedTuple):
     constants: list[NDArray]
     results: Any  # their shapes and types
 
-    def run(self, batch: Batch, inputs: Any, parts: int = 1) -> Any:
+    def run(self, batch: Batch, inputs: Any, parts: int = 1, into: Sequence[NDArray] = ()) -> Any:
         """With several parts, each lane takes one stretch of a member's rows."""
         edges = batch.lengths[:, None] * np.arange(parts + 1) // parts
         starts = [column.starts[:, None] + edges[:, :-1] * column.along_rows for column in batch.columns]
@@ -41,7 +41,7 @@ class _Compiled(NamedTuple):
         for position, field in enumerate([np.diff(edges), parts > 1, *starts]):
             fields[..., position] = field
         fields[..., 2 + len(starts) :] = own[:, None]
-        buffers = [column.values for column in batch.columns] + self.constants
+        buffers = [*(column.values for column in batch.columns), *self.constants, *into]
         return split_fields(self.launch(fields.reshape(-1, fields.shape[-1]), buffers)[::parts], self.results)
 
 
@@ -57,8 +57,8 @@ class Kernel:
     def maximise(self, space: Space, optimizer: Any, task: Task) -> Outcome:
         if optimizer is not None:
             raise Unsupported("an optax optimiser was chosen")
-        if space.size > _MOST_PARAMETERS:
-            raise Unsupported(f"it has more than {_MOST_PARAMETERS} parameters")
+        if space.size > MOST_PARAMETERS:
+            raise Unsupported(f"it has more than {MOST_PARAMETERS} parameters")
         outcome, unfinished = self._map((graphs.solve, space), (task, np.ones(len(self.batch), bool)))
         if (again := np.flatnonzero(unfinished)).size:
             stragglers = dataclasses.replace(self, batch=self.batch.take(again))
@@ -71,6 +71,13 @@ class Kernel:
 
     def outputs(self, points: NDArray) -> NDArray:
         return self._map((graphs.output,), points)
+
+    def write_rows(self, scores: bool, points: NDArray, firsts: NDArray, into: NDArray) -> None:
+        if _is_gpu(self.device) or (scores and self.function.size > MOST_PARAMETERS):
+            raise Unsupported("it has no kernel for single rows")
+        order = np.argsort(self.batch.lengths, kind="stable")
+        compiled = self._compiled((graphs.rows, scores), cpu.simd_width(), (points, firsts))
+        compiled.run(self.batch.take(order), (points[order], firsts[order]), into=[into])
 
     def _map(self, recipe: Recipe, inputs: Any) -> Any:
         if _is_gpu(self.device):

@@ -32,6 +32,9 @@ class Objective:
     def terms(self, x: Any) -> Array:
         return self.function.evaluate(self.signature, self.rows, x, *self.data)
 
+    def scores(self, x: Any) -> Array:
+        return (jax.jacrev if self._uses("custom_vjp_call") else jax.jacfwd)(self.terms)(x)
+
     def value(self, x: Any) -> Array:
         return self._over_blocks(lambda total: total(x))
 
@@ -80,7 +83,7 @@ class Objective:
 def solve(space: Space, optimizer: Any, objective: Objective, task: Task) -> Outcome:
     """One whole fit. `optimizer` is None for Newton's method."""
     if optimizer is None:
-        search = newton.maximise(space, objective.jet, newton.begin(task.start), task)
+        search = newton.maximise(space, objective.jet, newton.begin(jnp.asarray(task.start)), task)
     else:
         search = first_order.maximise(space, optimizer, objective.jet, objective.slope, task)
     return conclude(space, search, task, objective.value)

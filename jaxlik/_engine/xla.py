@@ -39,12 +39,11 @@ class Xla:
     def outputs(self, points: NDArray) -> NDArray:
         return joined(self._map((Objective.terms,), points))
 
-    def terms(self, points: NDArray) -> list[NDArray]:
-        terms: list[Any] = [None] * len(points)
-        for members, values in self._map((Objective.terms,), points):
-            for member, value in zip(members, values, strict=True):
-                terms[member] = value[: self.batch.lengths[member]] if self._pads else value
-        return terms
+    def write_rows(self, scores: bool, points: NDArray, firsts: NDArray, into: NDArray) -> None:
+        counts = self.function.count_terms(self.batch.signature, self.batch.lengths)
+        for members, values in self._map((Objective.scores if scores else Objective.terms,), points):
+            for member, value in zip(members, values.reshape(len(members), -1, *into.shape[1:]), strict=True):
+                into[firsts[member] :][: counts[member]] = value[: counts[member]]
 
     @property
     def _pads(self) -> bool:

@@ -14,6 +14,7 @@ from jaxlik._kernel.graph import (
     BOOL,
     FLOAT,
     INT,
+    ROW,
     Loop,
     Node,
     Unsupported,
@@ -22,6 +23,7 @@ from jaxlik._kernel.graph import (
     convert,
     lift,
     node,
+    reduce_rows,
     select,
     variable,
 )
@@ -55,6 +57,7 @@ class Builder:
     def __init__(self, program: Program, signature: Signature, rows: int | None) -> None:
         self._program, self.output_shape = program, program.outputs[0].shape
         self._fields: list[Node] = []
+        self._stores = False
         length = convert(self._field(), INT)
         self._is_part = convert(self._field(), BOOL)
         self.frame = Frame(length if rows is None else lift(rows, INT), buffers=len(signature))
@@ -82,6 +85,13 @@ class Builder:
         terms = each(lambda term: convert(term, FLOAT), self.output(x, derivatives))
         return self.frame.reduce(Node.__add__, lift(0, FLOAT), terms, self.output_shape)
 
+    def store(self, row: Sequence[Node], first: Node) -> Node:
+        """Write each row's values side by side into one more buffer, from row `first` of it."""
+        buffer, rows = self.frame.buffers + len(self.frame.constants), self.frame.size(self.output_shape[0])
+        self._stores, inside, start = True, (ROW >= 0) & (ROW < rows), (first + ROW) * len(row)  # noqa: SIM300
+        stores = [node("store", (start + i, convert(x, FLOAT), inside), FLOAT, buffer) for i, x in enumerate(row)]
+        return reduce_rows(Node.__add__, lift(0, FLOAT), functools.reduce(Node.__add__, stores), rows)
+
     def whole(self, part: Node) -> Node:
         """From the sum over a lane's rows to that over its series."""
         return select(self._is_part, across_lanes(part), part)
@@ -106,11 +116,16 @@ class Builder:
 
     def finish(self, results: Any) -> tuple[Graph, Any]:
         """The graph, and the shapes and types of its results."""
-        outputs = without_derivative_marks([convert(x, FLOAT) for x in _nodes(results)])
-        if len(ancestors(outputs)) > _MOST_INSTRUCTIONS:
-            raise Unsupported("it unrolls into too many operations")
-        buffers = self.frame.buffers + len(self.frame.constants)
-        return Graph(self._fields, outputs, buffers, self.frame.rows), jax.tree.map(_spec, results)
+        buffers = self.frame.buffers + len(self.frame.constants) + self._stores
+        return Graph(self._fields, finished(_nodes(results)), buffers, self.frame.rows), jax.tree.map(_spec, results)
+
+
+def finished(results: Sequence[Node]) -> list[Node]:
+    """The outputs of a kernel, as floats."""
+    outputs = without_derivative_marks([convert(x, FLOAT) for x in results])
+    if len(ancestors(outputs)) > _MOST_INSTRUCTIONS:
+        raise Unsupported("it unrolls into too many operations")
+    return outputs
 
 
 def scalar(x: Node) -> Cells:

@@ -155,7 +155,9 @@ class Frame:
         total = initial
         for position, term in enumerate(terms.flat):
             total = combine(total, term) if position else term
-        for size in filter(is_long, shape):
+        for rows in map(self.size, filter(is_long, shape)):
             self.crossings += 1
-            total = reduce_rows(combine, initial, total, self.size(size))
+            if is_constant(rows) and rows.value <= 1:
+                return substitute([total], {ROW: lift(0, INT)})[0] if rows.value else initial
+            total = reduce_rows(combine, initial, total, rows)
         return total

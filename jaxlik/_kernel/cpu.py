@@ -14,6 +14,8 @@ from jaxlik._kernel.instructions import Lanes
 from jaxlik._kernel.source import Graph, from_tiles, llvm, optimised, to_tiles, write_body
 from jaxlik._threads import cores, run_pieces
 
+BLOCK_ROWS = 4096
+_STRIDE = BLOCK_ROWS + 24  # with room for the last tile, and so that fields do not compete for a line of the cache
 _MOST_MEMBERS_PER_PIECE = 2048
 _FEWEST_ROWS_PER_PIECE = 20_000  # less work does not repay a thread
 
@@ -52,22 +54,22 @@ def simd_width() -> int:
     return 8 if llvm().get_host_cpu_features().get("avx512f") else 4
 
 
-class CpuKernel:
-    """With a width of 1 nothing is staged, so a very long series needs no memory beyond its data."""
+class _Compiled:
+    """`stride` is how far apart a member's fields lie. By default a tile's fields follow each other."""
 
-    def __init__(self, graph: Graph, width: int) -> None:
+    def __init__(self, graph: Graph, width: int, stride: int | None = None) -> None:
         module = Module(Lanes(width))
         function = Function(module, interruptible=True)
-        function.plan(graph.outputs, graph.rows if width > 1 else None)
-        write_body(function, graph, width)
+        function.plan(graph.outputs, graph.rows if width > 1 and not stride else None)
+        write_body(function, graph, stride or width)
         buffers = "".join(f", ptr %buffer{i}" for i in range(graph.buffers))
         tables = "ptr %fields, ptr noalias %outputs, ptr %scratch, i64 %capacity, ptr %cancelled"
         function.finish(f"internal void @tile({tables}{buffers}) noinline", "ret void")
         x86 = platform.machine().lower() in ("x86_64", "amd64")
         runner = _RUN_TILES.format(
             buffers=buffers,
-            field_count=len(graph.fields) * width,
-            output_count=len(graph.outputs) * width,
+            field_count=width if stride else len(graph.fields) * width,
+            output_count=width if stride else len(graph.outputs) * width,
             before=_FLUSH_SUBNORMALS * x86,
             after="call void @llvm.x86.sse.ldmxcsr(ptr %saved)" * x86,
         )
@@ -75,6 +77,28 @@ class CpuKernel:
         self._engine = _machine_code("\n".join([*module.functions, runner]))
         arguments = [ctypes.c_void_p] * (6 + graph.buffers)  # integers travel like pointers
         self._run = ctypes.CFUNCTYPE(None, *arguments)(self._engine.get_function_address("run"))
+
+
+class RowKernel(_Compiled):
+    """An elementwise function of up to `BLOCK_ROWS` rows at a time, with one row in each lane."""
+
+    def __init__(self, graph: Graph, constants: Sequence[NDArray]) -> None:
+        super().__init__(graph, simd_width(), _STRIDE)
+        self._constants = constants
+
+    def __call__(self, columns: Sequence[Any], rows: int, cancelled: ctypes.c_bool) -> NDArray:
+        """One line for each output, from one column or number for each field."""
+        fields, outputs = np.empty((len(columns), _STRIDE)), np.empty((self._outputs, _STRIDE))
+        for field, column in zip(fields, columns, strict=True):
+            field[:rows] = column
+        fields[:, rows : rows + self._width] = fields[:, :1]
+        tables = (fields.ctypes.data, outputs.ctypes.data, 0, 0, ctypes.addressof(cancelled))
+        self._run(*tables, *(constant.ctypes.data for constant in self._constants), -(-rows // self._width))
+        return outputs[:, :rows]
+
+
+class CpuKernel(_Compiled):
+    """With a width of 1 nothing is staged, so a very long series needs no memory beyond its data."""
 
     def __call__(self, fields: NDArray, buffers: Sequence[NDArray]) -> NDArray:
         """One row of outputs for each row of fields, of which the first is the member's length."""

@@ -175,12 +175,17 @@ class _Direction:
         return Loop(loop.op, loop.head, carries, initial, following).node(), positions
 
 
+def gradient(value: Node, variables: Sequence[Node], frame: Frame) -> list[Node]:
+    rules = _Rules(frame)
+    return [_Direction({x: lift(1, FLOAT)}, rules).of(value) for x in variables]
+
+
 def gradient_and_hessian(value: Node, variables: Sequence[Node], frame: Frame) -> tuple[list[Node], list[list[Node]]]:
     rules = _Rules(frame)
     directions = [_Direction({x: lift(1, FLOAT)}, rules) for x in variables]
-    gradient = [direction.of(value) for direction in directions]
+    slopes = [direction.of(value) for direction in directions]
     indices = range(len(variables))
-    return gradient, [[directions[max(i, j)].of(gradient[min(i, j)]) for j in indices] for i in indices]
+    return slopes, [[directions[max(i, j)].of(slopes[min(i, j)]) for j in indices] for i in indices]
 
 
 def without_derivative_marks(roots: Sequence[Node]) -> list[Node]:

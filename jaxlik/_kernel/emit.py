@@ -128,6 +128,8 @@ class Function:
         operands = [scope.home(argument).values[argument] for argument in x.args]
         if x.op == "load":
             return self._gather(x.value, operands[0], scope)
+        if x.op == "store":
+            return self._scatter(x.value, *operands, scope=scope)
         if x.op == "across_lanes":
             return self._splat(self.assign(scope, self.lanes.reduce("fadd", FLOAT, operands[0])), FLOAT, scope)
         if x.op not in LIBRARY:
@@ -156,6 +158,14 @@ class Function:
         return self.assign(
             scope, f"call {real} @llvm.masked.gather.{lanes.suffix(FLOAT)}.v{lanes.width}p0({arguments})"
         )
+
+    def _scatter(self, buffer: int, position: str, value: str, wanted: str, scope: _Scope) -> str:
+        """Its own value is 0, so that a sum over the rows can drive it."""
+        lanes = self.lanes
+        address = self.assign(scope, f"getelementptr double, ptr %buffer{buffer}, {lanes.type(INT)} {position}")
+        arguments = f"{lanes.type(FLOAT)} {value}, <{lanes.width} x ptr> align 8 {address}, {lanes.type(BOOL)} {wanted}"
+        scope.lines.append(f"call void @llvm.masked.scatter.{lanes.suffix(FLOAT)}.v{lanes.width}p0({arguments})")
+        return lanes.constant(0.0, FLOAT)
 
     def _cell(self, llvm_type: str, initial: str, scope: _Scope) -> tuple[str, str]:
         cell = (llvm_type, f"%cell{next(self._counter)}")

@@ -2,14 +2,17 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxlik._data.read import Arguments
 from jaxlik._errors import ModelError, ShapeError
 from jaxlik._params.space import Space
+from jaxlik._trace.derived import unweighted, weighted
 from jaxlik._trace.function import Function, Signature
 from jaxlik._trace.program import Program
 from jaxlik._trace.rows import broadcasts_rows_by_accident
@@ -28,6 +31,21 @@ class Definition:
     response: tuple[str, ...]
     independent: bool | None
     keeps_missing: bool
+    starts: int
+    relabel: Callable[..., Mapping[str, Any]] | None
+    natural: Function  # the likelihood of the parameters as the user sees them
+
+    def weighted(self) -> "Definition":
+        """The same model, with one more data argument: each row's weight."""
+        start, saturated = self.start_function, self.saturated
+        return dataclasses.replace(
+            self,
+            likelihood=weighted(self.likelihood),
+            start=self.start and functools.partial(_without_last, self.start),
+            start_function=start and unweighted(start),
+            saturated=saturated and weighted(saturated),
+            nobs=None,
+        )
 
     def has_independent_terms(self, signature: Signature) -> bool:
         return self.likelihood.is_independent(signature) if self.independent is None else self.independent
@@ -78,6 +96,10 @@ def _start_of_data(start: Callable[..., Any], space: Space, *data: Any) -> Any:
     return start_point(start(*data), space, jnp)
 
 
+def _without_last(function: Callable[..., Any], *data: Any) -> Any:
+    return function(*data[:-1])
+
+
 def _real(result: Any, role: str) -> Any:
     if isinstance(result, tuple | Mapping | str | None) or jnp.iscomplexobj(result):
         raise ModelError(f"{role} must return one real array or number, not {type(result).__name__}.")
@@ -86,14 +108,14 @@ def _real(result: Any, role: str) -> Any:
 
 def start_point(values: Mapping[str, Any], space: Space, xp: Any) -> Any:
     """The coordinates of what a start function returned. Where it gave nothing usable, the model's own."""
-    if not isinstance(values, Mapping) or values.keys() - space.constraints.keys():
+    if not isinstance(values, Mapping) or values.keys() - space.shapes.keys():
         found = list(values) if isinstance(values, Mapping) else type(values).__name__
-        raise ModelError(f"start= must return a dict with names from {list(space.constraints)}, not {found}.")
-    parts = []
+        raise ModelError(f"start= must return a dict with names from {list(space.shapes)}, not {found}.")
+    parts, packed = [], space.packed(values, "start=", xp)
     for name, constraint in space.constraints.items():
         parts.append(space.start[space.slices[name]])
-        if name in values:
-            value = xp.asarray(values[name], float)
+        if name in packed:
+            value = xp.asarray(packed[name], float)
             if value.shape not in (constraint.shape, ()):
                 raise ModelError(
                     f"start= returns shape {value.shape} for {name!r}, which has shape {constraint.shape}."
@@ -102,7 +124,8 @@ def start_point(values: Mapping[str, Any], space: Space, xp: Any) -> Any:
             usable = xp.isfinite(value).ravel() if constraint.elementwise else constraint.admits(value)
             inside = xp.clip(constraint.coordinates(value), constraint.lower, constraint.upper)
             parts[-1] = xp.where(usable, inside, parts[-1])
-    return xp.concatenate(parts)
+    runs = itertools.groupby(parts, lambda part: isinstance(part, np.ndarray))  # few parts are quicker to compile
+    return xp.concatenate([(np if constant else xp).concatenate(list(run)) for constant, run in runs])
 
 
 def response_names(response: str | Sequence[str] | None, arguments: Arguments) -> tuple[str, ...]:

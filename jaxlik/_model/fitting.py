@@ -6,33 +6,37 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
+from jaxlik._data.extras import WEIGHTS
 from jaxlik._data.tables import Grouped
 from jaxlik._engine.engine import Engine
-from jaxlik._engine.members import put, take
+from jaxlik._engine.members import joined, put, take
 from jaxlik._errors import ModelError
+from jaxlik._inference.covariance import METHODS, Uncertainty, with_uncertainty
 from jaxlik._model.definition import Definition
-from jaxlik._model.prepare import prepare, tasks
+from jaxlik._model.prepare import Prepared, prepare, tasks
 from jaxlik._results.record import Record
-from jaxlik._solver.task import DEFAULT_ITERATIONS
-from jaxlik._status import Status
+from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
+from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, Status
 from jaxlik._verdict.findings import Findings
-from jaxlik._verdict.starts import fit_from_starts
+from jaxlik._verdict.search import search
 
 _OPTAX_ITERATIONS = 20_000
 _FEWEST_SERIES_FOR_GPU = 512
-_HESSIAN_ENTRIES_PER_CHUNK = 2**19, 2**24  # on the CPU and on an accelerator; this bounds the working memory
 
 
 class Options(NamedTuple):
     start: Mapping[str, Any] | None
     fixed: Mapping[str, Any] | None
-    starts: int
+    starts: int | None
     seed: int
     optimizer: Any
     max_iterations: int | None
     backend: str
     device: Any
+    cov: str | None
+    sampled: bool
 
 
 def check_count(value: Any, name: str, least: int) -> int:
@@ -41,36 +45,75 @@ def check_count(value: Any, name: str, least: int) -> int:
     return int(value)
 
 
-def fit_batch(definition: Definition, grouped: Grouped, options: Options, many: bool) -> Record:
+def fit_batch(definition: Definition, grouped: Grouped, options: Options, many: bool, about: Any) -> Record:
     if options.backend not in ("auto", "kernel", "xla"):
         raise ModelError(f"backend={options.backend!r} must be 'auto', 'kernel' or 'xla'.")
     optimizer = _optimizer(options.optimizer)
     budget = options.max_iterations
     default = DEFAULT_ITERATIONS if optimizer is None else _OPTAX_ITERATIONS
     budget = default if budget is None else check_count(budget, "max_iterations", 0)
-    starts, seed = check_count(options.starts, "starts", 1), check_count(options.seed, "seed", 0)
+    starts, seed = (
+        check_count(definition.starts if options.starts is None else options.starts, "starts", 1),
+        check_count(options.seed, "seed", 0),
+    )
     device = _device(options.device, len(grouped.batch) * starts)
 
-    prepared, space = prepare(definition, grouped), definition.space
+    prepared, space = prepare(definition, grouped, options.sampled), definition.space
+    uncertainty = _uncertainty(options, prepared)
+    definition = definition.weighted() if prepared.batch.named(WEIGHTS) else definition
     engine = Engine(definition.likelihood, space, prepared.batch.on(device), options.backend, device, optimizer)
     keys = grouped.labels.keys if many else None
     task = tasks(definition, prepared, engine, options.start, options.fixed, keys, budget)
-    usable, findings = np.flatnonzero(prepared.status == Status.OK), Findings.unfitted(space, task, prepared.status)
-    size = max(_HESSIAN_ENTRIES_PER_CHUNK[device.platform != "cpu"] // (starts * max(space.size**2, 16)), 1)
-    for chunk in np.split(usable, range(size, len(usable), size)) if len(usable) else ():
-        put(findings, chunk, fit_from_starts(engine, chunk, take(task, chunk), starts, seed))
+    usable, unusable = np.flatnonzero(prepared.status == Status.OK), np.flatnonzero(prepared.status != Status.OK)
+    findings = Findings.unfitted(space, take(task, unusable), prepared.status[unusable])
+    if len(usable):
+        found = search(engine, usable, take(task, usable), starts, seed)
+        if definition.relabel:
+            _relabel(definition, engine, usable, take(task, usable), found)
+        findings = joined([(usable, found), (unusable, findings)]) if len(unusable) else found
+    with_uncertainty(engine, findings, uncertainty, findings.outcome.status <= LAST_WITH_CRITERIA)
     if len(usable) and engine.has_rounded_constants():
         findings = findings.with_rounded_constants()
     return Record(
         dataclasses.replace(engine, batch=prepared.batch, device=None, optimizer=None),
         findings,
-        task.nobs,
+        task,
         prepared.missing,
         grouped.labels,
         definition.response,
         prepared.gives_terms,
         prepared.batch.fingerprint(),
+        uncertainty,
+        grouped.faults,
+        about,
     )
+
+
+def _uncertainty(options: Options, prepared: Prepared) -> Uncertainty:
+    if options.cov is not None and options.cov not in METHODS:
+        raise ModelError(f"cov={options.cov!r} must be 'observed', 'opg' or 'sandwich'.")
+    robust = "sampling_weights=" if options.sampled else "cluster=" if prepared.cluster else None
+    if robust and options.cov not in (None, "sandwich"):
+        raise ModelError(f"{robust} needs cov='sandwich', not {options.cov!r}. Leave cov= out.")
+    method = "sandwich" if robust else options.cov
+    if method in ("opg", "sandwich") and not prepared.gives_terms:
+        raise ModelError(f"cov={method!r} needs one term per observation, but the log-likelihood returns their total.")
+    return Uncertainty(None if method == "observed" else method, options.sampled, prepared.cluster)
+
+
+def _relabel(definition: Definition, engine: Engine, series: NDArray, task: Task, found: Findings) -> None:
+    """Of maxima that differ only by their labels, move to the one that the model prefers."""
+    assert definition.relabel
+    space, point = definition.space, found.outcome.point
+    before = space.natural(point)
+    values = space.packed(after := definition.relabel(before), "relabel=")
+    moved = np.concatenate([c.coordinates(values[key]) for key, c in space.constraints.items()], axis=1)
+    changed = np.any([~np.isclose(after[n], before[n], 1e-9, 0).reshape(len(point), -1).all(1) for n in before], axis=0)
+    changed &= (found.outcome.status <= LAST_CONVERGED) & ~(task.fixed & ~space.pinned).any(axis=1)
+    if (members := np.flatnonzero(changed)).size:
+        again = search(engine, series[members], take(task, members)._replace(start=moved[members]))
+        same = again.outcome.loglik > found.outcome.loglik[members] - 1e-6
+        put(found, members[same], take(again._replace(starts=found.starts[members]), same))
 
 
 def _optimizer(optimizer: Any) -> Any:

@@ -2,12 +2,12 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from jaxlik._data.read import Arguments
-from jaxlik._data.tables import Names
+from jaxlik._data.read import Arguments, Request
+from jaxlik._data.tables import Grouped, Names
 from jaxlik._engine.objective import Objective
 from jaxlik._errors import DataError, FitWarning, ModelError
 from jaxlik._model import pure
@@ -15,12 +15,21 @@ from jaxlik._model.definition import Definition, data_function, likelihood_funct
 from jaxlik._model.fitting import Options, check_count, fit_batch
 from jaxlik._params.space import Report, Space, unflatten
 from jaxlik._results.fit import Fit, Fits
+from jaxlik._results.record import Record
 from jaxlik._results.summary import tally
 from jaxlik._solver.task import DEFAULT_ITERATIONS
-from jaxlik._trace.function import Function
 from jaxlik._verdict.messages import OUT_OF_RANGE
 
 Backend = Literal["auto", "kernel", "xla"]
+Cov = Literal["observed", "opg", "sandwich"] | None
+
+
+class Bound(NamedTuple):
+    """A model with its data read. A formula's parameters are known only then."""
+
+    definition: Definition
+    grouped: Grouped
+    about: Any = None
 
 
 class Model:
@@ -37,15 +46,17 @@ class Model:
         nobs: The number of observations, or a function of the data that returns it.
         independent: Whether each term reads its own row alone. By default the trace must prove it.
         missing: `"keep"` if the function handles NaN itself.
+        starts: How many starts a fit tries by default.
+        relabel: For parameters that can be exchanged, a NumPy function that puts them in the preferred order.
     """
 
     _definition: Definition
-    _natural: Function
+    _results: ClassVar[tuple[type[Fit], type[Fits]]] = Fit, Fits
 
     def __init__(
         self,
         loglik: Callable[..., Any],
-        params: Mapping[str, Any],
+        params: Mapping[Any, Any],
         *,
         start: Callable[..., Mapping[str, Any]] | None = None,
         report: Report | None = None,
@@ -55,8 +66,10 @@ class Model:
         nobs: int | Callable[..., Any] | None = None,
         independent: bool | None = None,
         missing: Literal["drop", "keep"] = "drop",
+        starts: int = 1,
+        relabel: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
     ) -> None:
-        for name, function in {"start": start, "report": report, "saturated": saturated}.items():
+        for name, function in {"start": start, "report": report, "saturated": saturated, "relabel": relabel}.items():
             if function is not None and not callable(function):
                 raise ModelError(f"Model({name}=) takes a function, not {function!r}. See help(jl.Model).")
         if missing not in ("drop", "keep"):
@@ -64,7 +77,8 @@ class Model:
         if nobs is not None and not callable(nobs):
             check_count(nobs, "nobs", 1)
         arguments, space = Arguments(loglik), Space(params, report)
-        definition = Definition(
+        unconstrained = Space({name: constraint.value for name, constraint in space.constraints.items()})
+        vars(self)["_definition"] = Definition(
             arguments,
             space,
             likelihood_function(loglik, space),
@@ -76,9 +90,10 @@ class Model:
             response=response_names(response, arguments),
             independent=independent,
             keeps_missing=missing == "keep",
+            starts=check_count(starts, "starts", 1),
+            relabel=relabel,
+            natural=likelihood_function(loglik, unconstrained),
         )
-        unconstrained = Space({name: constraint.value for name, constraint in space.constraints.items()})
-        vars(self).update(_definition=definition, _natural=likelihood_function(loglik, unconstrained))
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("A Model is immutable. Build another.")
@@ -92,8 +107,12 @@ class Model:
         *data: Any,
         start: Mapping[str, Any] | None = None,
         fixed: Mapping[str, Any] | None = None,
-        starts: int = 1,
+        starts: int | None = None,
         seed: int = 0,
+        weights: Any = None,
+        sampling_weights: Any = None,
+        cov: Cov = None,
+        cluster: Any = None,
         columns: Mapping[str, Any] | None = None,
         order: Names = None,
         optimizer: Any = "newton",
@@ -107,8 +126,12 @@ class Model:
             data: Arrays in the function's order, with rows on axis 0, or one table.
             start: Start values by name, for whole parameters or for elements such as `"beta[2]"`.
             fixed: Values to hold, named in the same way.
-            starts: How many starts to try. The highest maximum is kept.
+            starts: How many starts to try; by default the model's own number. The highest maximum is kept.
             seed: Chooses the extra starts.
+            weights: How often each row occurs: an array, or the name of a column.
+            sampling_weights: Inverse probabilities of selection, on any scale. Errors then come from the sandwich.
+            cov: By default the observed information. `"opg"` is the outer product of the scores.
+            cluster: Labels of rows that may be correlated, for sandwich errors: an array, or the name of a column.
             columns: For a table, maps an argument to a column, a list of columns, or a `jl.shared` value.
             order: For a table, the column or columns to sort the rows by.
             optimizer: `"newton"`, or any optax optimiser.
@@ -116,9 +139,10 @@ class Model:
             backend: `"auto"` takes the kernel wherever it applies, and XLA otherwise.
             device: A JAX device, or `"cpu"` or `"gpu"`. By default a GPU for large batches, if there is one.
         """
-        grouped = self._definition.arguments.read(data, False, columns, order=order)
-        options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, device)
-        fit = Fit(fit_batch(self._definition, grouped, options, many=False), 0)
+        request = Request(data, False, columns, None, order, _either(weights, sampling_weights), cluster)
+        sampled = sampling_weights is not None
+        options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, device, cov, sampled)
+        fit = self._results[0](self._fit(request, options), 0)
         if fit.status == "bad_start" and OUT_OF_RANGE in fit.message:
             raise DataError(fit.message)
         if fit.status != "ok":
@@ -131,8 +155,12 @@ class Model:
         by: Names = None,
         start: Mapping[str, Any] | None = None,
         fixed: Mapping[str, Any] | None = None,
-        starts: int = 1,
+        starts: int | None = None,
         seed: int = 0,
+        weights: Any = None,
+        sampling_weights: Any = None,
+        cov: Cov = None,
+        cluster: Any = None,
         columns: Mapping[str, Any] | None = None,
         order: Names = None,
         optimizer: Any = "newton",
@@ -147,9 +175,10 @@ class Model:
         all series. A value in `start` or `fixed` may have a leading series axis, or be a dict keyed by
         series. The other options are those of `fit`.
         """
-        grouped = self._definition.arguments.read(data, True, columns, by, order)
-        options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, device)
-        fits = Fits(fit_batch(self._definition, grouped, options, many=True), slice(None))
+        request = Request(data, True, columns, by, order, _either(weights, sampling_weights), cluster)
+        sampled = sampling_weights is not None
+        options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, device, cov, sampled)
+        fits = self._results[1](self._fit(request, options), slice(None))
         if failed := np.count_nonzero(~fits.converged):
             counts = tally(fits.status[~fits.converged])
             text = f"{failed} of {len(fits)} series did not converge: {counts}. See fits.status and fits.message."
@@ -162,21 +191,37 @@ class Model:
         `ok` and `on_bound` mean what they do in `fit`. The further probing that tells failures
         apart, and rescues some, needs the host and does not run here.
         """
-        batch = self._definition.arguments.read(arrays, many=False).batch
-        return pure.solve_one(self._definition, batch, check_count(max_iterations, "max_iterations", 0))
+        definition, grouped, _ = self._bind(Request(arrays))
+        return pure.solve_one(definition, grouped.batch, check_count(max_iterations, "max_iterations", 0))
 
     def loglik(self, params: Mapping[str, Any], *data: Any) -> Any:
         """The total log-likelihood; NaN outside the bounds. Extra leading axes in `params` give a grid."""
-        return self._on_grid(Objective.value, params, data)
+        return self._on_grid(Objective.value, params, data)[0]
 
     def gradient(self, params: Mapping[str, Any], *data: Any) -> dict[str, Any]:
         """The derivatives of `loglik`, by name and shaped like `params`."""
-        return unflatten(self._on_grid(Objective.slope, params, data)[1], self._definition.space.shapes)
+        (_, gradient), space = self._on_grid(Objective.slope, params, data)
+        return unflatten(gradient, space.shapes)
 
     def hessian(self, params: Mapping[str, Any], *data: Any) -> Any:
         """The second derivatives of `loglik`: a matrix over the flattened parameters, in written order."""
-        return self._on_grid(Objective.jet, params, data).hessian
+        return self._on_grid(Objective.jet, params, data)[0].hessian
 
     def _on_grid(self, operation: Callable[..., Any], params: Mapping[str, Any], data: Sequence[Any]) -> Any:
-        batch = self._definition.arguments.read(data, many=False).batch
-        return pure.on_grid(self._definition, self._natural, operation, params, batch)
+        definition, grouped, _ = self._bind(Request(data))
+        return pure.on_grid(definition, operation, params, grouped.batch), definition.space
+
+    def _bind(self, request: Request) -> Bound:
+        return Bound(self._definition, self._definition.arguments.read(request))
+
+    def _fit(self, request: Request, options: Options) -> Record:
+        definition, grouped, about = self._bind(request)
+        if grouped.faults and not request.many:
+            raise DataError(grouped.faults[0])
+        return fit_batch(definition, grouped, options, request.many, about)
+
+
+def _either(weights: Any, sampling_weights: Any) -> Any:
+    if weights is not None and sampling_weights is not None:
+        raise ModelError("Give weights= or sampling_weights=, not both.")
+    return sampling_weights if weights is None else weights

@@ -1,12 +1,14 @@
 """From a batch as it was read to the series that can be fitted, and a task for each."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._data.batch import Batch, groups
+from jaxlik._data.batch import Batch, Column, groups
+from jaxlik._data.extras import CLUSTER, WEIGHTS, with_mean_weight_one
 from jaxlik._data.missing import Missing, clean
 from jaxlik._data.tables import Grouped
 from jaxlik._engine.engine import Engine
@@ -16,7 +18,7 @@ from jaxlik._model.readings import interpret
 from jaxlik._params.given import apply_given
 from jaxlik._solver.task import DEFAULT_TAIL, Task
 from jaxlik._status import Status
-from jaxlik._trace.symbolic import evaluate_size
+from jaxlik._trace.derived import weighted
 
 
 class Prepared(NamedTuple):
@@ -25,23 +27,51 @@ class Prepared(NamedTuple):
     status: NDArray  # OK for the series to fit
     nobs: NDArray
     gives_terms: bool
+    cluster: Column | None
 
 
-def prepare(definition: Definition, grouped: Grouped) -> Prepared:
-    batch = interpret(definition.likelihood, grouped.batch)
+def prepare(definition: Definition, grouped: Grouped, sampled: bool) -> Prepared:
+    """`definition` is the unweighted one. With `sampled`, any weights are sampling weights."""
+    extras = [column for column in grouped.batch.columns if column.name in (WEIGHTS, CLUSTER)]
+    likelihood = weighted(definition.likelihood) if grouped.batch.named(WEIGHTS) else definition.likelihood
+    batch = interpret(definition.likelihood, grouped.batch.minus(WEIGHTS).minus(CLUSTER))
     independent = definition.has_independent_terms(batch.signature)
     if grouped.tie and not independent:
         raise DataError(
             f"Several rows have {grouped.tie}, so their order is undefined. Remove the repeats, "
             "or add a column that tells them apart to by= or order=."
         )
-    batch, missing = clean(batch, independent, definition.keeps_missing, definition.response)
-    terms, gives_terms = _count_terms(definition, batch)
+    if likelihood is not definition.likelihood and not independent:
+        _count_terms(definition, batch)  # any fault of the function itself comes first
+        raise ModelError(
+            "Weights need independent terms, but these may depend on other rows or on their order. "
+            "If they do not, say Model(independent=True)."
+        )
+    batch, missing = batch.plus(*extras), grouped.missing
+    if missing is None:
+        batch, missing = clean(batch, independent, definition.keeps_missing, definition.response)
+    cluster, batch = batch.named(CLUSTER), batch.minus(CLUSTER)
+    if weights := batch.named(WEIGHTS):
+        if np.isnan(weights.values).any():  # its row was kept for the function to handle
+            weights = dataclasses.replace(weights, values=np.nan_to_num(weights.values))
+        batch = batch.minus(WEIGHTS).plus(weights)
+        batch = with_mean_weight_one(batch) if sampled else batch
+    terms, gives_terms = _count_terms(dataclasses.replace(definition, likelihood=likelihood), batch)
     nobs = np.maximum(terms - missing.gaps, 0)
+    if weights and not sampled:
+        nobs = batch.sums(batch.flat(weights) * _observed(batch, definition))
     status = np.where(nobs > 0, Status.OK, Status.NO_DATA)
     if not definition.keeps_missing:
         status[missing.incomplete & (batch.lengths > 0)] = Status.MISSING_DATA
-    return Prepared(batch, missing, status, nobs, gives_terms)
+    status[list(grouped.faults)] = Status.BAD_START
+    return Prepared(batch, missing, status, nobs, gives_terms, cluster)
+
+
+def _observed(batch: Batch, definition: Definition) -> Any:
+    """Whether each row has a response, where missing ones are kept."""
+    responses = [c for c in batch.columns if c.name in definition.response and definition.keeps_missing]
+    flags = [~np.isnan(batch.flat(c)).reshape(batch.lengths.sum(), -1).any(axis=1) for c in responses]
+    return np.logical_or.reduce(flags) if flags else True
 
 
 def _count_terms(definition: Definition, batch: Batch) -> tuple[NDArray, bool]:
@@ -51,9 +81,8 @@ def _count_terms(definition: Definition, batch: Batch) -> tuple[NDArray, bool]:
     covered = batch.lengths >= (traced.shortest if traced else np.inf)
     if traced:
         definition.check_shapes(traced.program, signature, int(batch.lengths.max(initial=0)))
-        if gives_terms := bool(shape := traced.program.outputs[0].shape):
-            functions = {"floordiv": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum}
-            terms[covered] = evaluate_size(shape[0], n=batch.lengths[covered], **functions)
+        if gives_terms := bool(traced.program.outputs[0].shape):
+            terms[covered] = definition.likelihood.count_terms(signature, batch.lengths[covered])
     works = traced is not None
     for rows, members in groups(np.where(covered, 0, batch.lengths))[::-1]:
         try:

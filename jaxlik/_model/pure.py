@@ -118,11 +118,9 @@ def _solve(definition: Definition, signature: Signature, rows: int, budget: Arra
     )
 
 
-def on_grid(
-    definition: Definition, natural: Function, operation: Callable[..., Any], params: Mapping[str, Any], batch: Batch
-) -> Any:
+def on_grid(definition: Definition, operation: Callable[..., Any], params: Mapping[str, Any], batch: Batch) -> Any:
     """`operation(objective, x)` at every point of a grid. x holds the parameters as the user sees them."""
-    batch = interpret(definition.likelihood, batch)
+    batch, natural = interpret(definition.likelihood, batch), definition.natural
     if not any(isinstance(column.values, jax.core.Tracer) for column in batch.columns):
         independent = definition.has_independent_terms(batch.signature)
         batch, _ = clean(batch, independent, definition.keeps_missing, definition.response)

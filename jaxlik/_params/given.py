@@ -21,7 +21,7 @@ def apply_given(
     touched = np.zeros(points.shape, bool)
     if given is not None and not isinstance(given, Mapping):
         raise ModelError(f"{option}= must be a dict from parameter names to values, not {given!r}.")
-    for name, value in (given or {}).items():
+    for name, value in space.packed(given or {}, f"{option}=").items():
         parent = name if name in space.slices else str(name).partition("[")[0]
         element = _element(space, name, parent, option)
         constraint, part = space.constraints[parent], space.slices[parent]
@@ -36,7 +36,7 @@ def apply_given(
     return touched
 
 
-def _element(space: Space, name: Any, parent: str, option: str) -> int | None:
+def _element(space: Space, name: Any, parent: Any, option: str) -> int | None:
     """The position of an element such as `beta[2]` in its parameter; None for a whole parameter."""
     if name in space.slices:
         return None

@@ -1,5 +1,6 @@
 """All of a model's parameters as one vector of coordinates in a box."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from jaxlik._errors import ModelError
 from jaxlik._params.constraints import Constraint, as_floats
 
 Shapes = dict[str, tuple[int, ...]]
+Key = str | tuple[str, ...]  # a tuple gives each element of a vector a name of its own
 Report = Callable[[dict[str, Any]], Mapping[str, Any]]
 
 
@@ -33,25 +35,42 @@ def unflatten(flat: Any, shapes: Shapes) -> dict[str, Any]:
     return named
 
 
+def names_in(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+@functools.lru_cache(maxsize=8)
+def _compiled(space: "Space") -> Callable[..., Any]:
+    return jax.jit(space.linearised)
+
+
 class Space:
     """The coordinates of the parameters, in the order in which the user wrote them."""
 
-    def __init__(self, params: Mapping[str, Any], report: Report | None = None) -> None:
-        if not isinstance(params, Mapping) or not params or not all(isinstance(name, str) for name in params):
-            raise ModelError(f"params must be a dict from names to start values, not {params!r}.")
-        self.constraints = {
-            name: value if isinstance(value, Constraint) else Constraint(as_floats(value, f"params[{name!r}]"))
-            for name, value in params.items()
+    def __init__(self, params: Mapping[Any, Any], report: Report | None = None) -> None:
+        names = [name for key in params for name in names_in(key)] if isinstance(params, Mapping) else []
+        if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+            raise ModelError(f"params must be a dict from distinct names to start values, not {params!r}.")
+        self.constraints: dict[Key, Constraint] = {
+            key: value if isinstance(value, Constraint) else Constraint(as_floats(value, f"params[{key!r}]"))
+            for key, value in params.items()
         }
-        self.slices: dict[str, slice] = {}
+        self.slices: dict[Key, slice] = {}
         self.labels: list[str] = []  # one per coordinate
-        for name, constraint in self.constraints.items():
-            self.check(name, constraint.value, "params")
-            self.slices[name] = slice(len(self.labels), len(self.labels) + len(constraint.lower))
-            self.labels += [label(name, index) for index in constraint.elements()]
+        self.shapes: Shapes = {}
+        for key, constraint in self.constraints.items():
+            self.check(key, constraint.value, "params")
+            self.slices[key] = slice(len(self.labels), len(self.labels) + len(constraint.lower))
+            if isinstance(key, str):
+                self.labels += [label(key, index) for index in constraint.elements()]
+                self.shapes[key] = constraint.shape
+            elif constraint.shape == (len(key),):
+                self.labels += key
+                self.shapes |= dict.fromkeys(key, ())
+            else:
+                raise ModelError(f"params[{key!r}] must be a vector with one element for each name.")
         constraints = self.constraints.values()
         self.size = len(self.labels)
-        self.shapes: Shapes = {name: constraint.shape for name, constraint in self.constraints.items()}
         self.lower = np.concatenate([constraint.lower for constraint in constraints])
         self.upper = np.concatenate([constraint.upper for constraint in constraints])
         self.start = np.concatenate([constraint.coordinates(constraint.value) for constraint in constraints])
@@ -61,9 +80,10 @@ class Space:
         self.one_sided = np.isfinite(self.lower) != np.isfinite(self.upper)
         self.anchor = np.where(self.one_sided, np.where(np.isfinite(self.lower), self.lower, self.upper), 0.0)
         self._report: Report = report or dict
+        self.reports_coordinates = not report and all(constraint.elementwise for constraint in constraints)
         self.reported_shapes = self._shapes_of_report() if report else self.shapes
 
-    def check(self, name: str, value: Any, source: str) -> None:
+    def check(self, name: Key, value: Any, source: str) -> None:
         """Raise unless every value along the leading axes satisfies the parameter's constraint."""
         constraint = self.constraints[name]
         admitted = constraint.admits(value)
@@ -76,12 +96,35 @@ class Space:
 
     def natural(self, x: Any) -> dict[str, Any]:
         """The parameters as the user's function sees them."""
-        return {name: self.constraints[name].natural(x[..., part]) for name, part in self.slices.items()}
+        values = {}
+        for key, part in self.slices.items():
+            value = self.constraints[key].natural(x[..., part])
+            values |= {key: value} if isinstance(key, str) else {name: value[..., i] for i, name in enumerate(key)}
+        return values
+
+    def packed(self, values: Mapping[str, Any], role: str, xp: Any = np) -> dict[Key, Any]:
+        """The values with the named elements of each tied vector joined. One weight of a simplex may be left out."""
+        packed: dict[Any, Any] = dict(values)
+        for key, constraint in self.constraints.items():
+            if isinstance(key, str) or not (given := {n: xp.asarray(packed.pop(n)) for n in key if n in packed}):
+                continue
+            if len(given) < len(key) - constraint.redundant:
+                raise ModelError(f"{role} names {list(given)}, but a constraint ties {list(key)}. Give all of them.")
+            packed[key] = xp.stack(xp.broadcast_arrays(*(given.get(n, 1 - sum(given.values())) for n in key)), -1)
+        return packed
 
     def reported(self, x: jax.Array) -> jax.Array:
         """The flat vector that results show."""
         values = self._report(self.natural(x))
         return jnp.concatenate([jnp.asarray(values[name], float).ravel() for name in self.reported_shapes])
+
+    def linearised(self, x: Any) -> tuple[Any, Any]:
+        """`reported` at one point, and its Jacobian."""
+        if self.reports_coordinates:
+            return x, np.eye(self.size)
+        if isinstance(x, np.ndarray):
+            return jax.device_get(_compiled(self)(x))
+        return self.reported(x), jax.jacfwd(self.reported)(x)
 
     def idle(self, x: Any) -> Any:
         """The coordinates that add nothing at this point. See `Constraint.idle`."""

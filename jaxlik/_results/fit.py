@@ -1,15 +1,15 @@
 """The results of one fit and of many. Both read the same record, and have the same attributes."""
 
 import dataclasses
-import importlib.util
 import statistics
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._errors import InputError
+from jaxlik._data.tables import Table, frame
+from jaxlik._errors import DataError, InputError
 from jaxlik._params.space import labels, unflatten
 from jaxlik._results import summary
 from jaxlik._results.record import Record
@@ -28,9 +28,10 @@ class Result:
 
     loglik = _column("loglik", "The maximised log-likelihood.")
     cov = _column("cov", "The covariance matrix of the estimates, in the order of `names`.")
+    cov_method = _column("cov_method", "Where `se` comes from: `'observed'`, `'opg'`, `'sandwich'` or `'cluster'`.")
     k = _column("k", "The number of free parameters, concentrated ones included.")
     nobs = _column("nobs", "The number of observed terms, n.")
-    dropped = _column("dropped", "How many rows were left out for missing values.")
+    dropped = _column("dropped", "How many rows were left out for missing values or a weight of 0.")
     deviance = _column("deviance", "2 (saturated loglik - loglik).")
     aic = _column("aic", "-2 loglik + 2 k.")
     aicc = _column("aicc", "`aic` with its penalty multiplied by n / (n - k - 1).")
@@ -49,6 +50,15 @@ class Result:
     def _get(self, name: str) -> Any:
         return self._record.columns[name][self._where]
 
+    @property
+    def _series(self) -> NDArray:
+        return np.arange(len(self._record.labels.keys))[self._where].reshape(-1)
+
+    def _by_series(self, arrays: list[NDArray]) -> Any:
+        if not isinstance(self._where, slice):
+            return arrays[0]
+        return np.array(arrays) if len(set(map(len, arrays))) == 1 else arrays
+
     def _each(self, describe: Callable[[int], Any]) -> Any:
         if not isinstance(self._where, slice):
             return describe(self._where)
@@ -65,7 +75,7 @@ class Result:
 
     @property
     def se(self) -> dict[str, Any]:
-        """Standard errors from the observed information, by name. A fixed parameter's is 0."""
+        """Standard errors by name. A fixed parameter's is 0."""
         return self._named(self._get("se"))
 
     @property
@@ -92,22 +102,50 @@ class Result:
         """Confidence intervals by name, with the two ends on the last axis."""
         if method != "wald":
             raise InputError(f"method={method!r} is not available. Use 'wald'.")
-        if not 0 < level < 1:
-            raise InputError(f"level={level!r} must lie between 0 and 1, such as 0.95.")
+        check_level(level)
         ends, se = statistics.NormalDist().inv_cdf((1 + level) / 2) * np.array([-1, 1]), self.se
         return {name: value[..., None] + se[name][..., None] * ends for name, value in self.params.items()}
 
-    def _frame(self, columns: dict[str, Any]) -> Any:
-        import narwhals
+    def pointwise(self) -> Any:
+        """The log-likelihood of each observation that was used, times its weight if it has one.
 
-        libraries = [name for name in ("pandas", "polars", "pyarrow") if importlib.util.find_spec(name)]
-        if not (library := self._record.labels.library or next(iter(libraries), None)):
-            raise ImportError("to_frame needs pandas, polars or pyarrow. Install one of them.")
-        arrays = {
-            name: np.array(column) if np.asarray(column).dtype != object else list(column)
-            for name, column in columns.items()
-        }
-        return narwhals.from_dict(arrays, backend=library).to_native()  # type: ignore[arg-type]
+        For many series, a matrix if they have equally many, and otherwise a list.
+        """
+        return self._by_series(self._record.terms(self._series))
+
+    def _frame(self, columns: Iterable[tuple[str, Any]], library: str | None = None) -> Any:
+        return frame(columns, library or self._record.labels.library)
+
+    def _key_columns(self, members: NDArray) -> list[tuple[str, Any]]:
+        """For a table whose rows belong to these of our series."""
+        if not isinstance(self._where, slice):
+            return []
+        by, keys = self._record.labels.names, self._record.labels.keys
+        parts = [keys] if len(by) == 1 else [np.array([key[i] for key in keys], object) for i in range(len(by))]
+        return [(name, part[members]) for name, part in zip(by, parts, strict=True)]
+
+    def _members_for(self, table: Table, count: int) -> tuple[NDArray, NDArray]:
+        """Pairs of one of our series and a row of a new table: its own series if it names one, and else all."""
+        labels, members = self._record.labels, len(self._series)
+        named = [name in table.names for name in labels.names]
+        if not isinstance(self._where, slice) or not any(named) or labels.keys.dtype != object:
+            return np.repeat(np.arange(members), count), np.tile(np.arange(count), members)
+        keys, positions = table.keys(labels.names), self._record.positions
+        for row, key in ((row, key) for row, key in enumerate(keys) if key not in positions):
+            raise DataError(f"In row {row}, counted from 0, the series is {key!r}, which was not fitted.")
+        return np.array([positions[key] for key in keys], int), np.arange(count)
+
+    def _description(self) -> list[str]:
+        """Lines on the model, for the summary."""
+        return []
+
+    def _figures(self) -> list[str]:
+        return []
+
+
+def check_level(level: Any) -> None:
+    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+        raise InputError(f"level={level!r} must lie between 0 and 1, such as 0.95.")
 
 
 class Fit(Result):
@@ -116,10 +154,6 @@ class Fit(Result):
     def __repr__(self) -> str:
         estimates = ", ".join(f"{n}={v:.6g}" for n, v in zip(self.names[:8], self._get("estimate"), strict=False))
         return f"Fit({self.status}, {estimates}{', ...' * (len(self.names) > 8)}, loglik={self.loglik:.4f})"
-
-    def pointwise(self) -> NDArray:
-        """The log-likelihood of each observation that was used, at the estimates."""
-        return self._record.terms(np.array([self._where]))[0]
 
     def _table(self) -> dict[str, Any]:
         lower, upper = np.concatenate([ends.reshape(-1, 2) for ends in self.confint().values()]).T
@@ -133,7 +167,7 @@ class Fit(Result):
 
     def to_frame(self) -> Any:
         """One row per parameter: its estimate, standard error and 95% interval."""
-        return self._frame(self._table())
+        return self._frame(self._table().items())
 
     def summary(self) -> summary.Summary:
         """The verdict, the estimates and the criteria, as text."""
@@ -143,50 +177,38 @@ class Fit(Result):
 class Fits(Result):
     """The immutable result of `Model.fit_many`. Every attribute has a leading series axis."""
 
+    _one: ClassVar[type[Fit]] = Fit
     keys = _column("keys", "The `by` value of each series, in sorted order; for arrays, its position.")
 
     def __len__(self) -> int:
         return len(self._record.labels.keys)
 
     def __iter__(self) -> Iterator[Fit]:
-        return (Fit(self._record, position) for position in range(len(self)))
+        return (self._one(self._record, position) for position in range(len(self)))
 
     def __contains__(self, key: Any) -> bool:
         return key in self._record.positions
 
     def __getitem__(self, key: Any) -> Fit:
         if self.keys.dtype != object and isinstance(key, int | np.integer) and -len(self) <= key < len(self):
-            return Fit(self._record, int(key) % len(self))
+            return self._one(self._record, int(key) % len(self))
         if key not in self:
             raise KeyError(f"There is no series {key!r}. The keys begin {self.keys[:5].tolist()}.")
-        return Fit(self._record, self._record.positions[key])
+        return self._one(self._record, self._record.positions[key])
 
     def __repr__(self) -> str:
         return f"Fits({len(self)} series: {summary.tally(self.status)})"
-
-    def pointwise(self) -> Any:
-        """Each series' log-likelihood by observation: a matrix if they have equally many, else a list."""
-        terms = self._record.terms(np.arange(len(self)))
-        return np.array(terms) if len(set(map(len, terms))) == 1 else terms
 
     def to_frame(self) -> Any:
         """One row per series: its key, each estimate and `<name>_se`, the criteria and the status.
 
         A column whose name is already taken, as `k` may be by a parameter, gets a trailing underscore.
         """
-        by, keys = self._record.labels.names, self.keys
-        pairs = [
-            (name, keys if len(by) == 1 else np.array([key[i] for key in keys], object)) for i, name in enumerate(by)
-        ]
+        pairs = self._key_columns(self._series)
         pairs += zip(self.names, self._get("estimate").T, strict=True)
         pairs += zip([f"{name}_se" for name in self.names], self._get("se").T, strict=True)
         pairs += [(name, self._get(name)) for name in (*_STATISTICS, "status", "converged", "iterations")]
-        columns: dict[str, Any] = {}
-        for name, column in pairs:
-            while name in columns:
-                name += "_"
-            columns[name] = column
-        return self._frame(columns)
+        return self._frame(pairs)
 
     def summary(self) -> summary.Summary:
         """The count of each status, and the spread of the estimates over the series that converged."""

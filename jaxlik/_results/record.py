@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ from numpy.typing import NDArray
 from jaxlik._data.missing import Missing
 from jaxlik._data.tables import Labels
 from jaxlik._engine.engine import Engine
+from jaxlik._engine.members import take
 from jaxlik._errors import DataError, ModelError
+from jaxlik._inference.covariance import Uncertainty, spread_and_freedom
+from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, LAST_WITH_POINT, Status
 from jaxlik._verdict.findings import Findings
 from jaxlik._verdict.messages import explain
@@ -22,12 +26,34 @@ _STATUS_NAMES = np.array([status.name.lower() for status in Status], object)
 class Record:
     engine: Engine
     findings: Findings
-    nobs: NDArray
+    task: Task  # as the user set it
     missing: Missing
     labels: Labels
     response: tuple[str, ...]
     gives_terms: bool
     fingerprint: bytes
+    uncertainty: Uncertainty
+    faults: Mapping[int, str]  # why some series could not be fitted
+    about: Any  # what a built-in model knows beyond its likelihood
+
+    @property
+    def nobs(self) -> NDArray:
+        return self.task.nobs
+
+    def remember(self, key: Any, make: Callable[[], Any]) -> Any:
+        cache = vars(self).setdefault("_cache", {})
+        if key not in cache:
+            cache[key] = make()
+        return cache[key]
+
+    def spread(self, series: NDArray) -> tuple[NDArray, NDArray]:
+        """The covariance of the reported parameters, with what the data leave open held at its value; and,
+        as the columns of a second matrix, the directions that they leave open.
+        """
+        self.check_data()
+        return spread_and_freedom(
+            self.engine, series, take(self.findings, series), self.task.fixed[series], self.uncertainty
+        )
 
     def check_data(self) -> None:
         if self.engine.batch.fingerprint() != self.fingerprint:
@@ -52,7 +78,12 @@ class Record:
             "se": up_to(LAST_WITH_CRITERIA, outcome.se),
             "cov": up_to(LAST_WITH_CRITERIA, outcome.cov),
             "loglik": up_to(LAST_WITH_POINT, outcome.loglik),
-            **{name: up_to(LAST_WITH_CRITERIA, values) for name, values in outcome.criteria._asdict().items()},
+            # Sampling weights make a pseudo-likelihood, for which no criterion holds.
+            **{
+                name: up_to(LAST_WITH_CRITERIA, values * np.nan if self.uncertainty.sampled else values)
+                for name, values in outcome.criteria._asdict().items()
+            },
+            "cov_method": self.uncertainty.methods(findings),
             "k": findings.k.astype(int),
             "nobs": self.nobs if np.any(self.nobs % 1) else self.nobs.astype(int),
             "dropped": self.missing.dropped,
@@ -77,7 +108,9 @@ class Record:
         return tuple(self.engine.space.labels[i] for i in np.flatnonzero(self.findings.suspects[series]))
 
     def message(self, series: int) -> str:
-        return explain(self.engine, self.findings, self.missing, series, self.suspects(series))
+        return self.faults.get(series) or explain(
+            self.engine, self.findings, self.missing, series, self.suspects(series)
+        )
 
     def backend_reason(self, series: int) -> str:
         return self.engine.obstacles.get(int(self.engine.batch.lengths[series]), "")
@@ -86,9 +119,11 @@ class Record:
         if not self.gives_terms:
             raise ModelError("pointwise needs one term per observation, but the log-likelihood returns their total.")
         self.check_data()
-        terms = [np.full(int(count), np.nan) for count in self.nobs[series]]
+        terms = [
+            np.full(count, np.nan) for count in np.minimum(self.nobs, self.engine.batch.lengths)[series].astype(int)
+        ]
         found = np.flatnonzero(self.findings.outcome.status[series] <= LAST_WITH_POINT)
         points = self.findings.outcome.point[series[found]]
-        for position, values in zip(found, self.engine.terms(series[found], points), strict=True):
+        for position, values in zip(found, self.engine.rows(series[found], points).split(), strict=True):
             terms[position] = values
         return terms

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxlik._params.space import Space
+from jaxlik._solver.arrays import xp
 from jaxlik._solver.newton import Jet, Search, is_finite, pressed, without
 from jaxlik._solver.step import Quadratic, factor, unwhiten, whiten
 from jaxlik._solver.task import Task
@@ -51,24 +50,33 @@ class Outcome(NamedTuple):
 
 def criteria(loglik: Array, task: Task) -> Criteria:
     k, n, misfit = task.k, task.nobs, -2 * loglik
-    deviance, log_n = 2 * task.saturated + misfit, jnp.log(n)
+    deviance, log_n = 2 * task.saturated + misfit, xp.log(n)
 
     def corrected(penalty: Array) -> Array:
-        return misfit + jnp.where(n > k + 1, penalty * n / (n - k - 1), jnp.inf)
+        return misfit + xp.where(n > k + 1, penalty * n / (n - k - 1), np.inf)
 
-    hqic = misfit + jnp.where(n > 1, 2 * k * jnp.log(log_n), jnp.nan)
+    hqic = misfit + xp.where(n > 1, 2 * k * xp.log(log_n), np.nan)
     aic, bic = misfit + 2 * k, misfit + k * log_n
     return Criteria(deviance, aic, corrected(2 * k), bic, corrected(k * log_n), hqic, deviance - (n - k) * log_n)
 
 
-def on_bounds(space: Space, task: Task, point: Any) -> Any:
+def on_bounds(space: Space, fixed: Any, point: Any) -> Any:
     """The free coordinates that lie on a bound."""
-    return ((point <= space.lower) | (point >= space.upper)) & ~task.fixed & ~space.idle(point)
+    return ((point <= space.lower) | (point >= space.upper)) & ~fixed & ~space.idle(point)
 
 
 def firmly_pressed(space: Space, point: Any, jet: Jet) -> Any:
     """The coordinates that are pushed against their bound by more than rounding."""
     return pressed(space, point, jet.gradient) & (jet.gradient**2 > 1e-12 * abs(jet.diagonal))
+
+
+def _reads(jacobian: Any, coordinates: Any) -> Any:
+    return ((jacobian != 0) & coordinates[..., None, :]).any(axis=-1)
+
+
+def without_errors(jacobian: Any, void: Any, held: Any, on_bound: Any) -> Any:
+    """The functions of the coordinates that have no standard error. Any leading axes are members."""
+    return _reads(jacobian, void) | _reads(jacobian, on_bound) & ~_reads(jacobian, ~held & ~on_bound)
 
 
 def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array], Array]) -> Outcome:
@@ -77,34 +85,29 @@ def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array
     held = task.fixed | space.idle(point) | firmly_pressed(space, point, jet)
     _, gradient, hessian = without(jet, held)
     model = Quadratic(gradient, -hessian)
-    units = jnp.where(held, 0.0, jax.lax.rsqrt(jnp.diagonal(model.curvature)))
+    units = xp.where(held, 0.0, 1 / xp.sqrt(xp.diagonal(model.curvature)))
     root = factor(model.scaled(units).curvature, held)
-    definite = (jnp.diagonal(root) ** 2 > LEAST_PIVOT).all() & jnp.isfinite(units).all()
+    definite = (xp.diagonal(root) ** 2 > LEAST_PIVOT).all() & xp.isfinite(units).all()
     spread = units[:, None] * unwhiten(root, np.eye(space.size))  # the covariance is spread @ spread.T
     score = whiten(root, units * gradient)
     stationary = definite & (score @ score < NEAR_ENOUGH)
 
-    resolved = (held | (units > 1e-13 * jnp.abs(point))).all()
+    resolved = (held | (units > 1e-13 * xp.abs(point))).all()
     probed = _probe_agrees(space, point, jet.value, model, spread, score, value_at)
     regular = stationary & resolved & probed & ~search.unsteady
-    on_bound = on_bounds(space, task, point)
-    status = jnp.where(on_bound.any(), Status.ON_BOUND.value, Status.OK.value)
-    status = jnp.where(regular, status, _first_guess(search, task, definite))
+    on_bound = on_bounds(space, task.fixed, point)
+    status = xp.where(on_bound.any(), Status.ON_BOUND.value, Status.OK.value)
+    status = xp.where(regular, status, _first_guess(search, task, definite))
 
     # The last Newton step needs no pass of its own, and doubles the digits.
-    polished = jnp.clip(point + spread @ score, space.lower, space.upper)
-    point = jnp.where(regular & ~on_bound, polished, point)
-    estimate, jacobian = space.reported(point), jax.jacfwd(space.reported)(point)
-    loadings = jnp.where(held, 0.0, jacobian) @ spread
+    polished = xp.clip(point + spread @ score, space.lower, space.upper)
+    point = xp.where(regular & ~on_bound, polished, point)
+    estimate, jacobian = space.linearised(point)
+    loadings = xp.where(held, 0.0, jacobian) @ spread
     cov = loadings @ loadings.T
-
-    def reads(coordinates: Array) -> Array:
-        return ((jacobian != 0) & coordinates).any(axis=1)
-
-    only_bounds = reads(on_bound) & ~reads(~held & ~on_bound)
-    meaningless = ~stationary | reads(task.void) | only_bounds
-    cov = jnp.where(meaningless[:, None] | meaningless[None, :], jnp.nan, cov)
-    se = jnp.sqrt(jnp.diagonal(cov))
+    meaningless = ~stationary | without_errors(jacobian, task.void, held, on_bound)
+    cov = xp.where(meaningless[:, None] | meaningless[None, :], np.nan, cov)
+    se = xp.sqrt(xp.diagonal(cov))
     return Outcome(
         point,
         jet.value,
@@ -113,7 +116,7 @@ def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array
         estimate,
         se,
         cov,
-        reads(task.void),
+        _reads(jacobian, task.void),
         criteria(jet.value, task),
         status,
         search.passes - 1,
@@ -135,17 +138,17 @@ def _probe_agrees(
     """
     uneven = 1 + np.arange(1, space.size + 1) * 0.618 % 1 / 2  # so that errors along two axes cannot cancel
     # It must reach well beyond Newton's remaining step, and drop by more than the sum's rounding.
-    size = jnp.sqrt(_PROBE**2 + 64 * score @ score + 1e-10 * jnp.abs(value))
-    lengths = jnp.where(score > 0, -uneven, uneven) * size
-    probe = jnp.clip(point + spread @ lengths, space.lower, space.upper)
-    drop = 0.5 * jnp.where((spread != 0).any(axis=0), lengths**2, 0.0).sum()
-    tolerance = max(0.25 / space.size, 0.02) * drop + 1e-14 * jnp.abs(value)
-    return jnp.abs(value_at(probe) - value - model.gain(probe - point)) <= tolerance
+    size = xp.sqrt(_PROBE**2 + 64 * score @ score + 1e-10 * xp.abs(value))
+    lengths = xp.where(score > 0, -uneven, uneven) * size
+    probe = xp.clip(point + spread @ lengths, space.lower, space.upper)
+    drop = 0.5 * xp.where((spread != 0).any(axis=0), lengths**2, 0.0).sum()
+    tolerance = max(0.25 / space.size, 0.02) * drop + 1e-14 * xp.abs(value)
+    return xp.abs(value_at(probe) - value - model.gain(probe - point)) <= tolerance
 
 
 def _first_guess(search: Search, task: Task, definite: Array) -> Array:
     """The status of a fit that is not regular, as far as its last pass can tell."""
-    status = jnp.where(definite | (search.refusals > 0), Status.NOT_A_MAXIMUM.value, Status.NOT_IDENTIFIED.value)
-    status = jnp.where(search.passes > task.budget, Status.MAX_ITERATIONS.value, status)
-    status = jnp.where(is_finite(search.jet), status, Status.BAD_DERIVATIVE.value)
-    return jnp.where(jnp.isfinite(search.jet.value), status, Status.BAD_START.value)
+    status = xp.where(definite | (search.refusals > 0), Status.NOT_A_MAXIMUM.value, Status.NOT_IDENTIFIED.value)
+    status = xp.where(search.passes > task.budget, Status.MAX_ITERATIONS.value, status)
+    status = xp.where(is_finite(search.jet), status, Status.BAD_DERIVATIVE.value)
+    return xp.where(xp.isfinite(search.jet.value), status, Status.BAD_START.value)

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxlik._params.space import Space
+from jaxlik._solver.arrays import while_loop, xp
 from jaxlik._solver.step import Quadratic, constrained_step
 from jaxlik._solver.task import Task
 
@@ -53,14 +53,14 @@ class Search(NamedTuple):
 
 
 def begin(start: Array) -> Search:
-    zeros, zero = jnp.zeros_like(start), jnp.zeros(())
+    zeros, zero = xp.zeros_like(start), xp.zeros(())
     return Search(
         point=start,
-        jet=Jet(zero - jnp.inf, zeros, jnp.zeros(start.shape * 2)),
+        jet=Jet(zero - np.inf, zeros, xp.zeros(start.shape * 2)),
         trial=start,
         step=zeros,
-        predicted=zero + jnp.inf,
-        radius=zero + jnp.inf,
+        predicted=zero + np.inf,
+        radius=zero + np.inf,
         metric=zeros,
         reach=zeros + _FIRST_REACH,
         streak=zeros,
@@ -73,17 +73,17 @@ def begin(start: Array) -> Search:
 
 
 def maximise(space: Space, evaluate: Callable[[Array], Jet], search: Search, task: Task) -> Search:
-    return lax.while_loop(lambda s: s.running, lambda s: advance(space, s, evaluate(s.trial), task), search)
+    return while_loop(lambda s: s.running, lambda s: advance(space, s, evaluate(s.trial), task), search)
 
 
 def without(jet: Jet, held: Array) -> Jet:
     """The jet with zeros for the held coordinates, whose derivatives need not even be finite."""
     either = held[:, None] | held[None, :]
-    return Jet(jet.value, jnp.where(held, 0.0, jet.gradient), jnp.where(either, 0.0, jet.hessian))
+    return Jet(jet.value, xp.where(held, 0.0, jet.gradient), xp.where(either, 0.0, jet.hessian))
 
 
 def is_finite(jet: Jet) -> Array:
-    return jnp.isfinite(jet.value + jet.gradient.sum() + jet.hessian.sum())
+    return xp.isfinite(jet.value + jet.gradient.sum() + jet.hessian.sum())
 
 
 def pressed(space: Space, point: Any, gradient: Any) -> Any:
@@ -101,41 +101,41 @@ def has_run_away(point: Any, jet: Jet) -> Any:
 def advance(space: Space, search: Search, new: Jet, task: Task) -> Search:
     """Accept or refuse the trial point, and propose the next."""
     new = without(new, task.fixed)
-    first, gain, rounding = search.passes == 0, _gain(search, new), 1e-13 * jnp.abs(new.value)
+    first, gain, rounding = search.passes == 0, _gain(search, new), 1e-13 * xp.abs(new.value)
     accepted = first | is_finite(new) & (gain > -rounding * (search.small_steps == 0))
-    point, jet = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), (search.trial, new), (search.point, search.jet))
-    agreement = jnp.where(accepted, gain / search.predicted, -1.0)
+    point, jet = jax.tree.map(lambda a, b: xp.where(accepted, a, b), (search.trial, new), (search.point, search.jet))
+    agreement = xp.where(accepted, gain / search.predicted, -1.0)
     gamble_lost = ~accepted & (_lands(search.streak) | (search.streak > 1)).any()  # no fault of the model's
-    refusals = jnp.where(accepted, 0.0, search.refusals + ~gamble_lost)
+    refusals = xp.where(accepted, 0.0, search.refusals + ~gamble_lost)
 
     far = search.predicted > _FAR
     model, gap, by_factor = _local_model(space, point, jet, task.fixed, far)
-    metric = _metric(model, point, jnp.where(accepted, 0.25, 1.0) * search.metric * ~by_factor)
-    radius = jnp.where(first | gamble_lost, search.radius, _radius(search, metric, agreement, refusals))
-    stretched = jnp.abs(search.step) > 0.9 * search.reach * jnp.abs(search.point - space.anchor)
-    reach = jnp.where(accepted & stretched & ~first, jnp.minimum(search.reach**2, 1e16), _FIRST_REACH)
-    share = jnp.where(far, _caution(space, model, metric), 1.0)
-    low = jnp.where(by_factor, -reach * jnp.abs(gap), share * (space.lower - point))
-    high = jnp.where(by_factor, reach * jnp.abs(gap), share * (space.upper - point))
+    metric = _metric(model, point, xp.where(accepted, 0.25, 1.0) * search.metric * ~by_factor)
+    radius = xp.where(first | gamble_lost, search.radius, _radius(search, metric, agreement, refusals))
+    stretched = xp.abs(search.step) > 0.9 * search.reach * xp.abs(search.point - space.anchor)
+    reach = xp.where(accepted & stretched & ~first, xp.minimum(search.reach**2, 1e16), _FIRST_REACH)
+    share = xp.where(far, _caution(space, model, metric), 1.0)
+    low = xp.where(by_factor, -reach * xp.abs(gap), share * (space.lower - point))
+    high = xp.where(by_factor, reach * xp.abs(gap), share * (space.upper - point))
     step = constrained_step(model, metric, radius, low, high)
 
-    log_step = jnp.where(by_factor, step / gap, 0.0)
+    log_step = xp.where(by_factor, step / gap, 0.0)
     streak = _streak(search.streak, log_step, far & (agreement > 1.1))
     log_step = _tempered(log_step)
-    predicted = model.gain(jnp.where(by_factor, log_step * gap, step))
-    predicted = jnp.where(predicted > 0.01 * model.gain(step), predicted, model.gain(step))
-    log_step = jnp.where(streak > 1, jnp.maximum(log_step, 0.3 * jnp.log(predicted / _FAR)), log_step)
-    scaled = space.anchor + jnp.where(_lands(streak), 0.0, gap * jnp.exp(log_step))
-    shifted = jnp.where(step <= space.lower - point, space.lower, point + step)
-    shifted = jnp.where(step >= space.upper - point, space.upper, shifted)
-    trial = jnp.clip(jnp.where(by_factor, scaled, shifted), space.lower, space.upper)
+    predicted = model.gain(xp.where(by_factor, log_step * gap, step))
+    predicted = xp.where(predicted > 0.01 * model.gain(step), predicted, model.gain(step))
+    log_step = xp.where(streak > 1, xp.maximum(log_step, 0.3 * xp.log(predicted / _FAR)), log_step)
+    scaled = space.anchor + xp.where(_lands(streak), 0.0, gap * xp.exp(log_step))
+    shifted = xp.where(step <= space.lower - point, space.lower, point + step)
+    shifted = xp.where(step >= space.upper - point, space.upper, shifted)
+    trial = xp.clip(xp.where(by_factor, scaled, shifted), space.lower, space.upper)
 
     stuck = (trial == point).all() | ~is_finite(jet) | has_run_away(point, jet) & ~first
-    passes, small_steps = search.passes + 1, jnp.where(predicted < _SMALL, search.small_steps + 1, 0.0)
+    passes, small_steps = search.passes + 1, xp.where(predicted < _SMALL, search.small_steps + 1, 0.0)
     # Towards a limit at infinity the gains shrink steadily while rounding noise grows. Diagnosis takes over.
-    on_asymptote = (predicted < task.tail * jnp.clip(jnp.abs(jet.value), 100, 1000)) & (jnp.abs(agreement - 1.4) < 0.35)
+    on_asymptote = (predicted < task.tail * xp.clip(xp.abs(jet.value), 100, 1000)) & (xp.abs(agreement - 1.4) < 0.35)
     on_asymptote &= (predicted > 0.1 * search.predicted) & (predicted < search.predicted) & (streak >= 0).all()
-    change = jnp.abs(new.diagonal / search.jet.diagonal - 1)
+    change = xp.abs(new.diagonal / search.jet.diagonal - 1)
     unsteady = (search.predicted < 1e-4) & ((change > 0.2) & ~pressed(space, point, jet.gradient)).any()
     finished = ~(predicted > _CONVERGED) | (small_steps > _MOST_SMALL_STEPS) | on_asymptote | stuck
     running = ~finished & (passes <= task.budget)
@@ -161,7 +161,7 @@ def _gain(search: Search, new: Jet) -> Array:
     """A small gain drowns in the rounding of the values, but the slopes still measure it."""
     by_values = new.value - search.jet.value
     by_slopes = 0.5 * (search.jet.gradient + new.gradient) @ (search.trial - search.point)
-    return jnp.where((search.small_steps > 0) & (jnp.abs(by_values) < 100 * _SMALL), by_slopes, by_values)
+    return xp.where((search.small_steps > 0) & (xp.abs(by_values) < 100 * _SMALL), by_slopes, by_values)
 
 
 def _local_model(space: Space, point: Array, jet: Jet, fixed: Array, far: Array) -> tuple[Quadratic, Array, Array]:
@@ -170,13 +170,13 @@ def _local_model(space: Space, point: Array, jet: Jet, fixed: Array, far: Array)
     _, gradient, hessian = without(jet, held)
     gap, diagonal = point - space.anchor, np.eye(space.size, dtype=bool)
     bend = gradient / gap
-    by_factor = space.one_sided & ~held & (gap != 0) & (bend < 0.75 * jnp.abs(jnp.diagonal(hessian)))
-    curvature = -hessian - jnp.where(diagonal & by_factor, bend, 0.0)
+    by_factor = space.one_sided & ~held & (gap != 0) & (bend < 0.75 * xp.abs(xp.diagonal(hessian)))
+    curvature = -hessian - xp.where(diagonal & by_factor, bend, 0.0)
 
     # Far off, a scale and a location form a saddle, along which both overshoot. Apart, each does well.
-    own = jnp.abs(jnp.diagonal(curvature))
+    own = xp.abs(xp.diagonal(curvature))
     apart = far & by_factor & (~diagonal & (curvature**2 > own[:, None] * own[None, :])).any(axis=1)
-    curvature = jnp.where(~diagonal & (apart[:, None] | apart[None, :]), 0.0, curvature)
+    curvature = xp.where(~diagonal & (apart[:, None] | apart[None, :]), 0.0, curvature)
     return Quadratic(gradient, curvature), gap, by_factor
 
 
@@ -186,29 +186,29 @@ def _caution(space: Space, model: Quadratic, metric: Array) -> Array:
     Corners are often maxima of their own. A coordinate in a box would run into one to make up for a
     location or scale that is wrong by orders of magnitude, so it waits for them.
     """
-    elsewhere = jnp.where(space.boxed | (metric == 0), 0.0, model.gradient**2 / metric).sum()
-    return jnp.where(space.boxed, 0.5 * jnp.minimum(_FAR / elsewhere, 1.0), 0.5)
+    elsewhere = xp.where(space.boxed | (metric == 0), 0.0, model.gradient**2 / metric).sum()
+    return xp.where(space.boxed, 0.5 * xp.minimum(_FAR / elsewhere, 1.0), 0.5)
 
 
 def _tempered(log_step: Array) -> Array:
     """Newton overshoots a scale, exponentially so when it is too large. Short steps stay as they are."""
-    free = jnp.clip(log_step, -1, 1)
-    return free + jnp.sign(log_step) * jnp.log1p(jnp.abs(log_step - free))
+    free = xp.clip(log_step, -1, 1)
+    return free + xp.sign(log_step) * xp.log1p(xp.abs(log_step - free))
 
 
 def _metric(model: Quadratic, point: Array, remembered: Array) -> Array:
-    curvature = jnp.maximum(jnp.abs(jnp.diagonal(model.curvature)), remembered)
+    curvature = xp.maximum(xp.abs(xp.diagonal(model.curvature)), remembered)
     # Without curvature, a step of length 1 gains at most 1 and at most doubles the coordinate.
-    return jnp.where(curvature > 0, curvature, model.gradient**2 + jnp.where(point == 0, 0.0, point**-2))
+    return xp.where(curvature > 0, curvature, model.gradient**2 + xp.where(point == 0, 0.0, point**-2))
 
 
 def _radius(search: Search, metric: Array, agreement: Array, refusals: Array) -> Array:
     """Relative to the last step, as the new metric measures it."""
-    length = jnp.sqrt((metric * search.step**2).sum())
-    shrinkage = jnp.where(refusals > 2, 0.05, jnp.where(refusals > 0, 0.25, 0.5))
-    unless_good = jnp.where(agreement > 0.25, 1.5, shrinkage) * length
-    return jnp.where(
-        agreement > 0.75, jnp.maximum(search.radius, jnp.where(search.refusals > 0, 1.5, 4) * length), unless_good
+    length = xp.sqrt((metric * search.step**2).sum())
+    shrinkage = xp.where(refusals > 2, 0.05, xp.where(refusals > 0, 0.25, 0.5))
+    unless_good = xp.where(agreement > 0.25, 1.5, shrinkage) * length
+    return xp.where(
+        agreement > 0.75, xp.maximum(search.radius, xp.where(search.refusals > 0, 1.5, 4) * length), unless_good
     )
 
 
@@ -217,7 +217,7 @@ def _streak(streak: Array, log_step: Array, beats_model: Array) -> Array:
     With its maximum on the bound, it sinks for ever, unless the bound itself is tried now and then.
     """
     growing, sinking = (log_step > 0.3) & beats_model, (log_step < -0.4) & (log_step > -1.5)
-    return jnp.where(growing, jnp.maximum(streak, 0) + 1, jnp.where(sinking, jnp.minimum(streak, 0) - 1, 0.0))
+    return xp.where(growing, xp.maximum(streak, 0) + 1, xp.where(sinking, xp.minimum(streak, 0) - 1, 0.0))
 
 
 def _lands(streak: Array) -> Array:

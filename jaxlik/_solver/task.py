@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 DEFAULT_ITERATIONS = 1000
 DEFAULT_TAIL = 1e-6
 
@@ -15,3 +17,9 @@ class Task(NamedTuple):
     k: Any
     nobs: Any
     saturated: Any  # the saturated model's log-likelihood
+
+    @staticmethod
+    def to_evaluate(points: Any) -> "Task":
+        """One pass at each point, for the derivatives in every coordinate."""
+        free, zeros = np.zeros(points.shape, bool), np.zeros(len(points))
+        return Task(points, free, free, zeros, zeros, zeros, zeros + 1, zeros)

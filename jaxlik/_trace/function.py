@@ -1,6 +1,7 @@
 """A user's function of parameters and data, traced on demand and remembered."""
 
 import dataclasses
+import operator
 import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from jaxlik._trace.program import Program, trace
 from jaxlik._trace.repairs import REPLACEMENTS, repaired
 from jaxlik._trace.rows import is_independent
 from jaxlik._trace.run import run
-from jaxlik._trace.symbolic import is_symbolic, trace_for_any_length
+from jaxlik._trace.symbolic import evaluate_size, is_symbolic, trace_for_any_length
 
 _REMEDIES: dict[type[Exception], str] = {
     jax.errors.TracerArrayConversionError: "calls NumPy or SciPy on a traced value. Use jax.numpy or jax.scipy",
@@ -61,7 +62,7 @@ class Function:
     cache: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Function, (self.call, self.size, self.role)  # compiled code does not travel
+        return type(self), (self.call, self.size, self.role)  # compiled code does not travel
 
     def remember(self, key: Any, make: Callable[[], Any]) -> Any:
         """Keep what was derived from this function, compiled code included, as long as it lives."""
@@ -99,6 +100,18 @@ class Function:
         if not traced or traced.shortest > 1 or not traced.program.outputs[0].shape:
             return False
         return is_symbolic(traced.program.outputs[0].shape[0]) and self.is_independent(signature)
+
+    def program(self, signature: Signature, rows: int) -> Program:
+        """The program for any length if there is one, and else that for this length."""
+        traced = self.for_any_length(signature)
+        return traced.program if traced and rows >= traced.shortest else self.for_length(signature, rows)
+
+    def count_terms(self, signature: Signature, lengths: np.ndarray) -> np.ndarray:
+        """The length of the output's first axis, for series of these lengths. A total counts as one term."""
+        distinct, positions = np.unique(lengths, return_inverse=True)
+        functions = {"floordiv": operator.floordiv, "mod": operator.mod, "min": min, "max": max}
+        shapes = ((n, self.program(signature, n).outputs[0].shape) for n in distinct.tolist())
+        return np.array([evaluate_size(s[0], n=n, **functions) if s else 1 for n, s in shapes], int)[positions]
 
     def evaluate(self, signature: Signature, rows: int, x: Any, *data: Any) -> jax.Array:
         """The repaired function, as JAX operations."""

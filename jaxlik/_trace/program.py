@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from jaxlik._trace.marks import MARKED
+
 _CALLS = {"jit", "closed_call", "core_call", "remat2"}
 _TYPE_PARAMS = ("new_dtype", "dtype", "preferred_element_type")
 
@@ -112,12 +114,13 @@ def _scan_counts(params: dict[str, Any]) -> tuple[int, int]:
 
 
 def _library_name(equation: Any) -> str | None:
-    """The name of the function that an equation calls, if it is one of JAX's own."""
+    """The name of the function that an equation calls, if it is one of JAX's own or one that we marked."""
     called = equation.params.get("call_jaxpr") or equation.params.get("jaxpr")
     if called is None:
         return None
     info = getattr(called, "jaxpr", called).debug_info
-    return info.func_name if (info.func_filename or "").startswith(jax.__path__[0]) else None
+    is_known = (info.func_filename or "").startswith(jax.__path__[0]) or info.func_name in MARKED
+    return info.func_name if is_known else None
 
 
 def _inside_betaln(equation: Any) -> bool:

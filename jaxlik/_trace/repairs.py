@@ -1,6 +1,7 @@
 """Rewrites the steps for which JAX gives a wrong value or derivative. Both back ends see the result."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,16 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlik._trace import special
+from jaxlik._trace import integrals, special
+from jaxlik._trace.marks import MARKED
 from jaxlik._trace.program import Program, Step, Value
-
-
-def _xlogy(x: Any, y: Any) -> Any:
-    return x * jnp.log(jnp.where((x == 0) & (y <= 0), 1.0, y))
-
-
-def _xlog1py(x: Any, y: Any) -> Any:
-    return x * jnp.log1p(jnp.where((x == 0) & (y <= -1), 0.0, y))
 
 
 def _times_log(x: Any, y: Any) -> Any:
@@ -28,8 +22,12 @@ def _times_log1p(x: Any, y: Any) -> Any:
     return x * jnp.log1p(jnp.where((x == 0) & (y == -1), 0.0, y))
 
 
-def _softplus(x: Any) -> Any:
-    return jnp.where(x >= 0, x, 0.0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+def _same(x: Any) -> Any:
+    return x
+
+
+def _log_sigmoid_complement(x: Any) -> Any:
+    return -special.softplus(x)
 
 
 def _maximum(a: Any, b: Any) -> Any:
@@ -72,11 +70,12 @@ REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "betaln": special.betaln,
     "_betaln": special.betaln,
     "log_ndtr": special.log_ndtr,
-    "igamma": special.gammainc,
-    "igammac": special.gammaincc,
-    "regularized_incomplete_beta": special.betainc,
-    "xlogy": _xlogy,
-    "xlog1py": _xlog1py,
+    "igamma": lambda a, x: jnp.exp(integrals.log_gammainc(a, x)),
+    "igammac": lambda a, x: jnp.exp(integrals.log_gammaincc(a, x)),
+    "regularized_incomplete_beta": lambda a, b, x: jnp.exp(integrals.log_betainc(a, b, x)),
+    "xlogy": special.xlogy,
+    "xlog1py": special.xlog1py,
+    **MARKED,
 }
 
 
@@ -84,13 +83,13 @@ def repaired(program: Program, varying: set[Value]) -> Program:
     """The program with its faulty steps replaced. `varying` holds the inputs that move with the parameters."""
     varying, sources, steps = set(varying), {}, []
     for step in program.steps:
-        sources.update(dict.fromkeys(step.outputs, step))
         if not varying.isdisjoint(step.inputs):
             varying.update(step.outputs)
-        if replacement := _replacement(step, varying, sources):
+        undone = step.outputs[0] in varying and _undone(step, sources)
+        sources.update({} if undone else dict.fromkeys(step.outputs, step))
+        if replacement := undone or _replacement(step, varying, sources):
             function, *inputs = replacement
-            params = {"scalar": function, "linear_in_first": step.name in ("mul", "xlogy", "xlog1py")}
-            step = Step("elementwise", inputs, step.outputs, params, _spread(function, step.outputs[0]))
+            step = elementwise_step(function, inputs, step.outputs, step.name in ("mul", "xlogy", "xlog1py"))
         elif step.name in ("scan", "while", "cond"):
             bodies = tuple(repaired(body, set(body.inputs) - _steady(step, body, varying)) for body in step.bodies)
             step = dataclasses.replace(step, bodies=bodies)
@@ -100,8 +99,13 @@ def repaired(program: Program, varying: set[Value]) -> Program:
     return Program(program.inputs, steps, program.outputs).pruned()
 
 
-def _spread(function: Callable[..., Any], output: Value) -> Callable[..., Any]:
-    return lambda *arguments: jnp.broadcast_to(function(*map(jnp.asarray, arguments)), output.shape)
+def elementwise_step(
+    function: Callable[..., Any], inputs: list[Value], outputs: list[Value], linear_in_first: bool = False
+) -> Step:
+    def spread(*arguments: Any) -> Any:
+        return jnp.broadcast_to(function(*map(jnp.asarray, arguments)), outputs[0].shape)
+
+    return Step("elementwise", inputs, outputs, {"scalar": function, "linear_in_first": linear_in_first}, spread)
 
 
 def _steady(step: Step, body: Program, varying: set[Value]) -> set[Value]:
@@ -113,18 +117,36 @@ def _steady(step: Step, body: Program, varying: set[Value]) -> set[Value]:
     return {inner for inner, outer in pairs if outer not in varying} - set(carries)
 
 
+def _operands(sources: dict[Value, Step], value: Value, name: str) -> list[Value]:
+    """The inputs of the step that made a value, if it has this name."""
+    source = sources.get(value)
+    while source and source.name == "convert_element_type" and source.inputs[0].dtype == float:
+        source = sources.get(source.inputs[0])
+    return source.inputs if source and source.name == name else []
+
+
+def _is_one(value: Value) -> bool:
+    return isinstance(value.constant, np.ndarray) and value.shape == () and value.constant == 1
+
+
+def _undone(step: Step, sources: dict[Value, Step]) -> tuple[Any, ...] | None:
+    """A logarithm of an exponential, a sigmoid or its complement, taken without the round trip."""
+    operands = functools.partial(_operands, sources)
+    if step.name == "log":
+        for name, function in (("exp", _same), ("logistic", special.log_sigmoid)):
+            if argument := operands(step.inputs[0], name):
+                return function, *argument
+        difference = operands(step.inputs[0], "sub")
+        subtracted = difference[1:] if difference and _is_one(difference[0]) else []
+    else:
+        subtracted = operands(step.inputs[0], "neg") if step.name == "log1p" else []
+    argument = operands(subtracted[0], "logistic") if subtracted else []
+    return (_log_sigmoid_complement, *argument) if argument else None
+
+
 def _replacement(step: Step, varying: set[Value], sources: dict[Value, Step]) -> tuple[Any, ...] | None:
     """A better elementwise function for the step, and its inputs."""
-
-    def operands(value: Value, name: str) -> list[Value]:
-        source = sources.get(value)
-        while source and source.name == "convert_element_type" and source.inputs[0].dtype == float:
-            source = sources.get(source.inputs[0])
-        return source.inputs if source and source.name == name else []
-
-    def is_one(value: Value) -> bool:
-        return isinstance(value.constant, np.ndarray) and value.shape == () and value.constant == 1
-
+    operands = functools.partial(_operands, sources)
     if step.name in REPLACEMENTS:
         return REPLACEMENTS[step.name], *step.inputs
     if step.outputs[0] not in varying or step.outputs[0].dtype != float:
@@ -148,10 +170,10 @@ def _replacement(step: Step, varying: set[Value], sources: dict[Value, Step]) ->
                 if argument := operands(varying_first[0], name):
                     return function, varying_first[1], *argument
         case "log1p" if exponent := operands(step.inputs[0], "exp"):
-            return _softplus, *exponent
-        case "log" if summands := sorted(operands(step.inputs[0], "add"), key=is_one):
-            if is_one(summands[1]) and (exponent := operands(summands[0], "exp")):
-                return _softplus, *exponent
+            return special.softplus, *exponent
+        case "log" if summands := sorted(operands(step.inputs[0], "add"), key=_is_one):
+            if _is_one(summands[1]) and (exponent := operands(summands[0], "exp")):
+                return special.softplus, *exponent
     return None
 
 

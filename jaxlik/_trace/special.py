@@ -1,112 +1,145 @@
-"""Special functions with right first and second derivatives, where JAX's are wrong or missing."""
+"""Special functions that keep their digits, and those of two derivatives, in the tails and at limits.
 
-from collections.abc import Callable
+Each `where` guards the argument of the branch not taken, so that reverse mode is safe too.
+"""
+
+import math
+from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
-_MOST_TERMS = 20_000
-_HALF_LOG_TAU = 0.9189385332046728
+HALF_LOG_TAU = 0.5 * math.log(math.tau)
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 
 
-def _stirling_remainder(x: Any) -> Any:
-    inverse, total = 1 / x, 0.0
-    for coefficient in (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12):
-        total = total * inverse * inverse + coefficient
-    return total * inverse
+def polynomial(x: Any, coefficients: Sequence[float]) -> Any:
+    """Lowest power first."""
+    total = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def xlogy(x: Any, y: Any) -> Any:
+    """x log(y), and 0 with finite slopes where both are 0."""
+    return x * jnp.log(jnp.where((x == 0) & (y <= 0), 1.0, y))
+
+
+def xlog1py(x: Any, y: Any) -> Any:
+    """x log(1 + y), and 0 with finite slopes where x is 0 and y is -1."""
+    return x * jnp.log1p(jnp.where((x == 0) & (y <= -1), 0.0, y))
+
+
+def softplus(x: Any) -> Any:
+    """log(1 + exp(x))."""
+    return jnp.where(x >= 0, x, 0.0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+
+
+def log_sigmoid(x: Any) -> Any:
+    """-log(1 + exp(-x))."""
+    return jnp.where(x >= 0, 0.0, x) - jnp.log1p(jnp.exp(-jnp.abs(x)))
+
+
+def log1mexp(x: Any) -> Any:
+    """log(1 - exp(x)): from the logarithm of a probability to that of its complement."""
+    near = x > -math.log(2)
+    return jnp.where(near, jnp.log(-jnp.expm1(jnp.where(near, x, -1.0))), jnp.log1p(-jnp.exp(jnp.where(near, -1.0, x))))
+
+
+def log_cloglog(x: Any) -> Any:
+    """log(1 - exp(-exp(x)))."""
+    far, rate = x < -8, jnp.exp(jnp.where(x > 700, 700.0, x))
+    return jnp.where(far, x + rate * (rate / 24 - 0.5), log1mexp(jnp.where(far, -1.0, -rate)))
+
+
+def exprel(x: Any) -> Any:
+    """(exp(x) - 1) / x, smooth through 0."""
+    near = jnp.abs(x) < 0.02
+    series = polynomial(jnp.where(near, x, 0.0), [1 / math.factorial(i) for i in range(1, 10)])
+    far = jnp.where(near, 1.0, x)
+    return jnp.where(near, series, jnp.expm1(far) / far)
+
+
+def log1prel(x: Any) -> Any:
+    """log(1 + x) / x, smooth through 0."""
+    near = jnp.abs(x) < 0.02
+    series = polynomial(jnp.where(near, x, 0.0), [(-1) ** i / (i + 1) for i in range(10)])
+    far = jnp.where(near, 1.0, x)
+    return jnp.where(near, series, jnp.log1p(far) / far)
+
+
+def log_weighted_sum(weights: Sequence[Any], logs: Sequence[Any]) -> Any:
+    """log(sum(weight * exp(log))), with finite slopes where a weight is 0."""
+    top = -math.inf
+    for weight, value in zip(weights, logs, strict=True):
+        top = jnp.where((weight > 0) & (value > top), value, top)
+    top = lax.stop_gradient(jnp.where(top > -math.inf, top, 0.0))
+    gaps = [value - top for value in logs]
+    return top + jnp.log(sum(w * jnp.exp(jnp.where(g > 100, 100.0, g)) for w, g in zip(weights, gaps, strict=True)))
+
+
+def stirling_error(x: Any) -> Any:
+    """lgamma(x) less Stirling's formula, (x - 1/2) log(x) - x + log(2 pi) / 2."""
+    near = x < 10
+    small, inverse = jnp.where(near, x, 10.0), 1 / jnp.where(near, 10.0, x)
+    direct = lax.lgamma(small) - (small - 0.5) * jnp.log(small) + small - HALF_LOG_TAU
+    return jnp.where(near, direct, inverse * polynomial(inverse * inverse, _STIRLING))
+
+
+def log_gamma_ratio(a: Any, b: Any) -> Any:
+    """lgamma(a + b) - lgamma(a) - b log(a), which tends to 0 as a grows."""
+    return (a + b - 0.5) * jnp.log1p(b / a) - b + stirling_error(a + b) - stirling_error(a)
 
 
 def betaln(a: Any, b: Any) -> Any:
+    """The logarithm of the beta function."""
     small, large = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
     near = (large < 1000) | (small <= 0)
-    # Far out, lgamma(large) - lgamma(small + large) cancels; Stirling's series gives it directly.
-    far = jnp.where(near, 1000.0, large)
-    difference = small * (1 - jnp.log(far)) - (small + far - 0.5) * jnp.log1p(small / far)
-    difference += _stirling_remainder(far) - _stirling_remainder(small + far)
+    far, shift = jnp.where(near, 1000.0, large), jnp.where(near, 1.0, small)
+    difference = -log_gamma_ratio(far, shift) - shift * jnp.log(far)
     return lax.lgamma(small) + jnp.where(near, lax.lgamma(large) - lax.lgamma(a + b), difference)
 
 
+def log_gamma_kernel(a: Any, ratio: Any) -> Any:
+    """log(x^a exp(-x) / gamma(a)) at x = a ratio, without the cancellation of its large terms."""
+    return 0.5 * jnp.log(a) - HALF_LOG_TAU - stirling_error(a) - a * (ratio - 1 - jnp.log(ratio))
+
+
+def log_beta_kernel(a: Any, b: Any, x: Any, y: Any) -> Any:
+    """log(x^a y^b / beta(a, b)) at y = 1 - x, without the cancellation of its large terms."""
+
+    def weighted_log(shape: Any, excess: Any, value: Any) -> Any:  # of the value over its mean
+        near = excess > -0.5 * shape
+        close = jnp.log1p(jnp.where(near, excess / shape, 0.0))
+        return shape * jnp.where(near, close, jnp.log(jnp.where(near, 1.0, value * ((a + b) / shape))))
+
+    excess = b * x - a * y
+    constant = 0.5 * jnp.log(a * (b / (a + b))) - HALF_LOG_TAU + stirling_error(a + b)
+    return weighted_log(a, excess, x) + weighted_log(b, -excess, y) + (constant - stirling_error(a) - stirling_error(b))
+
+
+def _far_mills(x: Any) -> Any:
+    """log(ndtr(x)) + x^2 / 2, from -20 down."""
+    coefficients = [(-1) ** i * math.prod(range(1, 2 * i, 2)) for i in range(11)]
+    return jnp.log(polynomial((1 / x) ** 2, coefficients) / -x) - HALF_LOG_TAU
+
+
+def _near_log_ndtr(x: Any) -> Any:
+    upper = 0.5 * lax.erfc(jnp.abs(x) * 0.5**0.5)
+    return jnp.where(x >= 0, jnp.log1p(-upper), jnp.log(jnp.where(x >= 0, 1.0, upper)))
+
+
 def log_ndtr(x: Any) -> Any:
+    """The logarithm of the standard normal distribution function."""
     far = x < -20
-    inner, tail = jnp.where(far, 0.0, x), jnp.where(far, x, -20.0)
-    upper = 0.5 * lax.erfc(jnp.abs(inner) * 0.5**0.5)
-    central = jnp.where(inner >= 0, jnp.log1p(-upper), jnp.log(jnp.where(inner >= 0, 1.0, upper)))
-    series, inverse_square = jnp.ones_like(tail), (1 / tail) ** 2
-    for odd in range(19, 0, -2):
-        series = 1 - odd * inverse_square * series
-    return jnp.where(far, -0.5 * tail * tail - _HALF_LOG_TAU + jnp.log(series / -tail), central)
+    tail = jnp.where(far, x, -20.0)
+    return jnp.where(far, _far_mills(tail) - 0.5 * tail * tail, _near_log_ndtr(jnp.where(far, 0.0, x)))
 
 
-def _by_partials(function: Callable[..., Any]) -> Callable[..., Any]:
-    """An elementwise version of a scalar function with a loop, which reverse mode can pass through."""
-
-    def partial(index: int, arguments: Any) -> Any:
-        def along(value: Any) -> Any:
-            return function(*arguments[:index], value, *arguments[index + 1 :])
-
-        return jax.jvp(along, (arguments[index],), (jnp.ones_like(arguments[index]),))[1]
-
-    wrapped = jax.custom_jvp(function)
-
-    def rule(arguments: Any, tangents: Any) -> tuple[Any, Any]:
-        moving = [i for i, t in enumerate(tangents) if not isinstance(t, jax.custom_derivatives.SymbolicZero)]
-        return wrapped(*arguments), sum(partial(i, arguments) * tangents[i] for i in moving)
-
-    wrapped.defjvp(rule, symbolic_zeros=True)
-    return jnp.vectorize(wrapped)
-
-
-def _backwards(depth: Any, term: Callable[[Any, Any], Any]) -> Any:
-    """Evaluate a continued fraction from its tail.
-
-    The depth is set beforehand: at an integer shape the value converges before its derivatives do.
-    """
-    depth = lax.stop_gradient(depth)
-    start = jnp.where(depth <= _MOST_TERMS, jnp.ceil(depth), 0.0)
-    _, value = lax.while_loop(lambda s: s[0] > 0, lambda s: (s[0] - 1, term(*s)), (start, jnp.ones_like(depth)))
-    return jnp.where(depth <= _MOST_TERMS, value, jnp.nan)
-
-
-def _incomplete_gamma(a: Any, x: Any, upper: bool) -> Any:
-    interior = (x > 0) & (x < jnp.inf)
-    z = jnp.where(interior, x, 1.0)
-    left = z < jnp.maximum(a + 1, 3.0)
-
-    def term(i: Any, rest: Any) -> Any:  # a series on the left, Legendre's fraction on the right
-        ratio = jnp.where(left, z * rest, i * (a - i)) / jnp.where(left, a + i, rest)
-        return ratio + jnp.where(left, 1.0, z - a + 2 * i - 1)
-
-    nested = _backwards(40 + jnp.minimum(10 * jnp.sqrt(a), 45 / jnp.abs(jnp.log(z / a))), term)
-    tail = jnp.exp(a * jnp.log(z) - z - lax.lgamma(a)) * jnp.where(left, nested / a, 1 / nested)
-    value = jnp.where(interior, jnp.where(left == upper, 1 - tail, tail), 1.0 * ((x == 0) == upper))
-    return jnp.where((a > 0) & (x >= 0), value, jnp.nan)
-
-
-@_by_partials
-def gammainc(a: Any, x: Any) -> Any:
-    return _incomplete_gamma(a, x, upper=False)
-
-
-@_by_partials
-def gammaincc(a: Any, x: Any) -> Any:
-    return _incomplete_gamma(a, x, upper=True)
-
-
-@_by_partials
-def betainc(a: Any, b: Any, x: Any) -> Any:
-    interior = (x > 0) & (x < 1)
-    inner = jnp.where(interior, x, 0.5)
-    left = inner * (a + b + 2) < a + 1
-    p, q, z = jnp.where(left, a, b), jnp.where(left, b, a), jnp.where(left, inner, 1 - inner)
-
-    def term(m: Any, rest: Any) -> Any:  # DLMF 8.17.22, two levels at a time
-        even = m * (q - m) * z / ((p + 2 * m - 1) * (p + 2 * m))
-        odd = (p + m - 1) * (p + q + m - 1) * z / ((p + 2 * m - 2) * (p + 2 * m - 1))
-        return 1 - odd / (1 + even / rest)
-
-    nested = _backwards(90 + 3 * jnp.sqrt(jnp.minimum(a, b)), term)
-    tail = jnp.exp(a * jnp.log(inner) + b * jnp.log1p(-inner) - betaln(a, b)) / (p * nested)
-    value = jnp.where(interior, jnp.where(left, tail, 1 - tail), 1.0 * (x == 1))
-    return jnp.where((a > 0) & (b > 0) & (x >= 0) & (x <= 1), value, jnp.nan)
+def log_scaled_ndtr(x: Any) -> Any:
+    """log(ndtr(x)) + x^2 / 2."""
+    far = x < -20
+    inner = jnp.where(far, 0.0, x)
+    return jnp.where(far, _far_mills(jnp.where(far, x, -20.0)), _near_log_ndtr(inner) + 0.5 * inner * inner)

@@ -115,6 +115,6 @@ class _Inquiry:
         outcome = site.engine.maximise(site.series, site.task._replace(start=starts[members], tail=site.task.tail / 10))
         put(self._site.outcome, members, outcome._replace(iterations=outcome.iterations + site.outcome.iterations))
         sound = outcome.status <= Status.ON_BOUND
-        bound = on_bounds(site.space, site.task, outcome.point)
+        bound = on_bounds(site.space, site.task.fixed, outcome.point)
         self._record(members[sound], outcome.status[sound], bound[sound], np.zeros(sound.sum(), int))
         return members[~sound]

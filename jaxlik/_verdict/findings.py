@@ -32,13 +32,18 @@ class Findings(NamedTuple):
     k: NDArray
     detail: NDArray
     starts: NDArray  # how many were tried, reached the reported point, and diverged
+    fixed: NDArray  # the coordinates held, by the user or by a diagnosis
+    void: NDArray  # those whose errors mean nothing
+    rough: NDArray  # whether kinks make the Hessian useless, though the scores are sound
 
     @staticmethod
     def of(space: Space, task: Task, outcome: Outcome) -> "Findings":
         """What the compiled program found, taken at its word."""
-        suspects = on_bounds(space, task, outcome.point) & (outcome.status == Status.ON_BOUND)[:, None]
-        count = len(task.k)
-        return Findings(outcome, suspects, task.k.copy(), np.zeros(count, int), np.zeros((count, 3), int))
+        suspects = on_bounds(space, task.fixed, outcome.point) & (outcome.status == Status.ON_BOUND)[:, None]
+        detail, starts = np.zeros(len(task.k), int), np.zeros((len(task.k), 3), int)
+        return Findings(
+            outcome, suspects, task.k.copy(), detail, starts, task.fixed.copy(), task.void.copy(), detail > 0
+        )
 
     @staticmethod
     def unfitted(space: Space, task: Task, status: NDArray) -> "Findings":

@@ -36,7 +36,7 @@ def regular(site: Site) -> Ruling:
         shape.least < LEAST_PIVOT,
         (shape.decrement > NEAR_ENOUGH) & (shape.decrement < 100 * site.measure(noise)),
     )
-    bound = on_bounds(site.space, site.task, site.point)
+    bound = on_bounds(site.space, site.task.fixed, site.point)
     status = np.select([collinear | noisy, bound.any(axis=1)], [Status.PRECISION, Status.ON_BOUND], Status.OK)
     suspects = np.where(collinear[:, None], abs(shape.weakest) > 0.1 * shape.units, bound & ~noisy[:, None])
     applies &= collinear | noisy | (shape.decrement <= NEAR_ENOUGH)

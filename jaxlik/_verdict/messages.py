@@ -40,6 +40,7 @@ _MESSAGES = {
         Model(missing='keep') if the function handles NaN.""",
     Status.NO_DATA: "No usable rows remain, or too few for the function to give a term.",
 }
+_KINK = "The maximum lies on a kink in {names}, as is usual for this likelihood."
 _DETAILED = {
     Detail.WRONG_SIGN: """The log-likelihood grows without limit along {names}, and fast. Is the sign wrong? jaxlik
         maximises, so the function must return the log-likelihood and not its negative.""",
@@ -61,6 +62,9 @@ def explain(engine: Engine, findings: Findings, missing: Missing, series: int, s
     rows, remedy = _offending_rows(engine, findings, missing, series) if status == Status.BAD_START else ("", "")
     iterations = int(findings.outcome.iterations[series])
     text = _DETAILED.get(detail, _MESSAGES[status])
+    if findings.rough[series] and status <= Status.NOT_SMOOTH:
+        text = _KINK if status == Status.NOT_SMOOTH else text + " It is close to a kink."
+        text += " Standard errors come from the scores, by the method in cov_method, and not from the Hessian there."
     if detail == Detail.START_REPAIRED:
         text += " The log-likelihood was not finite at the start, so another start was used."
     return " ".join(text.format(names=names, held=held, rows=rows, remedy=remedy, iterations=iterations).split())
@@ -68,11 +72,11 @@ def explain(engine: Engine, findings: Findings, missing: Missing, series: int, s
 
 def _offending_rows(engine: Engine, findings: Findings, missing: Missing, series: int) -> tuple[str, str]:
     point, arguments = findings.outcome.point[series], engine.batch.arguments(series)
-    (terms,) = engine.terms(np.array([series]), point[None])
+    terms = engine.rows(np.array([series]), point[None]).values
     remedy = "Check the data for infinite values and values outside the support, or give a better start."
     if _reads_out_of_range(engine, series, point):
         remedy = OUT_OF_RANGE
-    if not terms.ndim or not (bad := np.flatnonzero(~np.isfinite(terms))).size:
+    if not engine.program().outputs[0].shape or not (bad := np.flatnonzero(~np.isfinite(terms))).size:
         return "", remedy
     bad += max(engine.batch.lengths[series] - len(terms), 0)  # terms lost to lags are the first
     bad = bad[bad < engine.batch.lengths[series]]

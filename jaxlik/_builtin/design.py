@@ -1,0 +1,217 @@
+"""Design matrices from formulas. Only this module knows formulaic, which is slow to import."""
+
+import dataclasses
+import math
+import re
+import warnings
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import Formula, ModelSpec, SimpleFormula
+from formulaic.errors import DataMismatchWarning, FormulaicError
+from formulaic.materializers import PandasMaterializer
+from formulaic.parser.types import Factor, Term
+from formulaic.transforms import TRANSFORMS
+from numpy.typing import NDArray
+
+from jaxlik._data.categories import as_pandas, settled
+from jaxlik._data.tables import Table
+from jaxlik._errors import DataError, ModelError
+from jaxlik._threads import run_pieces
+
+MOST_COLUMNS = 2000
+_ROWS_AT_ONCE = 2048
+_NAME = re.compile(r"""`([^`]+)`|Q\(\s*['"](.+?)['"]\s*\)|(?<![\w.'"])([^\W\d]\w*)\b(?!\s*\(|\s*=[^=])""")
+
+
+def parse(formula: Any, available: Sequence[Any] = ("x",)) -> tuple[list[Factor], SimpleFormula]:
+    """The responses and the terms. A dot stands for the `available` columns."""
+    if not isinstance(formula, str):
+        raise ModelError(f"A formula must be text, such as 'y ~ x', not {formula!r}.")
+    try:
+        parsed = Formula(formula, _context={"__formulaic_variables_available__": list(map(str, available))})
+    except (FormulaicError, SyntaxError) as error:
+        raise ModelError(f"The formula {formula!r} cannot be read: {str(error).splitlines()[0]}") from None
+    left, right = getattr(parsed, "lhs", SimpleFormula()), getattr(parsed, "rhs", parsed)
+    if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
+        raise ModelError(f"The formula {formula!r} has several parts. Give other parameters theirs in formulas=.")
+    return [factor for term in left for factor in term.factors], right
+
+
+def with_intercept(terms: SimpleFormula) -> SimpleFormula:
+    one = Term([Factor("1", eval_method="literal")])
+    return terms if one in terms else SimpleFormula([one, *terms])
+
+
+def expression(text: str, names: Collection[Any]) -> Factor:
+    """A column, or Python in terms of columns."""
+    return Factor(text, eval_method="lookup" if text in names or text.isidentifier() else "python")
+
+
+def factors_of(terms: Iterable[Term]) -> list[Factor]:
+    return [factor for term in terms for factor in term.factors if factor.eval_method.value != "literal"]
+
+
+def context_of(texts: Iterable[str], namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """The caller's functions and constants that formulas mention."""
+    names = {name for text in texts for name in re.findall(r"[^\W\d]\w*", text)} - TRANSFORMS.keys()
+    return {n: namespace[n] for n in names & namespace.keys() if not hasattr(namespace[n], "to_numpy")}
+
+
+class Variables:
+    """The columns of a table that some factors read."""
+
+    def __init__(self, table: Table, factors: Iterable[Factor], context: Mapping[str, Any]) -> None:
+        self.columns, self.context = dict[str, Any](), context
+        for factor in factors:
+            lookup = factor.eval_method.value == "lookup"
+            for name in [factor.expr] if lookup else map("".join, _NAME.findall(factor.expr)):
+                if name not in self.columns and (lookup or name in table.names):
+                    column = table.column(name, "the formula", "Put a name with spaces in `backticks`.")
+                    is_matrix = isinstance(column, np.ndarray) and column.ndim == 2
+                    self.columns[name] = column if is_matrix else as_pandas(column, name)
+
+    def complete(self, rows: int) -> NDArray:
+        complete = np.ones(rows, bool)
+        for name, column in self.columns.items():
+            if len(column) != rows:
+                raise DataError(f"The columns differ in length: {name} has {len(column)} rows, and another {rows}.")
+            complete &= ~np.asarray(pd.isna(column)).reshape(rows, math.prod(column.shape[1:])).any(axis=1)
+        return complete
+
+    def reader(self, rows: NDArray) -> "Reader":
+        """Of these rows, which must be complete."""
+        columns = {}
+        for name, column in self.columns.items():
+            if len(rows) != len(column) or np.any(rows[1:] < rows[:-1]):
+                column = column[rows] if isinstance(column, np.ndarray) else column.take(rows).reset_index(drop=True)
+            columns[name] = column if isinstance(column, np.ndarray) else settled(column)
+        return Reader(columns, self.context, rows)
+
+
+class Reader(PandasMaterializer):
+    """formulaic's, with checks where it would only warn, and without its two copies of the matrix."""
+
+    INTERFACE_EXPLICIT_OVERRIDES = False
+
+    def __init__(self, columns: Mapping[str, Any], context: Mapping[str, Any], rows: NDArray) -> None:
+        self.rows = rows
+        super().__init__(columns, context)
+
+    def _init(self) -> None:
+        pass
+
+    @property
+    def nrows(self) -> int:
+        return len(self.rows)
+
+    def values(self, factor: Factor) -> Any:
+        """Of one factor, such as the response."""
+        spec = ModelSpec(formula=[], na_action="ignore")
+        return self.guarded(lambda: PandasMaterializer._evaluate_factor(self, factor, spec, set())).values.__wrapped__
+
+    def guarded(self, work: Any) -> Any:
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                return work()
+        except DataError:
+            raise
+        except (FormulaicError, TypeError, ValueError) as error:
+            raise DataError(f"The formula fails on this table. {error}") from error
+
+    def _evaluate_factor(self, factor: Factor, spec: Any, drop_rows: set[int]) -> Any:
+        found = super()._evaluate_factor(factor, spec, drop_rows)
+        values = found.values.__wrapped__
+        if found.metadata.kind is Factor.Kind.CATEGORICAL:
+            _check_levels(factor, pd.Series(values), self.rows)
+        elif getattr(getattr(values, "dtype", None), "kind", "f") in "mMc":
+            raise DataError(f"{factor} holds dates, durations or complex numbers. Convert it to numbers, such as days.")
+        return found
+
+    def _encode_evaled_factor(self, factor: Any, spec: Any, drop_rows: Any, reduced_rank: bool = False) -> Any:
+        with warnings.catch_warnings(action="ignore", category=DataMismatchWarning):
+            encoded = super()._encode_evaled_factor(factor, spec, drop_rows, reduced_rank)
+        if levels := spec.encoder_state.get(factor.expr, (None, {}))[1].get("categories"):
+            values = pd.Series(factor.values.__wrapped__)
+            for position in np.flatnonzero(~values.isin(levels))[:1]:
+                raise DataError(
+                    f"In row {self.rows[position]}, counted from 0, {factor.expr} is {values.tolist()[position]!r}. "
+                    f"The model knows only the levels {levels[:20]}."
+                )
+        return encoded
+
+    def _get_columns_for_term(self, factors: list[dict[str, Any]], spec: Any, scale: float = 1) -> dict[str, Any]:
+        if len(factors) == 1 and scale == 1:
+            return factors[0]
+        _check_width(math.prod(map(len, factors)))
+        factors = [{name: np.asarray(column, float) for name, column in factor.items()} for factor in factors]
+        return super()._get_columns_for_term(factors, spec, scale)
+
+    def _combine_columns(self, cols: Sequence[tuple[str, Any]], spec: Any, drop_rows: Any) -> Any:
+        return list(cols)
+
+
+def _check_width(columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise DataError(f"The formula makes {columns} columns, and the limit is {MOST_COLUMNS}. Fit groups with by=.")
+
+
+def _check_levels(factor: Factor, values: Any, rows: NDArray) -> None:
+    levels = pd.Series(np.asarray(values.unique(), object))
+    if factor.eval_method.value == "lookup" and values.dtype == object and len(levels) > 10:
+        numeric = levels.astype(str).str.fullmatch(r"\s*[-+]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+        fractions = levels[numeric].astype(str).str.contains(r"[.,]").any()
+        if numeric.mean() > 0.5 and (fractions or not numeric.all() or 2 * len(levels) > len(rows)):
+            example = levels[~numeric if not numeric.all() else numeric].iloc[0]
+            raise DataError(
+                f"{factor} holds numbers as text, with {example!r} among them. Convert it to numbers, "
+                f"or write C({factor}) if they are categories."
+            )
+    if len(levels) > MOST_COLUMNS:
+        raise DataError(f"{factor} has {len(levels)} levels, and the limit is {MOST_COLUMNS}. Fit groups with by=.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """A formula's columns, with the levels and the spline bases of the table that was fitted."""
+
+    spec: Any
+    names: tuple[str, ...]
+    constant: tuple[int, ...]  # the columns of a term that add up to 1
+    context: Mapping[str, Any]
+
+    @staticmethod
+    def of(terms: SimpleFormula, reader: Reader, drop_intercept: bool) -> tuple["Design", NDArray]:
+        found = reader.guarded(lambda: reader.get_model_matrix(terms, na_action="ignore", output="numpy"))
+        names = tuple(name for name, _ in found)[drop_intercept:]
+        _check_width(len(names))
+        matrix, constant = _matrix(found[drop_intercept:], reader.nrows), ()
+        for columns in () if drop_intercept else found.model_spec.term_indices.values():
+            if not constant and np.allclose(matrix[:: 1 + len(matrix) // 1000, columns].sum(axis=1), 1, 0, 1e-9):
+                constant = tuple(columns)
+        return Design(found.model_spec, names, constant, reader.context), matrix
+
+    @property
+    def factors(self) -> list[Factor]:
+        return factors_of(self.spec.formula)
+
+    def matrix(self, reader: Reader) -> NDArray:
+        found = reader.guarded(lambda: reader.get_model_matrix(self.spec))
+        return _matrix(found[len(found) - len(self.names) :], reader.nrows)
+
+
+def _matrix(named: Sequence[tuple[str, Any]], rows: int) -> NDArray:
+    columns, matrix = [np.asarray(column) for _, column in named], np.empty((rows, len(named)))
+    for (name, _), column in zip(named, columns, strict=True):
+        if column.shape != (rows,) or column.dtype.kind not in "biuf":
+            raise DataError(f"The term {name} gives {column.dtype} of shape {column.shape}, not a number for each row.")
+
+    def fill(start: int, _: Any) -> None:  # a block at a time, to stay in the cache
+        block = slice(start, start + _ROWS_AT_ONCE)
+        matrix[block] = np.array([column[block] for column in columns], float).T
+
+    run_pieces(fill, range(0, rows * bool(columns), _ROWS_AT_ONCE))
+    matrix.flags.writeable = False
+    return matrix

@@ -1,0 +1,177 @@
+"""From a table and formulas to a batch: by groups, or many responses over one design."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._builtin import response
+from jaxlik._builtin.design import Design, Reader, Variables, expression, factors_of, parse, with_intercept
+from jaxlik._builtin.observation import Check, Observation
+from jaxlik._data.batch import Batch, Column
+from jaxlik._data.categories import as_pandas
+from jaxlik._data.missing import clean
+from jaxlik._data.numbers import Shared, is_frame, is_nested, numbers, shared
+from jaxlik._data.read import Request
+from jaxlik._data.tables import Grouped, Labels, Table, is_table
+from jaxlik._errors import DataError
+from jaxlik.families import Family
+
+_ROW = "row="
+
+
+class Found(NamedTuple):
+    grouped: Grouped
+    designs: dict[str, Design]
+    response: str
+    levels: tuple[Any, ...]
+
+
+def evaluated(table: Table, source: Any, role: str, context: Mapping[str, Any]) -> Any:
+    """A column from its name, from an expression, or as it was given. Incomplete rows stay missing."""
+    if not isinstance(source, str) and not hasattr(source, "expr"):
+        return source
+    factor = expression(source, table.names) if isinstance(source, str) else source
+    if factor.eval_method.value == "lookup":
+        return table.column(factor.expr, role)
+    variables = Variables(table, [factor], context)
+    rows = np.flatnonzero(variables.complete(table.length))
+    values = as_pandas(variables.reader(rows).values(factor), factor.expr)
+    for position in np.flatnonzero(values.isna())[:1]:
+        raise DataError(f"In row {rows[position]}, counted from 0, {factor.expr} is not a number.")
+    return values.set_axis(rows).reindex(range(table.length)).to_numpy()
+
+
+def read(model: Any, request: Request, observation: Observation, family_of: Callable[[Any], Family]) -> Found:
+    data = [value.value if isinstance(value, Shared) else value for value in request.data]
+    if not 1 <= len(data) <= 1 + request.many or not is_table(data[0]):
+        raise DataError("A formula needs one table. For many responses, pass them to fit_many after the table.")
+    if request.columns:
+        raise DataError("A formula names its own columns, so columns= does not apply.")
+    table = Table(data[0])
+    named = [request.weights, request.cluster, *model.sources.values()]
+    for names in (request.by, request.order, *data[1:]):
+        named += names if isinstance(names, list | tuple) else [names]
+    others = [name for name in table.names if name not in {n for n in named if isinstance(n, str)}]
+    left, terms = parse(model.formula, others)
+    others = [name for name in others if name not in [factor.expr for factor in left]]
+    formulas = {"X": with_intercept(terms) if model.has_cuts else terms}
+    formulas |= {f"X_{name}": parse(text, others)[1] for name, text in model.formulas.items()}
+    formulas = {
+        name: formulas[name] for name in ["X", *(f"X_{n}" for n in family_of((0, 1)).names)] if name in formulas
+    }
+    variables = Variables(table, [factor for terms in formulas.values() for factor in factors_of(terms)], model.context)
+
+    y, keys = _responses(table, left, data[1:], model.context)
+    name = left[0].expr if len(left) == 1 else "the response"
+    if keys is not None and (not request.many or request.by is not None):
+        raise DataError("Several responses need fit_many without by=. To have groups too, make the table long.")
+    y, levels = response.coded(model.family, y, name)
+    columns = {"y": y} | {
+        role: evaluated(table, model.sources[role], role, model.context) for role in observation.roles
+    }
+    family = family_of(levels)
+    if keys is None:
+        grouped = _by_groups(table, request, columns, variables)
+    else:
+        grouped = _by_responses(table, request, columns, variables, keys)
+
+    batch, row = response.below_threshold_missing(family, observation, grouped.batch), grouped.batch.named(_ROW)
+    assert row
+    batch, missing = clean(batch, True, False, ()) if keys is None else (batch, None)
+    row = batch.named(_ROW)
+    assert row
+    if not len(row.values):
+        raise DataError("No row is complete, so there is nothing to fit. Look for a column that is all missing.")
+    reader, designs, matrices = variables.reader(row.values.astype(int)), {}, []
+    for argument, terms in formulas.items():
+        designs[argument], matrix = Design.of(terms, _fresh(reader), argument == "X" and model.has_cuts)
+        matrices += [dataclasses.replace(row, name=argument, values=matrix, dtype=matrix.dtype)] * bool(matrix.shape[1])
+    more = [check for column in matrices for check in _finite(batch, column, designs[column.name])]
+    faults = response.faults(family, observation, batch, name, batch.flat(row), more)
+    count = len(columns)
+    batch = Batch((*batch.columns[:count], *matrices, *batch.columns[count + 1 :]), batch.lengths)
+    if missing is None:
+        batch, missing = clean(batch, True, False, ())
+        missing = dataclasses.replace(missing, dropped=missing.dropped + table.length - reader.nrows)
+    return Found(grouped._replace(batch=batch, missing=missing, faults=faults), designs, name, levels)
+
+
+def _fresh(reader: Reader) -> Reader:
+    """formulaic records no state for a factor that it has met before, so each formula needs its own."""
+    return Reader(reader.data, reader.context, reader.rows)
+
+
+def _responses(table: Table, left: list[Any], given: list[Any], context: Mapping[str, Any]) -> tuple[Any, Any]:
+    """One response; or several, with the series first, and their keys."""
+    if given and is_frame(given[0]):
+        table, given = Table(given[0]), [Table(given[0]).names]
+    if given and isinstance(given[0], list | tuple) and given[0] and not is_nested(given[0]):
+        return [_array(table.column(name, "a response")) for name in given[0]], np.array(given[0], object)
+    if len(left) > 1 and not given:
+        return [_array(evaluated(table, f, "a response", context)) for f in left], np.array(
+            list(map(str, left)), object
+        )
+    y = given[0] if given else evaluated(table, left[0], "the response", context)
+    if not given and np.ndim(y) < 2:
+        return y, None
+    if np.ndim(y) != 2:
+        raise DataError(f"The responses must be columns of the table, or have shape (series, rows), not {np.shape(y)}.")
+    return y, np.arange(len(y))
+
+
+def _array(column: Any) -> NDArray:
+    return as_pandas(column, "A response").to_numpy()
+
+
+def _by_groups(table: Table, request: Request, columns: dict[str, Any], variables: Variables) -> Grouped:
+    rows = len(columns["y"])
+    columns = columns | {_ROW: np.where(variables.complete(rows), np.arange(rows), np.nan)}
+    for role, column in columns.items():
+        table.add(f"{role.rstrip('=')}=", column.value if isinstance(column, Shared) else column)
+    grouped = request.read_table(table, {role: f"{role.rstrip('=')}=" for role in columns})
+    return grouped._replace(batch=_as_floats(grouped.batch), tie="")
+
+
+def _by_responses(
+    table: Table, request: Request, columns: dict[str, Any], variables: Variables, keys: NDArray
+) -> Grouped:
+    """A row that no series can use is left out first, so that all go on sharing one design."""
+    given = {name: value.value if isinstance(value, Shared) else value for name, value in request.extras(table).items()}
+    arrays = {role: numbers(getattr(value, "value", value), role).values for role, value in (columns | given).items()}
+    rows = arrays["y"].shape[1]
+    usable = variables.complete(rows) if rows == table.length else None
+    for role, values in arrays.items():
+        if usable is None or values.shape not in ((rows,), (len(keys), rows)):
+            raise DataError(
+                f"{role} has shape {values.shape}, but the table has {table.length} rows. Series come first."
+            )
+        usable &= ~np.isnan(values).reshape(-1, rows).all(axis=0) | (role == "upper")
+    assert usable is not None
+    arrays[_ROW] = np.arange(rows, dtype=float)
+    kept = {role: values[..., slice(None) if usable.all() else usable] for role, values in arrays.items()}
+    kept = {role: values if values.ndim == 2 else shared(values) for role, values in kept.items()}
+    batch = request.read_arrays({role: kept[role] for role in (*columns, _ROW)}, {n: kept[n] for n in given}).batch
+    batch = Batch(tuple(c if c.along_rows else c.as_rows() for c in batch.columns), batch.lengths)
+    return Grouped(batch, Labels(keys, ("response",), table.library))
+
+
+def _as_floats(batch: Batch) -> Batch:
+    return Batch(tuple(dataclasses.replace(column, dtype=np.dtype(float)) for column in batch.columns), batch.lengths)
+
+
+def _finite(batch: Batch, column: Column, design: Design) -> Iterator[Check]:
+    with np.errstate(all="ignore"):
+        sums = column.values @ np.ones(len(design.names))
+    if np.isfinite(sums).all():
+        return
+    first = batch.flat(dataclasses.replace(column, values=np.isfinite(column.values).argmin(axis=1)))
+    places = batch.flat(dataclasses.replace(column, values=np.arange(len(sums))))
+
+    def describe(row: Mapping[str, Any]) -> str:
+        term = first[row["position"]]
+        return f"the term {design.names[term]} is {column.values[places[row['position']], term]}"
+
+    yield ~np.isfinite(sums[places]), describe

@@ -1,0 +1,192 @@
+"""Predictions from a fitted family, with intervals for the mean and for a new observation."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._builtin.about import About
+from jaxlik._builtin.glm import figures
+from jaxlik._builtin.layout import Layout
+from jaxlik._builtin.observation import CENSORING
+from jaxlik._builtin.residuals import normal_scores
+from jaxlik._builtin.rows import Fitted, estimates, observed
+from jaxlik._data.batch import Batch, Column
+from jaxlik._data.numbers import numbers
+from jaxlik._data.tables import Table
+from jaxlik._errors import DataError
+from jaxlik._results.record import Record
+from jaxlik.families._categorical import Categorical
+from jaxlik.families._links import LINKS
+
+_NUMBERS_AT_ONCE = 2**22
+
+
+class Basis(NamedTuple):
+    """What predictions need of each fit. The matrices are over the parameters as results show them."""
+
+    params: Mapping[str, NDArray]
+    cov: NDArray  # with what the data leave open held at its value
+    open: NDArray  # its columns are the directions that the data leave open, or zero
+    df: NDArray  # for the scale of a new observation; infinite if there is none to correct
+    nobs: NDArray
+
+
+def basis(record: Record, series: NDArray) -> Basis:
+    layout = record.about.layout
+    cov, directions = record.spread(series)
+    spread = any(name in layout.constants for name in ("sigma", "scale", "shape", "phi")) and layout.blocks
+    df = figures(record).df_scale[series] if spread and not layout.family.support.discrete else np.inf
+    return Basis(estimates(record, series), cov, directions, np.broadcast_to(df, len(series)), record.nobs[series])
+
+
+def new_rows(about: About, table: Table) -> tuple[dict[str, NDArray], int]:
+    """The columns of the model's arguments. An incomplete row is NaN throughout."""
+    columns, count = {}, table.length
+    context = next((design.context for design in about.designs.values()), {})
+    for role in about.layout.observation.roles:
+        source = about.sources[role] if isinstance(about.sources[role], str) else role
+        if role in (*CENSORING, "entry") or (role == "trials" and source.isidentifier() and source not in table.names):
+            columns[role] = np.ones(count)
+        else:
+            from jaxlik._builtin.frames import evaluated
+
+            columns[role] = numbers(evaluated(table, source, role, context), source).values
+    for argument, design in about.designs.items():
+        from jaxlik._builtin.design import Variables
+
+        variables = Variables(table, design.factors, context)
+        rows = np.flatnonzero(variables.complete(count))
+        columns[argument] = np.full((count, len(design.names)), np.nan)
+        if len(rows):
+            columns[argument][rows] = design.matrix(variables.reader(rows))
+    return columns, count
+
+
+def _scale_of_mean(layout: Layout) -> str:
+    """The link on whose scale the mean's interval is symmetric."""
+    support = layout.family.support
+    if layout.is_glm:
+        return layout.blocks[0].link
+    if isinstance(layout.family, Categorical) or (support.lower, support.upper) == (0, 1):
+        return "logit"
+    return "log" if support.lower == 0 and not layout.observation.has("threshold") else "identity"
+
+
+def _means(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any]) -> list[Any]:
+    """Each quantity to predict, and after it the same on the scale of its interval."""
+    family, arguments = observed(layout, inputs, columns)
+    if isinstance(layout.family, Categorical):
+        logs = [family.logpdf(float(code), *arguments) for code in range(len(layout.family.levels))]
+        others = [sum(jnp.exp(x) for x in logs if x is not own) for own in logs]
+        return [value for x, rest in zip(logs, others, strict=True) for value in (jnp.exp(x), x - jnp.log(rest))]
+    if "trials" in columns and layout.observation.is_plain:
+        arguments[-1] = 1.0
+    mean = family.mean(*arguments) / (1.0 if layout.observation.is_plain else columns.get("trials", 1.0))
+    return [mean, inputs[0] if layout.is_glm else LINKS[_scale_of_mean(layout)].apply(mean)]
+
+
+def _from_scale(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any], value: Any) -> Any:
+    return LINKS[_scale_of_mean(layout)].inverse(value)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rows:
+    """Some new rows, each with the fit that predicts it."""
+
+    layout: Layout
+    fits: Basis
+    series: NDArray
+    columns: Mapping[str, NDArray]
+
+    def fitted(self) -> Fitted:
+        one = np.all(self.series == self.series[0])
+        lengths = np.array([len(self.series)]) if one else np.ones(len(self.series), int)
+        columns = (Column(name, v, np.arange(len(lengths)), v.dtype, True) for name, v in self.columns.items())
+        params = {name: values[self.series[: len(lengths)]] for name, values in self.fits.params.items()}
+        return Fitted.of(self.layout, params, Batch(tuple(columns), lengths))
+
+    def error(self, slopes: Sequence[Any]) -> tuple[NDArray, NDArray]:
+        """Given a quantity's slope in each input: its standard error, and whether the data determine it."""
+        layout, place = self.layout, {name: i for i, name in enumerate(self.fits.params)}
+        slope = dict(zip(layout.family.names, slopes, strict=True))
+        gradient = np.zeros((len(self.series), len(place)))
+        for name, shown in layout.constants.items():
+            gradient[:, place[shown]] = slope[name]
+        for block in (block for block in layout.blocks if block.names):
+            gradient[:, [place[name] for name in block.names]] = (
+                self.columns[block.design].T * slope[block.parameter]
+            ).T
+
+        def times(vectors: NDArray, matrices: NDArray) -> NDArray:
+            same = np.all(self.series == self.series[0])
+            return vectors @ matrices[self.series[0]] if same else (vectors[:, None] @ matrices[self.series])[:, 0]
+
+        moved = abs(times(gradient, self.fits.open)) > 1e-4 * times(abs(gradient), abs(self.fits.open))
+        return np.sqrt((times(gradient, self.fits.cov) * gradient).sum(axis=1).clip(min=0)), ~moved.any(axis=1)
+
+
+def predictions(
+    layout: Layout, fits: Basis, series: NDArray, columns: Mapping[str, NDArray], rows: NDArray, level: float
+) -> dict[str, NDArray]:
+    """For pairs of a fit and a row of the columns."""
+    if not len(rows):
+        raise DataError("There is nothing to predict: the table has no rows.")
+    size = max(_NUMBERS_AT_ONCE // len(fits.params) ** (1 if len(fits.nobs) == 1 else 2), 1)
+    parts = []
+    with np.errstate(all="ignore"):
+        for start in range(0, len(rows), size):
+            some = {name: values[rows[start : start + size]] for name, values in columns.items()}
+            parts.append(_predicted(_Rows(layout, fits, series[start : start + size], some), level))
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _predicted(rows: _Rows, level: float) -> dict[str, NDArray]:
+    from scipy.special import ndtri
+
+    layout, fitted, results = rows.layout, rows.fitted(), {}
+    found = layout.rowwise(_means, slopes=True)(fitted.inputs, fitted.columns)
+    found = found.reshape(-1, 2, 1 + len(fitted.inputs), len(rows.series))
+    categorical = isinstance(layout.family, Categorical)
+    names = list(map(str, getattr(layout.family, "levels", ()))) or ["mean"]
+    for name, ((mean, *slopes), (centre, *scaled_slopes)) in zip(names, found, strict=True):
+        (se, _), (width, determined) = rows.error(slopes), rows.error(scaled_slopes)
+        ends = centre + np.outer([-1, 1], width) * ndtri((1 + level) / 2)
+        lower, upper = layout.rowwise(_from_scale, 1)(fitted.inputs, fitted.columns, ends)[0]
+        if _scale_of_mean(layout) == "inverse":  # an interval that reaches 0 has no far end
+            lower, upper = np.where(
+                lower * upper < 0, np.where(mean > 0, [upper, upper + np.inf], [lower - np.inf, lower]), [upper, lower]
+            )
+        if layout.is_glm:
+            lower, upper = np.clip([lower, upper], layout.family.support.lower, layout.family.support.upper)
+        labels = name, f"{name}_se" if categorical else "se", f"{name}_lower", f"{name}_upper"
+        results |= {k: np.where(determined, v, np.nan) for k, v in zip(labels, (mean, se, lower, upper), strict=True)}
+    return results if categorical else results | _new_observation(rows, fitted, level, determined)
+
+
+def _new_observation(rows: _Rows, fitted: Fitted, level: float, determined: NDArray) -> dict[str, NDArray]:
+    """Quantiles at a level that allows for the error of the predictor and of the scale.
+
+    In normal scores this is the t interval of least squares, so for the normal family it is exact.
+    """
+    from scipy.special import ndtr, ndtri_exp, stdtrit
+
+    layout, df, median = rows.layout, rows.fits.df[rows.series], fitted.quantile(0.5)
+    log_below, *slopes = fitted.tail_slopes(median)
+    score_per_log = np.exp(log_below + 0.5 * ndtri_exp(log_below) ** 2) * math.sqrt(math.tau)
+    inflation = 1 + np.nan_to_num(rows.error(slopes)[0] * score_per_log, posinf=0) ** 2
+    inflation *= np.where(np.isinf(df), 1, rows.fits.nobs[rows.series] / df)
+    distinct, positions = np.unique(df, return_inverse=True)
+    tail = np.maximum(ndtr(-stdtrit(distinct, (1 + level) / 2)[positions] * np.sqrt(inflation)), 2e-16)
+    lower, upper = fitted.quantile(np.array([tail, 1 - tail]))
+    results = {"median": median, "new_lower": lower, "new_upper": upper}
+    if layout.blocks:
+        main = layout.blocks[0].parameter
+        results["predictor"] = fitted.inputs[layout.family.names.index(main)]
+        determined = determined & rows.error([1.0 * (name == main) for name in layout.family.names])[1]
+    complete = ~np.isnan(sum(fitted.inputs))
+    return {name: np.where(determined & complete, values, np.nan) for name, values in results.items()}

@@ -1,0 +1,106 @@
+"""The results of the built-in families and regressions."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlik._builtin import predict
+from jaxlik._builtin.glm import figures
+from jaxlik._builtin.residuals import residuals
+from jaxlik._builtin.rows import fitted_rows
+from jaxlik._data.tables import Table, is_table
+from jaxlik._errors import DataError
+from jaxlik._results.fit import Fit, Fits, Result, check_level
+from jaxlik.families import Family
+
+
+class _OfFamily(Result):
+    @property
+    def family(self) -> Family:
+        """With the parameters that this model uses."""
+        return self._record.about.layout.family
+
+    @property
+    def levels(self) -> tuple[Any, ...]:
+        """Of a response of categories, in the order of their codes. For the binomial, the success is second."""
+        return self._record.about.levels
+
+    def residuals(self, kind: str | None = None, seed: int = 0) -> Any:
+        """One for each row that was used: `"deviance"`, `"pearson"`, `"response"` or `"quantile"`.
+
+        By default the first for a generalised linear model, as R gives them, and otherwise the last.
+        """
+        series = self._series
+        values = residuals(fitted_rows(self._record, series), kind, seed)
+        return self._by_series(np.split(values, np.cumsum(self._record.engine.batch.lengths[series]))[:-1])
+
+    def predict(self, table: Any = None, level: float = 0.95) -> Any:
+        """A table of the mean with its interval, the median, and the interval of a new observation.
+
+        For categories it has each level's probability with its interval. With many fits, a row goes to the fit
+        of its group if the table has the `by` columns, and otherwise to every fit.
+        """
+        check_level(level)
+        about, series = self._record.about, self._series
+        if table is None and not about.designs:
+            table = {"": [0]}
+        if not is_table(table):
+            raise DataError(f"predict needs a table with the columns of the formula, not {type(table).__name__}.")
+        source = Table(table)
+        columns, count = predict.new_rows(about, source)
+        members, rows = self._members_for(source, count)
+        found = predict.predictions(about.layout, predict.basis(self._record, series), members, columns, rows, level)
+        return self._frame(self._key_columns(members) + list(found.items()), source.library)
+
+    def _description(self) -> list[str]:
+        return self._record.about.description()
+
+
+def _figure(name: str, doc: str) -> Any:
+    def get(result: Result) -> Any:
+        values = getattr(figures(result._record), name)
+        values.flags.writeable = False
+        return values[result._where]
+
+    return property(get, doc=doc)
+
+
+class _OfRegression(_OfFamily):
+    residual_deviance = _figure("residual_deviance", "As R's `glm` gives it; for other models, `deviance`.")
+    null_deviance = _figure("null_deviance", "The same for the model with only its intercept and offset.")
+    df_resid = _figure("df_resid", "n less the estimable coefficients; for other models than a GLM, n - k.")
+    null_loglik = _figure("null_loglik", "The maximum of the model with only its intercepts and offset.")
+    bic_prime = _figure("bic_prime", "`bic` less that of the null model. Below zero it favours this one.")
+    mcfadden_r2 = _figure("mcfadden_r2", "1 - loglik / null_loglik.")
+    dispersion = _figure("dispersion", "For a GLM, Pearson's statistic over `df_resid`.")
+    scale = _figure("scale", "The maximum-likelihood `sigma` or `scale`, if the model has one.")
+    unbiased_scale = _figure("unbiased_scale", "`scale` with its square divided by n less the coefficients, not by n.")
+
+
+class FamilyFit(_OfFamily, Fit):
+    """The result of `jl.distribution(...).fit`."""
+
+
+class FamilyFits(_OfFamily, Fits):
+    """The result of `jl.distribution(...).fit_many`."""
+
+    _one = FamilyFit
+
+
+class RegressionFit(_OfRegression, Fit):
+    """The result of `jl.regression(...).fit`."""
+
+    def _figures(self) -> list[str]:
+        if np.isnan(self.aic):
+            return []
+        lines = [
+            f"residual deviance {self.residual_deviance:.6g} on {self.df_resid} df, null deviance {self.null_deviance:.6g}",
+            f"BIC' {self.bic_prime:.3f}" + f", McFadden's R2 {self.mcfadden_r2:.4f}" * self.family.support.discrete,
+        ]
+        return lines + [f"scale {self.scale:.6g}, unbiased {self.unbiased_scale:.6g}"] * bool(self.scale > 0)
+
+
+class RegressionFits(_OfRegression, Fits):
+    """The result of `jl.regression(...).fit_many`."""
+
+    _one = RegressionFit

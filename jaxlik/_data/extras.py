@@ -1,0 +1,38 @@
+"""The columns that a call adds to the function's own: weights and clusters."""
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._data.batch import Batch, Column, starts_of
+from jaxlik._errors import DataError
+
+# No argument of a function can have these names.
+WEIGHTS, CLUSTER = "weights=", "cluster="
+
+
+def along_rows(batch: Batch, column: Column) -> Column:
+    """A column with one number for each row, however it was given."""
+    if column.along_rows and column.values.ndim == 1:
+        return column
+    if column.shared and column.values.ndim == 2 and np.all(batch.lengths == column.values.shape[1]):
+        return column.as_rows()
+    if column.along_rows or column.values.ndim > 1 or column.static:
+        raise DataError(f"{column.name} must hold one number for each row.")
+    values = np.repeat(column.values[column.starts], batch.lengths)
+    return Column(column.name, values, starts_of(batch.lengths), column.dtype, along_rows=True)
+
+
+def checked_weights(column: Column) -> Column:
+    """A weight of 0 becomes a missing one, so that its row is left out."""
+    values: NDArray = np.asarray(column.values)
+    for row in np.flatnonzero((values < 0) | (values == np.inf))[:1]:
+        raise DataError(f"Weights must be finite and 0 or more, but one is {values[row]}.")
+    return dataclasses.replace(column, values=np.where(values == 0, np.nan, values), dtype=np.dtype(float))
+
+
+def with_mean_weight_one(batch: Batch) -> Batch:
+    weights = batch.flat(batch.columns[-1])
+    means = batch.sums(weights) / np.maximum(batch.lengths, 1)
+    return batch.with_flat(WEIGHTS, weights / np.repeat(means, batch.lengths))

@@ -1,0 +1,59 @@
+"""Array operations that suit their arguments: JAX's while tracing, and otherwise NumPy's.
+
+So the solver's one text is compiled by both back ends, and also runs on the host with nothing to compile.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+State = TypeVar("State")
+_ON_HOST = frozenset({np.ndarray, np.float64, np.bool_, np.int64, float, int, bool, tuple})
+
+
+def _on_host(*values: Any) -> bool:
+    return _ON_HOST.issuperset(map(type, values))
+
+
+class _Namespace:
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        on_host, in_jax = getattr(np, name), getattr(jnp, name)
+
+        def call(*arguments: Any) -> Any:
+            return on_host(*arguments) if _ON_HOST.issuperset(map(type, arguments)) else in_jax(*arguments)
+
+        setattr(self, name, call)
+        return call
+
+
+xp = _Namespace()
+
+
+def while_loop(test: Callable[[State], Any], body: Callable[[State], State], state: State) -> State:
+    if not _on_host(*jax.tree.leaves(state)):
+        return lax.while_loop(test, body, state)
+    while test(state):
+        state = body(state)
+    return state
+
+
+def cholesky(matrix: Any) -> Any:
+    """The lower factor. It holds NaN if there is none."""
+    if not _on_host(matrix):
+        return lax.linalg.cholesky(matrix, symmetrize_input=False)
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return np.full_like(matrix, np.nan)
+
+
+def solve_lower(root: Any, columns: Any, transposed: bool = False) -> Any:
+    if not _on_host(root):
+        return lax.linalg.triangular_solve(root, columns, left_side=True, lower=True, transpose_a=transposed)
+    from scipy.linalg.blas import dtrsm  # slow to import
+
+    return dtrsm(1.0, root, columns.reshape(len(root), -1), lower=True, trans_a=transposed).reshape(columns.shape)

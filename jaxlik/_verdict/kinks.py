@@ -1,0 +1,109 @@
+"""Maximises a log-likelihood with marked kinks, by Newton's method on ever sharper roundings of them."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._data.batch import Column
+from jaxlik._engine.engine import Engine
+from jaxlik._engine.members import put, take
+from jaxlik._solver.conclude import Outcome
+from jaxlik._solver.newton import has_run_away
+from jaxlik._solver.task import Task
+from jaxlik._status import LAST_WITH_CRITERIA, Status
+from jaxlik._trace.derived import rounded
+from jaxlik._verdict.examine import examine
+from jaxlik._verdict.findings import Detail, Findings
+from jaxlik._verdict.measures import geometry
+from jaxlik._verdict.site import Site, best_of
+from jaxlik._verdict.starts import fit_from_starts
+
+_WIDTHS = 10.0 ** -np.arange(1, 10)
+_EXACT = 1e-50
+_CUSP_TRIES, _CUSP_REACHES, _CUSP_WIDTHS = 24, (2.0, 1.0, 0.4), (1e-3, 1e-5)
+
+
+def at_width(engine: Engine, width: Any) -> Engine:
+    """`width` is one number, or one for each series."""
+    count = len(engine.batch)
+    column = Column("width", np.full(count, width), np.arange(count), np.dtype(float), along_rows=False)
+    return dataclasses.replace(engine, likelihood=rounded(engine.likelihood), batch=engine.batch.plus(column))
+
+
+def fit_with_kinks(engine: Engine, series: NDArray, task: Task, starts: int, seed: int) -> Findings:
+    """Every other fault is diagnosed on the smoothest surface, and what it holds stays held."""
+    findings = fit_from_starts(at_width(engine, _WIDTHS[0]), series, task, starts, seed)
+    if (members := np.flatnonzero(findings.outcome.status <= LAST_WITH_CRITERIA)).size:
+        first, newton = take(findings, members), dataclasses.replace(engine, optimizer=None)
+        task = take(task, members)._replace(start=first.outcome.point, fixed=first.fixed, void=first.void, k=first.k)
+        with np.errstate(all="ignore"):
+            put(findings, members, _sharpened(Site(newton, series[members], task, first.outcome), first, seed))
+    return findings
+
+
+def _sharpened(site: Site, first: Findings, seed: int) -> Findings:
+    engine, series, task = site.engine, site.series, site.task
+    before, last = _follow(engine, series, task, _WIDTHS[1:])
+    # On a kink the curvature grows as the width shrinks; along a level edge between two, it vanishes.
+    growth = np.where(site.movable, last.jet.diagonal / before.jet.diagonal, 1)
+    if (cusps := np.flatnonzero((growth > 11).any(axis=1))).size:
+        start = _among_cusps(site[cusps], last.point[cusps], seed)
+        again = _follow(engine, series[cusps], take(task, cusps)._replace(start=start), _WIDTHS[5:])[1]
+        higher = (again.loglik > last.loglik[cusps]) & ~has_run_away(again.point, again.jet)
+        put(last, cusps[higher], take(again, higher))
+    kinks = ~(abs(np.log(growth)) < 0.7) & ~has_run_away(last.point, last.jet)[:, None]
+    final = examine(
+        at_width(engine, _EXACT),
+        series,
+        task._replace(start=last.point, fixed=task.fixed | kinks, void=task.void | kinks),
+    )
+
+    earlier = np.where(first.outcome.status > Status.SUPPORT_EDGE, first.outcome.status, Status.OK)
+    own = np.where(kinks.any(axis=1), Status.NOT_SMOOTH, Status.OK)
+    which = np.argmax([earlier, own, final.outcome.status], axis=0)  # the gravest stands
+    status = np.choose(which, [earlier, own, final.outcome.status])
+    suspects = np.choose(which[:, None], [first.suspects & (earlier > 0)[:, None], kinks, final.suspects])
+    detail = np.choose(which, [first.detail, Detail.NONE, final.detail])
+    bends = at_width(engine, _WIDTHS[0]).maximise(series, Task.to_evaluate(final.outcome.point)).jet.diagonal
+    rough = (kinks | ~final.fixed & ~(abs(bends / final.outcome.jet.diagonal - 1) < 0.02)).any(axis=1)
+    rough &= bool(engine.program().outputs[0].shape)  # without terms there are no scores, and so no errors
+    freed = kinks & rough[:, None]
+    iterations = first.outcome.iterations + last.iterations + final.outcome.iterations
+    voided = first.outcome.voided | final.outcome.voided & (final.outcome.status > Status.SUPPORT_EDGE)[:, None]
+    return final._replace(
+        outcome=final.outcome._replace(status=status, iterations=iterations, voided=voided),
+        suspects=suspects,
+        detail=detail,
+        starts=first.starts,
+        fixed=final.fixed & ~freed,
+        void=final.void & ~freed | first.void,
+        rough=rough,
+    )
+
+
+def _follow(engine: Engine, series: NDArray, task: Task, widths: NDArray) -> tuple[Outcome, Outcome]:
+    """The maxima at the last two widths. They lie nearly on a line, which gives each start."""
+    found: list[Outcome] = []
+    for width in widths:
+        start = found[-1].point if found else task.start
+        if len(found) > 1:
+            start = np.clip(start + 0.1 * (start - found[-2].point), engine.space.lower, engine.space.upper)
+        outcome = at_width(engine, width).maximise(series, task._replace(start=start))
+        found = [*found[-1:], outcome._replace(iterations=outcome.iterations + (found[-1].iterations if found else 0))]
+    return found[0], found[1]
+
+
+def _among_cusps(site: Site, point: NDArray, seed: int) -> NDArray:
+    """Each cusp is a maximum of its own. The highest lies within a few standard errors of the smooth one."""
+    values, vectors = np.linalg.eigh(site.measure(geometry).covariance)
+    roots, random = vectors * np.sqrt(abs(values))[:, None], np.random.default_rng(seed)
+    for reach in _CUSP_REACHES:
+        draws = random.uniform(-reach, reach, (_CUSP_TRIES, site.space.size)) * (np.arange(_CUSP_TRIES) > 0)[:, None]
+        tries = point[:, None] + draws @ roots.swapaxes(1, 2) * site.movable[:, None]
+        for width in _CUSP_WIDTHS:
+            found = dataclasses.replace(site, engine=at_width(site.engine, width)).refit(tries, budget=30)
+            tries = found.point
+        point, _ = best_of(tries, np.where(has_run_away(tries, found.jet), -np.inf, found.loglik))
+    return point

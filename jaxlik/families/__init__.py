@@ -1,0 +1,74 @@
+"""Distributions for the built-in models and for your own likelihoods.
+
+Each has `logpdf`, `logcdf`, `logsf`, `log_between`, `quantile`, `mean`, `variance`, `sample` and `start`.
+"""
+
+from jaxlik.families import _discrete, _positive, _real
+from jaxlik.families._categorical import multinomial, ordinal
+from jaxlik.families._derived import censored, log_of, shifted, truncated, zero_inflated
+from jaxlik.families._family import Family
+from jaxlik.families._mixture import mixture
+from jaxlik.families._support import COUNTS, NON_NEGATIVE, POSITIVE, REAL, UNIT, Support
+
+normal = _real.Normal()
+student_t = _real.StudentT()
+laplace = _real.Laplace()
+asymmetric_laplace = _real.AsymmetricLaplace()
+s = _real.S()
+generalised_normal = _real.GeneralisedNormal()
+logistic = _real.Logistic()
+skew_normal = _real.SkewNormal()
+gumbel = _real.Gumbel()
+gev = _real.GEV()
+
+lognormal = log_of(normal, "lognormal")
+log_laplace = log_of(laplace)
+log_s = log_of(s)
+log_generalised_normal = log_of(generalised_normal)
+log_logistic = log_of(logistic)
+box_cox_normal = _positive.BoxCoxNormal()
+folded_normal = _positive.FoldedNormal()
+rectified_normal = _positive.RectifiedNormal()
+exponential = _positive.Exponential()
+gamma = _positive.Gamma()
+chi_squared = _positive.CHI_SQUARED
+inverse_gaussian = _positive.InverseGaussian()
+weibull = _positive.Weibull()
+gpd = _positive.GPD()
+
+beta = _positive.Beta()
+logit_normal = _positive.LogitNormal()
+
+binomial = _discrete.Binomial()
+beta_binomial = _discrete.BetaBinomial()
+poisson = _discrete.Poisson()
+negative_binomial = _discrete.NegativeBinomial()
+geometric = _discrete.Geometric()
+zero_inflated_binomial = zero_inflated(binomial)
+zero_inflated_beta_binomial = zero_inflated(beta_binomial)
+zero_inflated_poisson = zero_inflated(poisson)
+zero_inflated_negative_binomial = zero_inflated(negative_binomial)
+zero_inflated_geometric = zero_inflated(geometric)
+
+ALL = {family.name: family for family in list(vars().values()) if isinstance(family, Family)}
+"""By name. `ordinal` and `multinomial` are not among them, since they need their number of levels."""
+
+__all__ = [
+    "ALL",
+    "COUNTS",
+    "NON_NEGATIVE",
+    "POSITIVE",
+    "REAL",
+    "UNIT",
+    "Family",
+    "Support",
+    "censored",
+    "log_of",
+    "mixture",
+    "multinomial",
+    "ordinal",
+    "shifted",
+    "truncated",
+    "zero_inflated",
+    *ALL,
+]

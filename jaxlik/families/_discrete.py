@@ -1,0 +1,205 @@
+"""Families of counts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxlik import special
+from jaxlik._params.constraints import positive
+from jaxlik._trace.integrals import log_beta_tail
+from jaxlik.families import _numerics
+from jaxlik.families._derived import Reparametrised, Shape, smaller_tail
+from jaxlik.families._family import Average, Family, mean_and_variance
+from jaxlik.families._links import Chance
+from jaxlik.families._positive import HALF, unit_dispersion
+from jaxlik.families._real import NEARLY_INFINITE
+from jaxlik.families._support import COUNTS, Support
+
+
+def _log_power_term(y: Any, mu: Any) -> Any:
+    """log(mu^y / y!). The plain logarithm lets a log link cancel."""
+    return jnp.where(y == 0, 0.0, y * jnp.log(mu)) - lax.lgamma(y + 1)
+
+
+def _some(mean: Any) -> Any:
+    """A start on the bound would have no logarithm."""
+    return jnp.where(mean > 0, mean, 0.1)
+
+
+class Poisson(Family):
+    params, support, _dispersion = {"mu": positive(1.0)}, COUNTS, unit_dispersion
+
+    def _logpdf(self, y: Any, mu: Any) -> Any:
+        return _log_power_term(y, mu) - mu
+
+    def _saturated(self, y: Any) -> Any:
+        return self._logpdf(y, y)
+
+    def _logcdf(self, y: Any, mu: Any) -> Any:
+        return special.log_gammaincc(y + 1, mu)
+
+    def _logsf(self, y: Any, mu: Any) -> Any:
+        return special.log_gammainc(y + 1, mu)
+
+    def _moments(self, mu: Any) -> tuple[Any, Any]:
+        return mu, mu
+
+    def _sample(self, random: np.random.Generator, size: Shape, mu: Any) -> Any:
+        return random.poisson(mu, size)
+
+    def _start(self, y: Any, average: Average) -> Sequence[Any]:
+        return (_some(average(y)),)
+
+
+class NegativeBinomial(Family):
+    """Its variance is mu + mu^2 / theta."""
+
+    params, support, _dispersion = {"mu": positive(1.0), "theta": positive(1.0)}, COUNTS, unit_dispersion
+
+    def _logpdf(self, y: Any, mu: Any, theta: Any) -> Any:
+        theta = jnp.minimum(theta, NEARLY_INFINITE)
+        return _log_power_term(y, mu) + special.log_gamma_ratio(theta, y) - (theta + y) * jnp.log1p(mu / theta)
+
+    def _saturated(self, y: Any) -> Any:
+        return Poisson()._saturated(y)
+
+    def _logcdf(self, y: Any, mu: Any, theta: Any) -> Any:
+        theta = jnp.minimum(theta, NEARLY_INFINITE)
+        return log_beta_tail(theta, y + 1, theta / (theta + mu), mu / (theta + mu))
+
+    def _logsf(self, y: Any, mu: Any, theta: Any) -> Any:
+        theta = jnp.minimum(theta, NEARLY_INFINITE)
+        return log_beta_tail(y + 1, theta, mu / (theta + mu), theta / (theta + mu))
+
+    def _moments(self, mu: Any, theta: Any) -> tuple[Any, Any]:
+        return mu, mu + mu**2 / theta
+
+    def _sample(self, random: np.random.Generator, size: Shape, mu: Any, theta: Any) -> Any:
+        theta = np.minimum(theta, NEARLY_INFINITE)
+        return random.poisson(random.gamma(theta, mu / theta, size))
+
+    def _start(self, y: Any, average: Average) -> Sequence[Any]:
+        mean, variance = mean_and_variance(y, average)
+        return _some(mean), _some(mean) ** 2 / jnp.maximum(variance - mean, 0.1 * _some(mean))
+
+
+class Geometric(Family):
+    """The failures before the first success."""
+
+    params, support, chances = {"p": HALF}, COUNTS, ("p",)
+
+    def for_regression(self) -> Family:
+        params = {"mu": positive(1.0)}
+        return Reparametrised(self, self.name, params, self._from_mean, self._to_mean, unit_dispersion)
+
+    def _from_mean(self, mu: Any) -> Sequence[Any]:
+        return (Chance(1 / (1 + mu), (-jnp.log1p(mu), -jnp.log1p(1 / jnp.maximum(mu, 1e-100)))),)
+
+    def _to_mean(self, p: Any) -> Sequence[Any]:
+        return (1 / p - 1,)
+
+    def _logpdf(self, y: Any, p: Chance) -> Any:
+        return p.log_outcome(1.0, y)
+
+    def _saturated(self, y: Any) -> Any:
+        return self._logpdf(y, *self._from_mean(y))
+
+    def _logsf(self, y: Any, p: Chance) -> Any:
+        return p.log_outcome(0.0, y + 1)
+
+    def _quantile(self, probability: Any, p: Chance) -> Any:
+        return jnp.ceil(jnp.log1p(-probability) / p.log_outcome(0.0, 1.0) * (1 - 1e-12)) - 1
+
+    def _moments(self, p: Chance) -> tuple[Any, Any]:
+        return p.complement / p.value, p.complement / p.value**2
+
+    def _start(self, y: Any, average: Average) -> Sequence[Any]:
+        return (1 / (1 + _some(average(y))),)
+
+
+class Binomial(Family):
+    params, known, chances, _dispersion = {"p": HALF}, {"trials": 1.0}, ("p",), unit_dispersion
+    support = COUNTS._replace(upper=1.0)
+
+    def support_given(self, trials: Any = 1.0) -> Support:
+        return COUNTS._replace(upper=trials)
+
+    def _logpdf(self, y: Any, p: Chance, trials: Any) -> Any:
+        return _log_choose(trials, y) + p.log_outcome(y, trials - y)
+
+    def _saturated(self, y: Any, trials: Any) -> Any:
+        return Binomial()._logpdf(y, Chance(y / jnp.maximum(trials, 1)), trials)
+
+    def _logcdf(self, y: Any, p: Chance, trials: Any) -> Any:
+        return log_beta_tail(jnp.maximum(trials - y, 1), y + 1, p.complement, p.value)
+
+    def _logsf(self, y: Any, p: Chance, trials: Any) -> Any:
+        return log_beta_tail(y + 1, jnp.maximum(trials - y, 1), p.value, p.complement)
+
+    def _quantile(self, probability: Any, p: Chance, trials: Any) -> Any:
+        if _is_single(trials):
+            return 1.0 * (probability * (1 - 1e-12) > p.complement)
+        return super()._quantile(probability, p, trials)
+
+    def _moments(self, p: Chance, trials: Any) -> tuple[Any, Any]:
+        return trials * p.value, trials * p.value * p.complement
+
+    def _sample(self, random: np.random.Generator, size: Shape, p: Any, trials: Any) -> Any:
+        return random.binomial(trials.astype(int), p, size)
+
+    def _start(self, y: Any, average: Average, trials: Any) -> Sequence[Any]:
+        share = average(y) / average(trials + 0 * y)
+        return (jnp.where(share > 0, jnp.where(share < 1, share, 0.9), 0.1),)
+
+
+def _is_single(trials: Any) -> bool:
+    return isinstance(trials, float) and trials == 1
+
+
+def _log_choose(trials: Any, y: Any) -> Any:
+    if _is_single(trials):
+        return 0.0
+    fewer = jnp.minimum(y, trials - y)
+    return (
+        special.log_gamma_ratio(trials - fewer + 1, fewer) + fewer * jnp.log(trials - fewer + 1) - lax.lgamma(fewer + 1)
+    )
+
+
+class BetaBinomial(Family):
+    """Its chance of success is a beta with mean `p` and shapes that add up to `phi`."""
+
+    params, known, chances = {"p": HALF, "phi": positive(10.0)}, Binomial.known, ("p",)
+    support, support_given, _saturated = Binomial.support, Binomial.support_given, Binomial._saturated
+
+    def _logpdf(self, y: Any, p: Chance, phi: Any, trials: Any) -> Any:
+        phi, ratio = jnp.minimum(phi, NEARLY_INFINITE), special.log_gamma_ratio
+        a, b = (jnp.maximum(share * phi, 1 / NEARLY_INFINITE) for share in (p.value, p.complement))
+        return Binomial()._logpdf(y, p, trials) + ratio(a, y) + ratio(b, trials - y) - ratio(phi, trials)
+
+    def _tails(self, y: Any, *params: Any) -> tuple[Any, Any]:
+        def logpdf(count: Any) -> Any:
+            return self._logpdf(count, *params)
+
+        return _numerics.log_sum(logpdf, 0.0, y), _numerics.log_sum(logpdf, y + 1, params[-1])
+
+    def _logcdf(self, y: Any, *params: Any) -> Any:
+        return smaller_tail(*self._tails(y, *params))
+
+    def _logsf(self, y: Any, *params: Any) -> Any:
+        return smaller_tail(*self._tails(y, *params)[::-1])
+
+    def _moments(self, p: Chance, phi: Any, trials: Any) -> tuple[Any, Any]:
+        mean, variance = Binomial()._moments(p, trials)
+        return mean, variance * (1 + (trials - 1) / (phi + 1))
+
+    def _sample(self, random: np.random.Generator, size: Shape, p: Any, phi: Any, trials: Any) -> Any:
+        phi = np.minimum(phi, NEARLY_INFINITE)
+        return random.binomial(trials.astype(int), random.beta(p * phi, (1 - p) * phi, size))
+
+    def _start(self, y: Any, average: Average, trials: Any) -> Sequence[Any]:
+        (p,), trials = Binomial()._start(y, average, trials), trials + 0 * y
+        correlation = average((y - p * trials) ** 2 / (p * (1 - p)) - trials) / average(trials * (trials - 1))
+        return p, 1 / jnp.clip(correlation, 0.1 / jnp.maximum(average(trials), 1), 0.9) - 1

@@ -1,0 +1,263 @@
+"""What every family offers, given the few formulas that define it."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlik._errors import ModelError
+from jaxlik._params.constraints import Constraint
+from jaxlik._params.space import names_in
+from jaxlik.families import _numerics
+from jaxlik.families._links import Chance, plain
+from jaxlik.families._support import REAL, Support
+from jaxlik.special import log1mexp
+
+Average = Callable[[Any], Any]
+
+
+class Family:
+    """A parametric distribution. Every method is elementwise, and takes the parameters by position or by name.
+
+    To define one, subclass it: set `params` as for a `Model`, and `support`, and write `_logpdf(y, ...)`.
+    Add `_logcdf` or `_logsf` for censoring, quantiles and predictions. `_quantile`, `_moments`, `_sample` and
+    `_start` have numerical defaults. These methods see only values of y inside the support.
+    """
+
+    params: Mapping[Any, Any]
+    support: Support = REAL
+    known: Mapping[str, float] = {}
+    """Arguments after the parameters that are data, such as `trials`, with their defaults."""
+    chances: Sequence[str] = ()
+    """The parameters that the formulas take as a `Chance`."""
+
+    @functools.cached_property
+    def name(self) -> str:
+        return "".join("_" + c.lower() if c.isupper() else c for c in type(self).__name__).strip("_")
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(self.arguments)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compiled"}
+
+    @property
+    def names(self) -> list[str]:
+        """Of the parameters."""
+        return [name for key in self.params for name in names_in(key)]
+
+    @property
+    def arguments(self) -> list[str]:
+        return [*self.names, *self.known]
+
+    @functools.cached_property
+    def bounds(self) -> dict[str, tuple[float, float]]:
+        """Of each parameter that is not tied to others."""
+        constraints = {key: v if isinstance(v, Constraint) else Constraint(v) for key, v in self.params.items()}
+        return {key: (float(c.lower[0]), float(c.upper[0])) for key, c in constraints.items() if c.elementwise}
+
+    @property
+    def links(self) -> dict[str, str]:
+        """Each parameter's default link in a regression."""
+        return {
+            name: "logit" if (lower, upper) == (0, 1) else "log" if lower >= 0 else "identity"
+            for name, (lower, upper) in self.bounds.items()
+        }
+
+    @property
+    def predicted(self) -> list[str]:
+        """The parameters that a regression's main formula describes."""
+        return self.names[:1]
+
+    def for_regression(self) -> "Family":
+        """The same distributions, with the parameters that a regression uses."""
+        return self
+
+    def support_given(self, *known: Any) -> Support:
+        return self.support
+
+    def logpdf(self, y: Any, *params: Any, **named: Any) -> Any:
+        """The log density, or the log probability of a count. It is -inf outside the support."""
+        return self._call(Family._guarded_logpdf, [y], params, named)
+
+    def logcdf(self, y: Any, *params: Any, **named: Any) -> Any:
+        """log P(Y <= y)."""
+        return self._call(Family._guarded_logcdf, [y], params, named)
+
+    def logsf(self, y: Any, *params: Any, **named: Any) -> Any:
+        """log P(Y > y)."""
+        return self._call(Family._guarded_logsf, [y], params, named)
+
+    def log_between(self, lower: Any, upper: Any, *params: Any, **named: Any) -> Any:
+        """log P(lower < Y <= upper). Either end may be infinite."""
+        return self._call(Family._guarded_between, [lower, upper], params, named)
+
+    def quantile(self, probability: Any, *params: Any, **named: Any) -> Any:
+        """The least y at which the distribution function reaches the probability."""
+        return self._call(Family._guarded_quantile, [probability], params, named)
+
+    def mean(self, *params: Any, **named: Any) -> Any:
+        return self._call(Family._mean, [], params, named)
+
+    def variance(self, *params: Any, **named: Any) -> Any:
+        return self._call(Family._variance, [], params, named)
+
+    def sample(self, seed: Any, *params: Any, size: Any = None, **named: Any) -> Any:
+        """Draws, as a NumPy array. `seed` is an integer, a NumPy generator or a JAX key."""
+        values = [np.asarray(plain(value), float) for value in self._bound(params, named)]
+        if isinstance(seed, jax.Array) and jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):
+            seed = jax.random.key_data(seed)
+        random = np.random.default_rng(np.asarray(seed) if isinstance(seed, jax.Array) else seed)
+        shape = np.broadcast_shapes(*map(np.shape, values), () if size is None else size)
+        return np.asarray(self._sample(random, shape, *values), float)[()]
+
+    def start(self, y: Any, *known: Any) -> dict[str, Any]:
+        """Starting values from a sample."""
+        values = self._start(jnp.asarray(y, float), jnp.mean, *known, *list(self.known.values())[len(known) :])
+        return dict(zip(self.names, values, strict=False))
+
+    # What a family defines.
+
+    _logpdf: Callable[..., Any]
+    _saturated: Callable[..., Any] | None = None  # (y, *known): the terms of the saturated model
+    _dispersion: Callable[..., Any] | None = None  # of the parameters, if it is the family of a GLM
+
+    def _logcdf(self, y: Any, *params: Any) -> Any:
+        if type(self)._logsf is not Family._logsf:
+            return log1mexp(self._logsf(y, *params))
+        if not self.support.discrete:
+            raise ModelError(f"This needs the distribution function of {self.name}. Define _logcdf or _logsf.")
+        return jnp.minimum(_numerics.log_sum(lambda k: self._logpdf(k, *params), self.support.lower, y), 0.0)
+
+    def _logsf(self, y: Any, *params: Any) -> Any:
+        return log1mexp(self._logcdf(y, *params))
+
+    def _quantile(self, probability: Any, *params: Any) -> Any:
+        logcdf, logpdf = (_given(method, params) for method in (self._guarded_logcdf, self._guarded_logpdf))
+        if self.support.discrete:
+            return _numerics.whole_quantile(probability, logcdf, self._support_of(params))
+        return _numerics.real_quantile(probability, logcdf, logpdf)
+
+    def _moments(self, *params: Any) -> tuple[Any, Any]:
+        """The mean and the variance."""
+        methods = self._guarded_quantile, self._guarded_logcdf, self._guarded_logsf
+        quantile, logcdf, logsf = (_given(method, params) for method in methods)
+        return _numerics.moments(quantile, logcdf, logsf, self._support_of(params))
+
+    def _sample(self, random: np.random.Generator, shape: tuple[int, ...], *params: Any) -> Any:
+        return self.quantile(random.uniform(2.0**-60, 1, shape), *params)
+
+    def _start(self, y: Any, average: Average, *known: Any) -> Sequence[Any]:
+        """Values for the first so many parameters. `average` takes the mean of one value for each row."""
+        return ()
+
+    # The rest guards those definitions.
+
+    def _bound(self, params: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        arguments = self.arguments
+        given = {**self.known, **dict(zip(arguments, params, strict=False)), **named}
+        if given.keys() != set(arguments) or len(params) > len(arguments) or named.keys() & arguments[: len(params)]:
+            raise ModelError(f"{self!r} was given {len(params)} parameters by position and {list(named)} by name.")
+        return [given[name] for name in arguments]
+
+    def _prepared(self, values: Sequence[Any]) -> list[Any]:
+        """The arguments as the formulas take them."""
+        return [
+            (v if isinstance(v, Chance) else Chance(_real(v))) if name in self.chances else _real(plain(v))
+            for name, v in zip(self.arguments, values, strict=True)
+        ]
+
+    @functools.cached_property
+    def _compiled(self) -> dict[Any, Callable[..., Any]]:
+        return {}
+
+    def _call(self, method: Callable[..., Any], first: list[Any], params: Sequence[Any], named: Any) -> Any:
+        def checked(first: list[Any], values: list[Any]) -> Any:
+            values, valid = self._prepared(values), True
+            for name, value in zip(self.names, values, strict=False):
+                lower, upper = self.bounds.get(name, (-math.inf, math.inf))
+                valid = valid & (plain(value) >= lower) if lower > -math.inf else valid
+                valid = valid & (plain(value) <= upper) if upper < math.inf else valid
+            result = method(self, *map(_real, first), *values)
+            return result if valid is True else result + jnp.where(valid, 0.0, math.nan)
+
+        values = self._bound(params, named)
+        if any(isinstance(value, jax.core.Tracer | Chance) for value in (*first, *values)):
+            return checked(first, values)
+        compiled = self._compiled.setdefault(method, jax.jit(checked))  # far quicker than step by step
+        return compiled(*([np.asarray(value, float) for value in part] for part in (first, values)))
+
+    def _support_of(self, params: Sequence[Any]) -> Support:
+        return self.support_given(*params[len(self.names) :])
+
+    def _guarded_logpdf(self, y: Any, *params: Any) -> Any:
+        support = self._support_of(params)
+        inside = support.contains(y)
+        return self._logpdf(jnp.where(inside, y, support.example), *params) + jnp.where(inside, 0.0, _nowhere(y))
+
+    def _guarded_tail(self, tail: Callable[..., Any], upper: bool, y: Any, params: Sequence[Any]) -> Any:
+        support = self._support_of(params)
+        y = jnp.floor(y) if support.discrete else y
+        inside, certain = (
+            support.divides(y),
+            (y <= support.lower) & (y < support.upper) if upper else y >= support.upper,
+        )
+        value = tail(jnp.where(inside, y, support.example), *params)
+        return jnp.where(inside, value, jnp.where(certain, 0.0, _nowhere(y)))
+
+    def _guarded_logcdf(self, y: Any, *params: Any) -> Any:
+        return self._guarded_tail(self._logcdf, False, y, params)
+
+    def _guarded_logsf(self, y: Any, *params: Any) -> Any:
+        return self._guarded_tail(self._logsf, True, y, params)
+
+    def _guarded_between(self, lower: Any, upper: Any, *params: Any) -> Any:
+        cdfs, sfs = (
+            (tail(lower, *params), tail(upper, *params)) for tail in (self._guarded_logcdf, self._guarded_logsf)
+        )
+        return _numerics.log_difference(cdfs, sfs)
+
+    def _guarded_quantile(self, probability: Any, *params: Any) -> Any:
+        support, inside = self._support_of(params), (probability > 0) & (probability < 1)
+        end = jnp.where(probability == 0, support.lower, jnp.where(probability == 1, support.upper, math.nan))
+        value = self._quantile(jnp.where(inside, probability, 0.5), *params)
+        return jnp.where(inside, jnp.clip(value, support.lower, support.upper), end)
+
+    def _mean(self, *params: Any) -> Any:
+        return _spread(self._moments(*params)[0], params)
+
+    def _variance(self, *params: Any) -> Any:
+        return _spread(self._moments(*params)[1], params)
+
+
+def _real(value: Any) -> Any:
+    """A Python number stays one, so that a formula can tell that it is constant."""
+    if isinstance(value, int | float):
+        return np.float64(value)
+    return value if getattr(value, "dtype", None) == np.float64 else jnp.asarray(value, float)
+
+
+def _nowhere(y: Any) -> Any:
+    return jnp.where(y != y, y, -math.inf)
+
+
+def _spread(value: Any, params: Sequence[Any]) -> Any:
+    return jnp.broadcast_to(value, jnp.broadcast_shapes(*(jnp.shape(plain(p)) for p in params)))
+
+
+def _given(method: Callable[..., Any], params: Sequence[Any]) -> Callable[[Any], Any]:
+    return lambda y: method(_real(y), *params)
+
+
+def mean_and_variance(y: Any, average: Average) -> tuple[Any, Any]:
+    mean = average(y)
+    return mean, average((y - mean) ** 2)
+
+
+def reweighted(average: Average, weights: Any) -> Average:
+    total = average(weights)
+    return lambda values: average(weights * values) / total
