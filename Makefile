@@ -4,7 +4,7 @@ BIN := .venv/bin
 
 .PHONY: demo test lint benchmark
 
-demo: .venv/demo.installed
+demo: .venv/plot.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/test.installed
@@ -19,6 +19,7 @@ benchmark: .venv/benchmark.installed
 	$(BIN)/python benchmarks/batches.py
 	$(BIN)/python benchmarks/interfaces.py
 	$(BIN)/python benchmarks/verdicts.py
+	$(BIN)/python benchmarks/standard.py
 
 .venv/%.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

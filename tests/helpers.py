@@ -67,7 +67,12 @@ def garch_returns(count, length, seed=0):
 
 
 def reference(name):
-    folder = ROOT / "tests" / "data" / "reference"
+    """A case and its table. Large ones are not part of the repository."""
+    folder, outside = ROOT / "tests" / "data" / "reference", ROOT.parent / "shared" / "reference" / name
+    if not (folder / f"{name}.json").exists():
+        if not outside.exists():
+            pytest.skip(f"the case {name} is not here")
+        return json.loads((outside / "case.json").read_text()), pd.read_csv(outside / "data.csv")
     table = ROOT / "examples" / "data" / "titanic.csv" if name == "titanic_logit" else folder / f"{name}.csv"
     return json.loads((folder / f"{name}.json").read_text()), pd.read_csv(table)
 

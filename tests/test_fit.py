@@ -136,7 +136,7 @@ def test_data_in_the_closure():
     assert fit.nobs == 100
 
 
-@pytest.mark.parametrize(("size", "backend"), [(12, "kernel"), (150, "xla")])
+@pytest.mark.parametrize(("size", "backend"), [(12, "kernel"), (150, "kernel"), (150, "xla")])
 def test_many_coefficients(size, backend):
     x = draws(600, size)
     y = x.sum(axis=1) + draws(600, seed=1)
@@ -144,7 +144,7 @@ def test_many_coefficients(size, backend):
         lambda p, x, y: stats.norm.logpdf(y, x @ p["beta"], p["sigma"]),
         {"beta": np.zeros(size), "sigma": jl.positive(1)},
     )
-    fit, (beta, squares, *_) = model.fit(x, y), np.linalg.lstsq(x, y)
+    fit, (beta, squares, *_) = model.fit(x, y, backend=backend), np.linalg.lstsq(x, y)
     assert fit.backend == backend
     np.testing.assert_allclose(fit.params["beta"], beta)
     np.testing.assert_allclose(fit.se["beta"], np.sqrt(np.diag(np.linalg.inv(x.T @ x)) * squares / 600), rtol=1e-5)
@@ -242,7 +242,7 @@ def test_summary_and_frame():
     x = np.append(draws(39, seed=3), np.nan)
     fit = LINE.fit(x, Y)
     text, frame = fit.summary(), fit.to_frame()
-    assert text.startswith("ok: ") and "1 rows with missing values dropped" in text and f"{fit.se['b']:.6g}" in text
+    assert text.startswith("ok: ") and "1 rows left out" in text and f"{fit.se['b']:.6g}" in text
     assert frame["name"].tolist() == ["a", "b", "sigma"]
     np.testing.assert_array_equal(frame[["lower", "upper"]], list(fit.confint().values()))
     with unwarned():

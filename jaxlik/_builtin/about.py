@@ -16,12 +16,10 @@ class About(NamedTuple):
 
     def description(self) -> list[str]:
         family = self.layout.family
-        link = getattr(family, "link", None) or (self.layout.blocks[0].link if self.formula else "")
-        lines = [
-            f"{family.name} regression, {link} link: {self.formula}"
-            if self.formula
-            else f"{family.name} of {self.response}"
-        ]
+        lines = [f"{family.name} distribution of {self.response}"]
+        if self.formula:
+            link = getattr(family, "link", self.layout.blocks[0].link)
+            lines = [f"{family.name} regression, {link} link: {self.formula}"]
         if self.levels and "trials" in family.known:
             lines.append(f"success: {self.response} = {self.levels[1]!r}; failure: {self.levels[0]!r}")
         elif self.levels:

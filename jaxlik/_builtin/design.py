@@ -22,7 +22,7 @@ from jaxlik._errors import DataError, ModelError
 from jaxlik._threads import run_pieces
 
 MOST_COLUMNS = 2000
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 1024
 _NAME = re.compile(r"""`([^`]+)`|Q\(\s*['"](.+?)['"]\s*\)|(?<![\w.'"])([^\W\d]\w*)\b(?!\s*\(|\s*=[^=])""")
 
 

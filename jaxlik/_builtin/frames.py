@@ -11,7 +11,7 @@ from jaxlik._builtin import response
 from jaxlik._builtin.design import Design, Reader, Variables, expression, factors_of, parse, with_intercept
 from jaxlik._builtin.observation import Check, Observation
 from jaxlik._data.batch import Batch, Column
-from jaxlik._data.categories import as_pandas
+from jaxlik._data.categories import as_pandas, holds_numbers
 from jaxlik._data.missing import clean
 from jaxlik._data.numbers import Shared, is_frame, is_nested, numbers, shared
 from jaxlik._data.read import Request
@@ -73,6 +73,8 @@ def read(model: Any, request: Request, observation: Observation, family_of: Call
         role: evaluated(table, model.sources[role], role, model.context) for role in observation.roles
     }
     family = family_of(levels)
+    if keys is None and not holds_numbers(y):
+        numbers(y, f"The response {name}")  # so that the error has its name
     if keys is None:
         grouped = _by_groups(table, request, columns, variables)
     else:
@@ -164,7 +166,7 @@ def _as_floats(batch: Batch) -> Batch:
 
 def _finite(batch: Batch, column: Column, design: Design) -> Iterator[Check]:
     with np.errstate(all="ignore"):
-        sums = column.values @ np.ones(len(design.names))
+        sums = np.einsum("ij->i", column.values)
     if np.isfinite(sums).all():
         return
     first = batch.flat(dataclasses.replace(column, values=np.isfinite(column.values).argmin(axis=1)))

@@ -24,7 +24,7 @@ class Figures:
         self._coefficients = np.isin(self._space.labels, [name for b in blocks if b.main for name in b.names])
         self._slopes = np.isin(self._space.labels, [name for b in blocks for name in b.names[b.intercept :]])
 
-    def _spread(self, values: NDArray) -> NDArray:
+    def _spread(self, values: NDArray | float) -> NDArray:
         whole = np.full(len(self._record.nobs), np.nan)
         whole[self._usable] = values
         return whole

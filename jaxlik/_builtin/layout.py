@@ -61,6 +61,12 @@ class Layout:
     def is_glm(self) -> bool:
         return bool(self.family._dispersion and self.observation.is_plain and len(self.blocks) == 1)
 
+    @property
+    def shapes(self) -> dict[str, Any]:
+        """Beyond a location and a scale. While the coefficients are far off, these would bend to make up for them."""
+        own = self.family.names[2:] if self.blocks and not self.family.support.discrete else []
+        return {self.constants[name]: self.family._trials.get(name) for name in own if name in self.constants}
+
     def params(self) -> dict[Any, Any]:
         """Cuts stand in for the intercept, so they come first."""
         own = {key: value for key, value in self.family.params.items() if names_in(key)[0] in self.constants}
@@ -158,5 +164,6 @@ def model_of(layout: Layout) -> Model:
         response=["y", *(role for role in (*CENSORING, "entry") if role in observation.roles)],
         independent=True,
         starts=_MIXTURE_STARTS if mixed else 1,
+        hold_first=layout.shapes,
         relabel=layout.sorted_components if mixed else None,
     )

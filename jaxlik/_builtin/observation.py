@@ -20,7 +20,7 @@ CENSORING = ("event", "upper")
 
 def sources_of(**options: Any) -> dict[str, Any]:
     """The options that were given, each a number, an array or a column name. A pair of limits becomes two."""
-    sources = {}
+    sources: dict[str, Any] = {}
     for role, source in options.items():
         if role in ("censor", "truncate") and source is not None:
             if not isinstance(source, tuple | list) or len(source) != 2:

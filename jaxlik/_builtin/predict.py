@@ -13,7 +13,6 @@ from jaxlik._builtin.about import About
 from jaxlik._builtin.glm import figures
 from jaxlik._builtin.layout import Layout
 from jaxlik._builtin.observation import CENSORING
-from jaxlik._builtin.residuals import normal_scores
 from jaxlik._builtin.rows import Fitted, estimates, observed
 from jaxlik._data.batch import Batch, Column
 from jaxlik._data.numbers import numbers
@@ -47,7 +46,7 @@ def basis(record: Record, series: NDArray) -> Basis:
 def new_rows(about: About, table: Table) -> tuple[dict[str, NDArray], int]:
     """The columns of the model's arguments. An incomplete row is NaN throughout."""
     columns, count = {}, table.length
-    context = next((design.context for design in about.designs.values()), {})
+    context: Mapping[str, Any] = next((design.context for design in about.designs.values()), {})
     for role in about.layout.observation.roles:
         source = about.sources[role] if isinstance(about.sources[role], str) else role
         if role in (*CENSORING, "entry") or (role == "trials" and source.isidentifier() and source not in table.names):
@@ -148,7 +147,7 @@ def predictions(
 def _predicted(rows: _Rows, level: float) -> dict[str, NDArray]:
     from scipy.special import ndtri
 
-    layout, fitted, results = rows.layout, rows.fitted(), {}
+    layout, fitted, results = rows.layout, rows.fitted(), dict[str, NDArray]()
     found = layout.rowwise(_means, slopes=True)(fitted.inputs, fitted.columns)
     found = found.reshape(-1, 2, 1 + len(fitted.inputs), len(rows.series))
     categorical = isinstance(layout.family, Categorical)

@@ -15,7 +15,7 @@ from jaxlik._data.read import Request
 from jaxlik._errors import ModelError
 from jaxlik._model.model import Bound, Model
 from jaxlik.families import Family
-from jaxlik.families._categorical import Categorical, Ordinal
+from jaxlik.families._categorical import Ordinal
 from jaxlik.families._derived import LogOf
 from jaxlik.families._links import LINKS
 
@@ -47,8 +47,8 @@ class Regression(Model):
             others = [name for name in links if name not in family.predicted]
             raise ModelError(f"formulas= names {name!r}, but the other parameters of {family.name} are {others}.")
         # These families have their link built in.
-        built_in = [getattr(family, "link", "logit")] if isinstance(family, Categorical) else []
-        built_in += ["log", "identity"] * isinstance(family, LogOf)
+        built_in = [family.link] if hasattr(family, "link") else []
+        built_in += ["identity"] * isinstance(family, LogOf)
         suitable = built_in or _SUITABLE_LINKS[links[main]]
         if self.link is not None and self.link not in suitable:
             problem = f"does not suit {family.name}" if self.link in LINKS else "is unknown"

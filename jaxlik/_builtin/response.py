@@ -13,7 +13,7 @@ from jaxlik._builtin.observation import Check, Observation
 from jaxlik._data.batch import Batch, starts_of
 from jaxlik._data.categories import as_pandas, holds_numbers, levels_of
 from jaxlik._data.extras import WEIGHTS
-from jaxlik._data.numbers import Shared, is_nested
+from jaxlik._data.numbers import Shared, as_array, is_nested
 from jaxlik._errors import DataError, ModelError
 from jaxlik.families import Family
 from jaxlik.families._categorical import Categorical
@@ -67,7 +67,7 @@ def coded(family: str | Family, y: Any, name: str) -> tuple[Any, tuple[Any, ...]
     if isinstance(family, Family) and holds_numbers(y[0] if is_nested(y) else y):
         return y, ()
     parts = list(y) if is_nested(y) else None
-    column = as_pandas(y if parts is None else np.concatenate([np.asarray(part) for part in parts]), name)
+    column = as_pandas(y if parts is None else np.concatenate(list(map(as_array, parts))), name)
     levels = tuple(family.levels) if isinstance(family, Categorical) else levels_of(column)
     if binary and column.dropna().isin([False, True]).all():
         levels = False, True

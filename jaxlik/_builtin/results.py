@@ -94,7 +94,7 @@ class RegressionFit(_OfRegression, Fit):
         if np.isnan(self.aic):
             return []
         lines = [
-            f"residual deviance {self.residual_deviance:.6g} on {self.df_resid} df, null deviance {self.null_deviance:.6g}",
+            f"residual deviance {self.residual_deviance:.6g} on {self.df_resid} df, null {self.null_deviance:.6g}",
             f"BIC' {self.bic_prime:.3f}" + f", McFadden's R2 {self.mcfadden_r2:.4f}" * self.family.support.discrete,
         ]
         return lines + [f"scale {self.scale:.6g}, unbiased {self.unbiased_scale:.6g}"] * bool(self.scale > 0)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlik._data.numbers import wrapped
+from jaxlik._data.numbers import as_array, wrapped
 from jaxlik._errors import DataError
 
 
@@ -33,7 +33,7 @@ def as_pandas(column: Any, name: str) -> Any:
         plain = series.dtype.is_float() or not series.null_count()
         values = series.to_numpy() if plain else np.array(series.to_list(), object)
     else:
-        values = np.where(column.mask, None, column) if np.ma.is_masked(column) else np.asarray(column)
+        values = np.where(column.mask, None, column) if np.ma.is_masked(column) else as_array(column)
     if values.ndim != 1:
         raise DataError(f"{name} has shape {values.shape}. It must hold one value for each row.")
     return pd.Series(values, dtype=object if values.dtype.kind in "OUS" else None, copy=False)

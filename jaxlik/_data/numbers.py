@@ -41,6 +41,12 @@ def wrapped(value: Any) -> Any:
     return found if isinstance(found, narwhals.DataFrame | narwhals.Series) else None
 
 
+def as_array(column: Any) -> np.ndarray:
+    """NumPy alone would turn a NaN in a list of text into the text "nan"."""
+    array = np.asarray(column)
+    return np.array(column, object) if array.dtype.kind == "U" and isinstance(column, list | tuple) else array
+
+
 def is_nested(value: Any) -> bool:
     """Whether it holds several series."""
     return bool(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from jaxlik._data.arrays import check_labels, common_column
 from jaxlik._data.batch import Batch, Column
 from jaxlik._data.missing import Missing
-from jaxlik._data.numbers import Numbers, Shared, is_frame, is_nested, numbers, side_by_side, wrapped
+from jaxlik._data.numbers import Numbers, Shared, as_array, is_frame, is_nested, numbers, side_by_side, wrapped
 from jaxlik._errors import DataError
 
 Names = str | Sequence[str] | None
@@ -126,7 +126,7 @@ class Table:
 def _complete(column: Any, role: str) -> Any:
     """A column of keys or times, as a narwhals series or an array."""
     if (series := wrapped(column)) is None:
-        column = np.asarray(column)
+        column = as_array(column)
         absent = (column != column) | (column.dtype == object and np.equal(column, np.array(None)))
     else:
         column, absent = series, series.is_null().to_numpy()

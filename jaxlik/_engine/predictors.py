@@ -40,7 +40,7 @@ from jaxlik._params.space import Space
 from jaxlik._solver import newton
 from jaxlik._solver.conclude import Outcome, conclude
 from jaxlik._solver.newton import Jet
-from jaxlik._solver.task import Task
+from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
 from jaxlik._threads import map_with_serial_blas
 from jaxlik._trace.function import Function, Signature
 from jaxlik._trace.linear import Split, split
@@ -49,7 +49,7 @@ _MOST_INPUTS = 32  # predictors, and coordinates that are read directly
 _MOST_DATA_PER_ROW = 256
 _SAMPLED_ROWS_PER_COORDINATE = 600  # a Hessian from so many gains more than a digit in each step
 _SAMPLED_FROM = 20  # coordinates; with fewer, the Hessian is no dearer than the rest of a pass
-_MOST_SAMPLED_ITERATIONS = 20.0
+_MOST_SAMPLED_ITERATIONS, _NEARLY = 15, 1e-5
 
 
 def linear_split(function: Function, signature: Signature) -> Split | None:
@@ -121,7 +121,9 @@ class _Series:
         self._places = [*(predictor.coordinates for predictor in self._predictors), *np.c_[self._direct].astype(int)]
         self._edges = list(itertools.pairwise(itertools.accumulate(map(len, self._places), initial=0)))
 
-    def _each_block(self, x: NDArray, terms: _Terms, use: Callable[[list[NDArray], NDArray], Any]) -> Iterator[Any]:
+    def _each_block(
+        self, x: NDArray, terms: _Terms, use: Callable[[list[NDArray], NDArray], Any], stride: int = 1
+    ) -> Iterator[Any]:
         """`use` gets a block of each design, and what the kernel gives for its rows."""
         coefficients, direct = [x[predictor.coordinates] for predictor in self._predictors], x[self._direct].tolist()
         data = [self._arrays[argument].reshape(len(self._arrays[argument]), -1)[:, i] for argument, i in terms.data]
@@ -134,7 +136,7 @@ class _Series:
             with np.errstate(all="ignore"):
                 return use(designs, terms.kernel(fields, len(designs[0]), cancelled))
 
-        return map_with_serial_blas(work, range(0, self.rows, BLOCK_ROWS))
+        return map_with_serial_blas(work, range(0, self.rows, stride * BLOCK_ROWS))
 
     def value(self, x: NDArray) -> Any:
         return sum(self._each_block(x, self._backend.terms(False), lambda _, outputs: outputs[0].sum()))
@@ -151,8 +153,11 @@ class _Series:
 
         return np.concatenate([*self._each_block(x, self._backend.terms(True), of_block)])
 
-    def jet(self, x: NDArray, stride: int = 1) -> Jet:
-        """With a stride, the Hessian is estimated from a sample of so many times fewer rows."""
+    def jet(self, x: NDArray, stride: int = 1, block_stride: int = 1) -> Jet:
+        """With a stride, the Hessian is estimated from a sample of so many times fewer rows.
+
+        With a block stride, whole blocks are left out of everything.
+        """
         terms, places, edges = self._backend.terms(True), np.concatenate(self._places), self._edges
 
         def of_block(designs: list[NDArray], outputs: NDArray) -> NDArray:
@@ -165,11 +170,13 @@ class _Series:
                 sample = _sample(stride)
                 designs, curvatures = [d[sample] for d in designs], curvatures[:, sample] * (count / len(sample))
             for (i, j), weights in zip(terms.pairs, curvatures, strict=True):
-                block = _weighted_product(*(designs[n] if n < len(designs) else None for n in (i, j)), weights)
+                left, right = (designs[n] if n < len(designs) else None for n in (i, j))
+                block = _weighted_product(left, right, weights)
                 sums[slice(*edges[i]), slice(*edges[j])], sums[slice(*edges[j]), slice(*edges[i])] = block, block.T
             return sums
 
-        sums, hessian = sum(self._each_block(x, terms, of_block)), np.zeros((self._size, self._size))
+        sums = functools.reduce(np.add, self._each_block(x, terms, of_block, block_stride))
+        hessian = np.zeros((self._size, self._size))
         np.add.at(hessian, (places[:, None], places), sums[:-2])
         return Jet(sums[-1, 0], np.bincount(places, sums[-2], self._size), hessian)
 
@@ -225,12 +232,22 @@ class Predictors:
 
 
 def _solve(space: Space, series: _Series, task: Task) -> Outcome:
-    search, stride = newton.begin(task.start), series.rows // (_SAMPLED_ROWS_PER_COORDINATE * space.size)
-    if stride >= 4 and space.size >= _SAMPLED_FROM:
-        budget = np.minimum(task.budget, _MOST_SAMPLED_ITERATIONS)
-        rough = newton.maximise(
-            space, functools.partial(series.jet, stride=stride), search, task._replace(budget=budget)
-        )
-        search = newton.advance(space, newton.begin(rough.point), series.jet(rough.point), task)
-        search = search._replace(passes=rough.passes, running=search.running & (rough.passes <= task.budget))
+    stride = series.rows // (_SAMPLED_ROWS_PER_COORDINATE * space.size)
+    is_tall = stride >= 4 and space.size >= _SAMPLED_FROM and task.budget >= DEFAULT_ITERATIONS
+    search = _approach(space, series, task, stride) if is_tall else newton.begin(task.start)
     return conclude(space, newton.maximise(space, series.jet, search, task), task, series.value)
+
+
+def _approach(space: Space, series: _Series, task: Task, stride: int) -> newton.Search:
+    """Fit some of the blocks, and then all of them with the Hessian of some rows. One exact pass follows."""
+    start, passes = task.start, 0
+    for cheaper in ({"block_stride": min(stride, 16)}, {"stride": stride}):
+        search = newton.begin(start)
+        while search.running and search.predicted > _NEARLY and search.passes < _MOST_SAMPLED_ITERATIONS:
+            previous, search = search, newton.advance(space, search, series.jet(search.trial, **cheaper), task)
+        # A few blocks may have no finite maximum, though the whole has. Then the gains shrink only slowly.
+        if search.predicted <= min(_NEARLY, 0.1 * previous.predicted):
+            start = search.trial
+        passes += search.passes
+    search = newton.advance(space, newton.begin(start), series.jet(start), task)
+    return search._replace(passes=passes + 1, running=search.running & (search.predicted > _NEARLY * 1e-3))

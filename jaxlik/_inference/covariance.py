@@ -22,7 +22,9 @@ from jaxlik._verdict.kinks import at_width
 
 METHODS = ("observed", "opg", "sandwich")
 _NUMBERS_AT_ONCE = 2**22
-_SCORE_WIDTH, _CURVATURE_WIDTH = 0.25, 0.5  # of a rounded kink, times n to the power of -1/2 and of -1/3
+# A cusp's score is infinite, and a kink has no curvature, so each is taken with the kink rounded. The widths shrink
+# as n^(-1/2) and n^(-1/3), which is consistent; their factors, by the kink's power, give the best simulated coverage.
+_SCORE_WIDTHS, _CURVATURE_WIDTH = ((0.5, 1.0), (4.0, 0.6)), 0.5
 
 
 class Uncertainty(NamedTuple):
@@ -44,7 +46,7 @@ def inverse(information: NDArray, held: NDArray) -> NDArray:
         scales = np.where(either, 0.0, units[:, :, None] * units[:, None])
         scaled = np.where(either, np.eye(held.shape[1]), information * scales)
         values, vectors = np.linalg.eigh(np.nan_to_num(scaled, posinf=0, neginf=0))
-        definite = (values[:, :1] > 0.01 * LEAST_PIVOT) & np.isfinite(scaled).all(axis=(1, 2))[:, None]
+        definite = (values[:, :1] > 0.01 * LEAST_PIVOT) & np.isfinite(scaled.sum(axis=(1, 2)))[:, None]
         return vectors / np.where(definite, values, np.nan)[:, None] @ vectors.swapaxes(1, 2) * scales
 
 
@@ -68,13 +70,13 @@ def of_coordinates(engine: Engine, series: NDArray, findings: Findings, uncertai
     if (members := np.flatnonzero(~rough & (methods != "observed"))).size:
         meat[members] = _outer_products(engine, series[members], point[members], uncertainty)
     if (members := np.flatnonzero(rough)).size:
-        rows = np.maximum(sums_of_weights(engine.batch), 1)
-        for_scores, for_curvature = (
-            at_width(engine, width) for width in (_SCORE_WIDTH * rows ** (-1 / 2), _CURVATURE_WIDTH * rows ** (-1 / 3))
-        )
-        meat[members] = _outer_products(for_scores, series[members], point[members], uncertainty)
+        rows, factors = np.maximum(sums_of_weights(engine.batch), 1), np.ones(len(engine.batch))
+        factors[series[members]] = np.interp(findings.kink_power[members], *_SCORE_WIDTHS)
+        rounded = at_width(engine, factors / np.sqrt(rows))
+        meat[members] = _outer_products(rounded, series[members], point[members], uncertainty)
         if uncertainty.method == "sandwich":
-            information[members] = -for_curvature.maximise(series[members], Task.to_evaluate(point[members])).hessian
+            rounded = at_width(engine, _CURVATURE_WIDTH / np.cbrt(rows))
+            information[members] = -rounded.maximise(series[members], Task.to_evaluate(point[members])).hessian
     bread = inverse(np.where((methods == "opg")[:, None, None], meat, information), held)
     if uncertainty.method != "sandwich":
         return bread

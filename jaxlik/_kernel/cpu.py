@@ -14,7 +14,7 @@ from jaxlik._kernel.instructions import Lanes
 from jaxlik._kernel.source import Graph, from_tiles, llvm, optimised, to_tiles, write_body
 from jaxlik._threads import cores, run_pieces
 
-BLOCK_ROWS = 4096
+BLOCK_ROWS = 8192
 _STRIDE = BLOCK_ROWS + 24  # with room for the last tile, and so that fields do not compete for a line of the cache
 _MOST_MEMBERS_PER_PIECE = 2048
 _FEWEST_ROWS_PER_PIECE = 20_000  # less work does not repay a thread

@@ -129,7 +129,7 @@ class Function:
         if x.op == "load":
             return self._gather(x.value, operands[0], scope)
         if x.op == "store":
-            return self._scatter(x.value, *operands, scope=scope)
+            return self._scatter(x.value, operands, scope)
         if x.op == "across_lanes":
             return self._splat(self.assign(scope, self.lanes.reduce("fadd", FLOAT, operands[0])), FLOAT, scope)
         if x.op not in LIBRARY:
@@ -159,9 +159,9 @@ class Function:
             scope, f"call {real} @llvm.masked.gather.{lanes.suffix(FLOAT)}.v{lanes.width}p0({arguments})"
         )
 
-    def _scatter(self, buffer: int, position: str, value: str, wanted: str, scope: _Scope) -> str:
+    def _scatter(self, buffer: int, operands: Sequence[str], scope: _Scope) -> str:
         """Its own value is 0, so that a sum over the rows can drive it."""
-        lanes = self.lanes
+        lanes, (position, value, wanted) = self.lanes, operands
         address = self.assign(scope, f"getelementptr double, ptr %buffer{buffer}, {lanes.type(INT)} {position}")
         arguments = f"{lanes.type(FLOAT)} {value}, <{lanes.width} x ptr> align 8 {address}, {lanes.type(BOOL)} {wanted}"
         scope.lines.append(f"call void @llvm.masked.scatter.{lanes.suffix(FLOAT)}.v{lanes.width}p0({arguments})")

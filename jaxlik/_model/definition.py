@@ -8,6 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxlik._data.read import Arguments
 from jaxlik._errors import ModelError, ShapeError
@@ -32,6 +33,7 @@ class Definition:
     independent: bool | None
     keeps_missing: bool
     starts: int
+    hold_first: list[NDArray]  # the trials of `search`
     relabel: Callable[..., Mapping[str, Any]] | None
     natural: Function  # the likelihood of the parameters as the user sees them
 
@@ -126,6 +128,14 @@ def start_point(values: Mapping[str, Any], space: Space, xp: Any) -> Any:
             parts[-1] = xp.where(usable, inside, parts[-1])
     runs = itertools.groupby(parts, lambda part: isinstance(part, np.ndarray))  # few parts are quicker to compile
     return xp.concatenate([(np if constant else xp).concatenate(list(run)) for constant, run in runs])
+
+
+def trial_values(hold_first: Mapping[str, Sequence[float] | None], space: Space) -> list[NDArray]:
+    choices = [[np.nan]] * space.size
+    for name, values in hold_first.items():
+        for coordinate in np.flatnonzero(space.mask(name, "hold_first=")):
+            choices[coordinate] = [np.inf] if values is None else list(values)
+    return [np.array(values, float) for values in itertools.product(*choices)] if hold_first else []
 
 
 def response_names(response: str | Sequence[str] | None, arguments: Arguments) -> tuple[str, ...]:

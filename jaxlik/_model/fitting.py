@@ -67,7 +67,8 @@ def fit_batch(definition: Definition, grouped: Grouped, options: Options, many: 
     usable, unusable = np.flatnonzero(prepared.status == Status.OK), np.flatnonzero(prepared.status != Status.OK)
     findings = Findings.unfitted(space, take(task, unusable), prepared.status[unusable])
     if len(usable):
-        found = search(engine, usable, take(task, usable), starts, seed)
+        trials = () if options.start or options.max_iterations is not None else definition.hold_first
+        found = search(engine, usable, take(task, usable), starts, seed, trials)
         if definition.relabel:
             _relabel(definition, engine, usable, take(task, usable), found)
         findings = joined([(usable, found), (unusable, findings)]) if len(unusable) else found

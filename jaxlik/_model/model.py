@@ -11,7 +11,14 @@ from jaxlik._data.tables import Grouped, Names
 from jaxlik._engine.objective import Objective
 from jaxlik._errors import DataError, FitWarning, ModelError
 from jaxlik._model import pure
-from jaxlik._model.definition import Definition, data_function, likelihood_function, response_names, start_function
+from jaxlik._model.definition import (
+    Definition,
+    data_function,
+    likelihood_function,
+    response_names,
+    start_function,
+    trial_values,
+)
 from jaxlik._model.fitting import Options, check_count, fit_batch
 from jaxlik._params.space import Report, Space, unflatten
 from jaxlik._results.fit import Fit, Fits
@@ -47,6 +54,8 @@ class Model:
         independent: Whether each term reads its own row alone. By default the trace must prove it.
         missing: `"keep"` if the function handles NaN itself.
         starts: How many starts a fit tries by default.
+        hold_first: Parameters, such as shapes, to hold until the others have settled: each with the values
+            to try, or None for its start. The search goes on from the best.
         relabel: For parameters that can be exchanged, a NumPy function that puts them in the preferred order.
     """
 
@@ -67,6 +76,7 @@ class Model:
         independent: bool | None = None,
         missing: Literal["drop", "keep"] = "drop",
         starts: int = 1,
+        hold_first: Mapping[str, Sequence[float] | None] | None = None,
         relabel: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
     ) -> None:
         for name, function in {"start": start, "report": report, "saturated": saturated, "relabel": relabel}.items():
@@ -91,6 +101,7 @@ class Model:
             independent=independent,
             keeps_missing=missing == "keep",
             starts=check_count(starts, "starts", 1),
+            hold_first=trial_values(hold_first or {}, space),
             relabel=relabel,
             natural=likelihood_function(loglik, unconstrained),
         )

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -75,6 +75,7 @@ class Space:
         self.upper = np.concatenate([constraint.upper for constraint in constraints])
         self.start = np.concatenate([constraint.coordinates(constraint.value) for constraint in constraints])
         self.boxed = np.isfinite(self.lower) & np.isfinite(self.upper)
+        self.unbounded = ~np.isfinite(self.lower) & ~np.isfinite(self.upper)
         self.pinned = self.lower == self.upper
         # A coordinate with one bound is usually a scale, whose distance from it moves by factors.
         self.one_sided = np.isfinite(self.lower) != np.isfinite(self.upper)
@@ -94,9 +95,18 @@ class Space:
                 f"It must be {constraint.requirement}{bounds}."
             )
 
+    def mask(self, names: str | Iterable[str], role: str) -> Any:
+        """The coordinates of some parameters or elements."""
+        mask = np.zeros(self.size, bool)
+        for name in [names] if isinstance(names, str) else names:
+            if name not in self.slices and name not in self.labels:
+                raise ModelError(f"{role} names {name!r}, which is no parameter. Use one of {self.labels}.")
+            mask[self.slices[name] if name in self.slices else self.labels.index(name)] = True
+        return mask
+
     def natural(self, x: Any) -> dict[str, Any]:
         """The parameters as the user's function sees them."""
-        values = {}
+        values: dict[str, Any] = {}
         for key, part in self.slices.items():
             value = self.constraints[key].natural(x[..., part])
             values |= {key: value} if isinstance(key, str) else {name: value[..., i] for i, name in enumerate(key)}

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+Array = Any  # JAX's or NumPy's, or a number
 State = TypeVar("State")
 _ON_HOST = frozenset({np.ndarray, np.float64, np.bool_, np.int64, float, int, bool, tuple})
 

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
 
 from jaxlik._params.space import Space
-from jaxlik._solver.arrays import xp
+from jaxlik._solver.arrays import Array, xp
 from jaxlik._solver.newton import Jet, Search, is_finite, pressed, without
 from jaxlik._solver.step import Quadratic, factor, unwhiten, whiten
 from jaxlik._solver.task import Task

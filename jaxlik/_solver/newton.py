@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxlik._params.space import Space
-from jaxlik._solver.arrays import while_loop, xp
-from jaxlik._solver.step import Quadratic, constrained_step
+from jaxlik._solver.arrays import Array, while_loop, xp
+from jaxlik._solver.step import Quadratic, constrained_step, factor, whiten
 from jaxlik._solver.task import Task
 
 HUGE_VALUE = 1e15
@@ -176,8 +175,23 @@ def _local_model(space: Space, point: Array, jet: Jet, fixed: Array, far: Array)
     # Far off, a scale and a location form a saddle, along which both overshoot. Apart, each does well.
     own = xp.abs(xp.diagonal(curvature))
     apart = far & by_factor & (~diagonal & (curvature**2 > own[:, None] * own[None, :])).any(axis=1)
+    if space.one_sided.any() and space.unbounded.sum() > 1:
+        apart |= by_factor & _saddle_with_locations(space, Quadratic(gradient, curvature), held)
     curvature = xp.where(~diagonal & (apart[:, None] | apart[None, :]), 0.0, curvature)
     return Quadratic(gradient, curvature), gap, by_factor
+
+
+def _saddle_with_locations(space: Space, model: Quadratic, held: Array) -> Array:
+    """The scales that form a saddle, or nearly one, with all the unbounded coordinates together.
+
+    No single pair shows it if those are correlated, and damping it away would leave their steps tiny.
+    """
+    own = xp.diagonal(model.curvature)
+    others = held | ~space.unbounded | (own == 0)
+    root = factor(model.curvature, others, 1e-12 * own)
+    pull = whiten(root, xp.where(others, 0.0, model.gradient))
+    coupling = whiten(root, xp.where(others[:, None] | ~space.one_sided, 0.0, model.curvature))
+    return (pull @ pull > 2) & ((coupling**2).sum(axis=0) > 0.5 * xp.abs(own))
 
 
 def _caution(space: Space, model: Quadratic, metric: Array) -> Array:

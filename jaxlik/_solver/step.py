@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from jax import Array
 
-from jaxlik._solver.arrays import cholesky, solve_lower, while_loop, xp
+from jaxlik._solver.arrays import Array, cholesky, solve_lower, while_loop, xp
 
 _LEAST_DAMPING = 1e-14
 _MOST_TRIES = 30.0
@@ -22,7 +21,7 @@ class Quadratic(NamedTuple):
         return Quadratic(self.gradient * units, self.curvature * (units[:, None] * units[None, :]))
 
 
-def factor(curvature: Array, held: Array, damping: Array | float = 0.0) -> Array:
+def factor(curvature: Array, held: Array, damping: Array = 0.0) -> Array:
     """The Cholesky factor with the held coordinates set apart. It holds NaN if there is none."""
     identity = np.eye(len(held))
     return cholesky(xp.where(held[:, None] | held[None, :], identity, curvature + damping * identity))
@@ -32,7 +31,7 @@ def whiten(root: Array, columns: Array) -> Array:
     return solve_lower(root, columns)
 
 
-def unwhiten(root: Array, columns: Array | np.ndarray) -> Array:
+def unwhiten(root: Array, columns: Array) -> Array:
     return solve_lower(root, columns, transposed=True)
 
 

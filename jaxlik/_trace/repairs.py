@@ -81,7 +81,7 @@ REPLACEMENTS: dict[str, Callable[..., Any]] = {
 
 def repaired(program: Program, varying: set[Value]) -> Program:
     """The program with its faulty steps replaced. `varying` holds the inputs that move with the parameters."""
-    varying, sources, steps = set(varying), {}, []
+    varying, sources, steps = set(varying), dict[Value, Step](), []
     for step in program.steps:
         if not varying.isdisjoint(step.inputs):
             varying.update(step.outputs)

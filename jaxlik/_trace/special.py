@@ -72,7 +72,7 @@ def log1prel(x: Any) -> Any:
 
 def log_weighted_sum(weights: Sequence[Any], logs: Sequence[Any]) -> Any:
     """log(sum(weight * exp(log))), with finite slopes where a weight is 0."""
-    top = -math.inf
+    top: Any = -math.inf
     for weight, value in zip(weights, logs, strict=True):
         top = jnp.where((weight > 0) & (value > top), value, top)
     top = lax.stop_gradient(jnp.where(top > -math.inf, top, 0.0))

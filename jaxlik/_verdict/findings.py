@@ -34,7 +34,11 @@ class Findings(NamedTuple):
     starts: NDArray  # how many were tried, reached the reported point, and diverged
     fixed: NDArray  # the coordinates held, by the user or by a diagnosis
     void: NDArray  # those whose errors mean nothing
-    rough: NDArray  # whether kinks make the Hessian useless, though the scores are sound
+    kink_power: NDArray  # NaN, unless marked kinks make the Hessian useless; then 1, or less for cusps
+
+    @property
+    def rough(self) -> NDArray:
+        return ~np.isnan(self.kink_power)
 
     @staticmethod
     def of(space: Space, task: Task, outcome: Outcome) -> "Findings":
@@ -42,7 +46,7 @@ class Findings(NamedTuple):
         suspects = on_bounds(space, task.fixed, outcome.point) & (outcome.status == Status.ON_BOUND)[:, None]
         detail, starts = np.zeros(len(task.k), int), np.zeros((len(task.k), 3), int)
         return Findings(
-            outcome, suspects, task.k.copy(), detail, starts, task.fixed.copy(), task.void.copy(), detail > 0
+            outcome, suspects, task.k.copy(), detail, starts, task.fixed.copy(), task.void.copy(), detail * np.nan
         )
 
     @staticmethod

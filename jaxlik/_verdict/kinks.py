@@ -15,14 +15,15 @@ from jaxlik._solver.task import Task
 from jaxlik._status import LAST_WITH_CRITERIA, Status
 from jaxlik._trace.derived import rounded
 from jaxlik._verdict.examine import examine
-from jaxlik._verdict.findings import Detail, Findings
+from jaxlik._verdict.findings import Findings
 from jaxlik._verdict.measures import geometry
 from jaxlik._verdict.site import Site, best_of
 from jaxlik._verdict.starts import fit_from_starts
 
-_WIDTHS = 10.0 ** -np.arange(1, 10)
-_EXACT = 1e-50
-_CUSP_TRIES, _CUSP_REACHES, _CUSP_WIDTHS = 24, (2.0, 1.0, 0.4), (1e-3, 1e-5)
+WIDEST = 0.1
+_WIDTHS = WIDEST / 10.0 ** np.arange(9)
+_PROBING_WIDTH, _EXACT = 0.04, 1e-50
+_CUSP_TRIES, _CUSP_REACHES, _CUSP_WIDTHS = 24, (6.0, 2.0, 1.0, 0.4), (1e-3, 1e-5)
 
 
 def at_width(engine: Engine, width: Any) -> Engine:
@@ -34,7 +35,7 @@ def at_width(engine: Engine, width: Any) -> Engine:
 
 def fit_with_kinks(engine: Engine, series: NDArray, task: Task, starts: int, seed: int) -> Findings:
     """Every other fault is diagnosed on the smoothest surface, and what it holds stays held."""
-    findings = fit_from_starts(at_width(engine, _WIDTHS[0]), series, task, starts, seed)
+    findings = fit_from_starts(at_width(engine, WIDEST), series, task, starts, seed)
     if (members := np.flatnonzero(findings.outcome.status <= LAST_WITH_CRITERIA)).size:
         first, newton = take(findings, members), dataclasses.replace(engine, optimizer=None)
         task = take(task, members)._replace(start=first.outcome.point, fixed=first.fixed, void=first.void, k=first.k)
@@ -46,41 +47,49 @@ def fit_with_kinks(engine: Engine, series: NDArray, task: Task, starts: int, see
 def _sharpened(site: Site, first: Findings, seed: int) -> Findings:
     engine, series, task = site.engine, site.series, site.task
     before, last = _follow(engine, series, task, _WIDTHS[1:])
-    # On a kink the curvature grows as the width shrinks; along a level edge between two, it vanishes.
-    growth = np.where(site.movable, last.jet.diagonal / before.jet.diagonal, 1)
-    if (cusps := np.flatnonzero((growth > 11).any(axis=1))).size:
+    power = _power(site, last.point)
+    if (cusps := np.flatnonzero(power < 0.95)).size:
         start = _among_cusps(site[cusps], last.point[cusps], seed)
-        again = _follow(engine, series[cusps], take(task, cusps)._replace(start=start), _WIDTHS[5:])[1]
-        higher = (again.loglik > last.loglik[cusps]) & ~has_run_away(again.point, again.jet)
-        put(last, cusps[higher], take(again, higher))
-    kinks = ~(abs(np.log(growth)) < 0.7) & ~has_run_away(last.point, last.jet)[:, None]
-    final = examine(
-        at_width(engine, _EXACT),
-        series,
-        task._replace(start=last.point, fixed=task.fixed | kinks, void=task.void | kinks),
-    )
+        again = _follow(engine, series[cusps], take(task, cusps)._replace(start=start), _WIDTHS[5:])
+        higher = (again[1].loglik > last.loglik[cusps]) & ~has_run_away(again[1].point, again[1].jet)
+        put((before, last), cusps[higher], take(again, higher))
+
+    def changes(other: Outcome) -> NDArray:
+        change = np.nan_to_num(abs(np.log(other.jet.diagonal / last.jet.diagonal)), nan=np.inf)
+        return np.where(site.movable & ~has_run_away(last.point, last.jet)[:, None], change, 0)
+
+    # On a kink the curvature grows as the width shrinks; along a level edge between two, it vanishes.
+    kinks = changes(before) > 0.7
+    rough = kinks | (changes(at_width(engine, _PROBING_WIDTH).maximise(series, Task.to_evaluate(last.point))) > 0.02)
+    held = task._replace(start=last.point, fixed=task.fixed | rough, void=task.void | rough)
+    final = examine(at_width(engine, _EXACT), series, held)
 
     earlier = np.where(first.outcome.status > Status.SUPPORT_EDGE, first.outcome.status, Status.OK)
     own = np.where(kinks.any(axis=1), Status.NOT_SMOOTH, Status.OK)
-    which = np.argmax([earlier, own, final.outcome.status], axis=0)  # the gravest stands
-    status = np.choose(which, [earlier, own, final.outcome.status])
-    suspects = np.choose(which[:, None], [first.suspects & (earlier > 0)[:, None], kinks, final.suspects])
-    detail = np.choose(which, [first.detail, Detail.NONE, final.detail])
-    bends = at_width(engine, _WIDTHS[0]).maximise(series, Task.to_evaluate(final.outcome.point)).jet.diagonal
-    rough = (kinks | ~final.fixed & ~(abs(bends / final.outcome.jet.diagonal - 1) < 0.02)).any(axis=1)
+    own[(last.status == Status.MAX_ITERATIONS) & rough.any(axis=1)] = Status.MAX_ITERATIONS
+    statuses = [earlier, own, final.outcome.status]
+    gravest = np.argmax(statuses, axis=0)
     rough &= bool(engine.program().outputs[0].shape)  # without terms there are no scores, and so no errors
-    freed = kinks & rough[:, None]
-    iterations = first.outcome.iterations + last.iterations + final.outcome.iterations
-    voided = first.outcome.voided | final.outcome.voided & (final.outcome.status > Status.SUPPORT_EDGE)[:, None]
-    return final._replace(
-        outcome=final.outcome._replace(status=status, iterations=iterations, voided=voided),
-        suspects=suspects,
-        detail=detail,
-        starts=first.starts,
-        fixed=final.fixed & ~freed,
-        void=final.void & ~freed | first.void,
-        rough=rough,
+    outcome = final.outcome._replace(
+        status=np.choose(gravest, statuses),
+        iterations=first.outcome.iterations + last.iterations + final.outcome.iterations,
+        voided=first.outcome.voided | final.outcome.voided & (final.outcome.status > Status.SUPPORT_EDGE)[:, None],
     )
+    return final._replace(
+        outcome=outcome,
+        suspects=np.choose(gravest[:, None], [first.suspects & (earlier > 0)[:, None], kinks, final.suspects]),
+        detail=np.choose(gravest, [first.detail, 0 * first.detail, final.detail]),
+        starts=first.starts,
+        fixed=final.fixed & ~rough,
+        void=final.void & ~rough | first.void,
+        kink_power=np.where(rough.any(axis=1), np.fmin(power, 1), np.nan),
+    )
+
+
+def _power(site: Site, point: NDArray) -> NDArray:
+    """The power of the distance with which the log-likelihood falls from the point: 1 on a kink, less on a cusp."""
+    first, second = np.diff([at_width(site.engine, width).totals(site.series, point) for width in _WIDTHS[4:7]], axis=0)
+    return np.where(second > 1e-9 + 1e-13 * abs(site.outcome.loglik), np.log10(first / second), np.inf)
 
 
 def _follow(engine: Engine, series: NDArray, task: Task, widths: NDArray) -> tuple[Outcome, Outcome]:

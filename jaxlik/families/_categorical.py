@@ -74,7 +74,7 @@ class Multinomial(Categorical):
 class _MultinomialLogit(Categorical):
     """Its parameters are the log odds of each level against the first."""
 
-    name = "multinomial"
+    name, link = "multinomial", "logit"
 
     def __init__(self, levels: Sequence[Any]) -> None:
         super().__init__(levels)

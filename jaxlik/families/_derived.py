@@ -23,7 +23,7 @@ class Derived(Family):
 
     def __init__(self, base: Family, name: str) -> None:
         self.base, self.name = base, name
-        self.params, self.known, self.chances = base.params, base.known, base.chances
+        self.params, self.known, self.chances, self._trials = base.params, base.known, base.chances, base._trials
 
     @property
     def support(self) -> Support:  # type: ignore[override]
@@ -130,6 +130,7 @@ class Transformed(Derived):
 
 
 class LogOf(Transformed):
+    link = "log"
     _forward, _backward = staticmethod(jnp.log), staticmethod(jnp.exp)
 
     def support_given(self, *known: Any) -> Support:
@@ -200,7 +201,8 @@ class Censored(_Limited):
         return support._replace(atom=support.atom or self._lower is not None)
 
     def _logpdf(self, y: Any, *params: Any) -> Any:
-        base, exact, tails = self.base, True, 0.0
+        base, exact = self.base, True
+        tails: Any = 0.0
         if self._lower is not None:
             exact = y > self._lower
             tails = base._guarded_logcdf(y, *params)

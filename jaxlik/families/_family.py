@@ -124,6 +124,7 @@ class Family:
 
     _logpdf: Callable[..., Any]
     _saturated: Callable[..., Any] | None = None  # (y, *known): the terms of the saturated model
+    _trials: Mapping[str, Sequence[float]] = {}  # values that a regression tries for a shape with rival maxima
     _dispersion: Callable[..., Any] | None = None  # of the parameters, if it is the family of a GLM
 
     def _logcdf(self, y: Any, *params: Any) -> Any:
@@ -148,7 +149,7 @@ class Family:
         quantile, logcdf, logsf = (_given(method, params) for method in methods)
         return _numerics.moments(quantile, logcdf, logsf, self._support_of(params))
 
-    def _sample(self, random: np.random.Generator, shape: tuple[int, ...], *params: Any) -> Any:
+    def _sample(self, random: np.random.Generator, shape: tuple[int, ...], /, *params: Any) -> Any:
         return self.quantile(random.uniform(2.0**-60, 1, shape), *params)
 
     def _start(self, y: Any, average: Average, *known: Any) -> Sequence[Any]:

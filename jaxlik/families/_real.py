@@ -92,7 +92,7 @@ class Normal(LocationScale):
         return sigma**2
 
     def _sample(self, random: np.random.Generator, shape: tuple[int, ...], *params: Any) -> Any:
-        return random.normal(*params, shape)
+        return random.normal(params[0], params[1], shape)
 
 
 class StudentT(LocationScale):
@@ -227,7 +227,7 @@ class Logistic(LocationScale):
 
 
 class SkewNormal(LocationScale):
-    params = _LOCATION_SCALE | {"alpha": 1.0}
+    params, _trials = _LOCATION_SCALE | {"alpha": 1.0}, {"alpha": (-2.0, 2.0)}
 
     def _z_logpdf(self, z: Any, alpha: Any) -> Any:
         return special.log_ndtr(alpha * z) - 0.5 * z * z + (LOG_TWO - HALF_LOG_TAU)
