@@ -20,6 +20,7 @@ benchmark: .venv/benchmark.installed
 	$(BIN)/python benchmarks/interfaces.py
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/standard.py
+	$(BIN)/python benchmarks/inference.py
 
 .venv/%.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

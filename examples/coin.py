@@ -1,5 +1,6 @@
 """13 heads in 50 tosses: the likelihood on a grid, and its maximum."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 from jax.scipy.stats import binom
 
@@ -19,3 +20,7 @@ for chance, value in zip(grid, likelihood, strict=True):
 
 fit = model.fit(13, 50)
 print(f"\nestimate {fit.params['chance']:.2f}, standard error {fit.se['chance']:.3f}")
+print(f"95% intervals: Wald {fit.confint()['chance'].round(3)}, profile {fit.profile('chance').interval.round(3)}")
+
+jl.plot.likelihood(fit)
+plt.show()

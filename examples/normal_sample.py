@@ -1,6 +1,7 @@
 """A normal sample: trial values, the maximum, a concentrated variance, and a rival distribution."""
 
 import jax.numpy as jnp
+import matplotlib.pyplot as plt
 import numpy as np
 from jax.scipy.stats import norm
 
@@ -35,4 +36,9 @@ def log_normal(p, y):
 
 
 log_normal_fit = jl.Model(log_normal, params).fit(y)
-print(f"AIC: normal {fit.aic:.2f}, log-normal {log_normal_fit.aic:.2f}")
+print(jl.compare({"normal": fit, "log-normal": log_normal_fit}))
+
+_, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
+jl.plot.contour(fit, ax=left)
+jl.plot.histogram({name: jl.distribution(name).fit(y) for name in ("normal", "lognormal")}, ax=right)
+plt.show()

@@ -2,45 +2,66 @@
 
 import jax
 
-from jaxlik import families, special
+from jaxlik import families, plot, special
+from jaxlik._builtin.best import best_distribution
 from jaxlik._builtin.distribution import distribution, mixture
 from jaxlik._builtin.regression import regression
+from jaxlik._builtin.stepwise import Stepwise, stepwise
+from jaxlik._builtin.storage import load
 from jaxlik._data.numbers import shared
-from jaxlik._errors import DataError, FitWarning, InputError, ModelError, NotComparableError, ShapeError
+from jaxlik._errors import DataError, FileError, FitWarning, InputError, ModelError, NotComparableError, ShapeError
 from jaxlik._model.model import Model
 from jaxlik._model.pure import Solution
 from jaxlik._params.constraints import bounded, covariance, ordered, positive, simplex, stationary
-from jaxlik._results.compare import LikelihoodRatioTest, lrt
+from jaxlik._results.choice import Comparison, compare
 from jaxlik._results.fit import Fit, Fits
+from jaxlik._results.hypotheses import HypothesisTest, LikelihoodRatioTest, VuongTest, lrt, score_test, vuong, wald_test
+from jaxlik._results.intervals import Bootstrap, Derived, Profile
 from jaxlik._status import Status
 
 # Likelihoods need all the digits of float64, in the user's own arrays too.
 jax.config.update("jax_enable_x64", True)
 
 __all__ = [
+    "Bootstrap",
+    "Comparison",
     "DataError",
+    "Derived",
+    "FileError",
     "Fit",
     "FitWarning",
     "Fits",
+    "HypothesisTest",
     "InputError",
     "LikelihoodRatioTest",
     "Model",
     "ModelError",
     "NotComparableError",
+    "Profile",
     "ShapeError",
     "Solution",
     "Status",
+    "Stepwise",
+    "VuongTest",
+    "best_distribution",
     "bounded",
+    "compare",
     "covariance",
     "distribution",
     "families",
+    "load",
     "lrt",
     "mixture",
     "ordered",
+    "plot",
     "positive",
     "regression",
+    "score_test",
     "shared",
     "simplex",
     "special",
     "stationary",
+    "stepwise",
+    "vuong",
+    "wald_test",
 ]

@@ -1,5 +1,8 @@
 """The exceptions and the warning that users can catch."""
 
+import numbers
+from typing import Any
+
 
 class InputError(ValueError):
     """Input that cannot be fitted. The message names the argument, the value and the remedy."""
@@ -21,5 +24,18 @@ class NotComparableError(InputError):
     """Two fits cannot be tested against each other."""
 
 
+class FileError(InputError):
+    """A result cannot be saved, or a file is no saved result that this version can open."""
+
+
 class FitWarning(UserWarning):
     """A fit did not end at a regular maximum. Its `status` and `message` say why."""
+
+    start: dict[str, Any] | None = None
+    """If a profile found a higher maximum, its parameters."""
+
+
+def check_count(value: Any, name: str, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ModelError(f"{name}={value!r} must be a whole number, {least} or more.")
+    return int(value)

@@ -67,6 +67,6 @@ def test_refusals():
     y = draws(20)
     with pytest.raises(jl.NotComparableError, match="more free parameters"):
         jl.lrt(NORMAL.fit(y), NORMAL.fit(y, fixed={"mu": 0}))
-    with unwarned(), pytest.raises(jl.NotComparableError, match="alternative is max_iterations"):
+    with unwarned(), pytest.raises(jl.NotComparableError, match="end as ok and max_iterations"):
         jl.lrt(NORMAL.fit(y, fixed={"mu": 0}), NORMAL.fit(y, max_iterations=1))
     assert jl.lrt(NORMAL.fit(y, fixed={"mu": y.mean()}), NORMAL.fit(y)).statistic >= 0

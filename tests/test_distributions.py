@@ -171,3 +171,9 @@ def test_categories_and_predictions_of_a_sample():
     found, peer = fit.predict().iloc[0], stats.weibull_min(fit.params["shape"], scale=fit.params["scale"])
     np.testing.assert_allclose(found[["mean", "median"]], [peer.mean(), peer.median()])
     np.testing.assert_allclose(fit.residuals(), stats.norm.ppf(peer.cdf(LIVES)), atol=1e-9)
+
+
+def test_the_scale_stands_where_df_has_no_finite_estimate():
+    with unwarned():
+        fits = jl.distribution("student_t").fit_many(families.student_t.sample(0, 0, 1, 5, size=(300, 60)))
+    assert set(fits.suspects) == {(), ("nu",)} and np.isfinite(fits.confint(method="profile")["sigma"]).all()

@@ -7,6 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, reference, unwarned
+from matplotlib import pyplot
+
+
+@pytest.fixture(autouse=True)
+def _no_windows(monkeypatch, tmp_path):
+    pyplot.switch_backend("agg")
+    monkeypatch.setattr(pyplot, "show", lambda: pyplot.close("all"))
+    monkeypatch.chdir(tmp_path)
 
 
 def run(name, **options):
@@ -37,6 +45,12 @@ def test_titanic(capsys):
     case, _ = reference("titanic_logit")
     assert run("titanic")["fits"]["interaction"].deviance == pytest.approx(case["deviance"])
     assert f"{case['bic_raftery']:.2f}    {case['bic_prime']:.2f}" in capsys.readouterr().out
+
+
+def test_gallery():
+    found = run("gallery")
+    lower, upper = found["flood"].confint(method="profile")
+    assert lower < 100 + 200 * ((-np.log(0.99)) ** -0.15 - 1) < upper and found["fits"].converged.all()
 
 
 def test_demo(capsys):

@@ -22,6 +22,7 @@ LAYERS = [
     "special",
     "families",
     "_builtin",
+    "plot",
     "__init__",
 ]
 
@@ -42,7 +43,8 @@ def test_the_wheel_fits_a_model_outside_the_checkout(tmp_path):
 import sys
 sys.path.insert(0, {str(wheel)!r})
 import jaxlik as jl
-assert ".whl" in jl.__file__ and not {{"llvmlite", "narwhals", "optax"}} & set(sys.modules)
+assert ".whl" in jl.__file__
+assert not {{"llvmlite", "narwhals", "optax", "formulaic", "pandas", "matplotlib"}} & set(sys.modules)
 fit = jl.Model(lambda p, y: -(y - p["mu"]) ** 2, {{"mu": 0.0}}).fit([1, 2, 6])
 print(fit.backend, round(fit.params["mu"], 9))
 """

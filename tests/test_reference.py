@@ -67,6 +67,14 @@ def test_case(name):
         }
         for key in variants.keys() & case.keys():
             assert_errors(fit_with(**variants[key]), case[key])
+        if "profile_ci" in case:
+            found = fit.confint(case["ci_level"], "profile", list(case["profile_ci"]))
+            for parameter, ends in case["profile_ci"].items():
+                np.testing.assert_allclose(found[parameter], ends, rtol=0, atol=1e-3 * case["se"][parameter])
+    if "aic_order" in whole:
+        assert jl.compare(fits).order == whole["aic_order"]
     for expected in whole.get("lrt", ()):
         test = jl.lrt(fits[expected["null"]], fits[expected["alternative"]])
         assert (test.statistic, test.df) == pytest.approx((expected["statistic"], expected["df"]), abs=1e-6)
+        assert test.plain_pvalue == pytest.approx(expected["p_value"], rel=1e-5, abs=0)
+        assert test.pvalue == pytest.approx(expected["p_value"] / (2 if "note" in expected else 1), rel=1e-5, abs=0)

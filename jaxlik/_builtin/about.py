@@ -1,9 +1,26 @@
 """What the result of a built-in model remembers beyond its likelihood."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxlik._builtin.layout import Layout
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik import families
+from jaxlik._builtin import glm, response
+from jaxlik._builtin.layout import Block, Layout
+from jaxlik._builtin.observation import CENSORING, Observation
+from jaxlik._builtin.rows import fitted_rows
+from jaxlik._errors import InputError
+from jaxlik._inference.resampling import Draw
+from jaxlik._results.boundary import IRREGULAR
+from jaxlik._results.live import LiveRecord
+from jaxlik._results.record import Record
+from jaxlik.families._mixture import Mixture
+
+# Families that become another as one parameter grows without limit.
+_LIMITS = {"negative_binomial": "poisson", "beta_binomial": "binomial", "student_t": "normal"}
+_INFLATED = "zero_inflated_"
 
 
 class About(NamedTuple):
@@ -13,6 +30,7 @@ class About(NamedTuple):
     sources: Mapping[str, Any]  # of the offset, the trials and so on
     formula: str = ""
     designs: Mapping[str, Any] = {}  # a `Design` for each matrix argument
+    obstacle: str = ""  # why a loaded result cannot predict
 
     def description(self) -> list[str]:
         family = self.layout.family
@@ -25,3 +43,91 @@ class About(NamedTuple):
         elif self.levels:
             lines.append(f"levels: {(' < ' if family.name == 'ordinal' else ', ').join(map(repr, self.levels))}")
         return lines
+
+    def formula_with(self, terms: Sequence[str]) -> str:
+        intercept = any(str(term) == "1" for term in self.designs["X"].term_columns)
+        right = [*["0"] * (not intercept), *terms]
+        return f"{self.formula.partition('~')[0].strip()} ~ {' + '.join(right) or '1'}"
+
+    @property
+    def measure(self) -> str:
+        """What kind of thing each term is the logarithm of."""
+        support, observation = self.layout.family.support, self.layout.observation
+        censored = observation.has("censor_lower", "censor_upper")
+        kind = "discrete" if support.discrete else "partly discrete" if support.atom or censored else "continuous"
+        extras = [f"{role}=" for role in (*CENSORING, "entry") if observation.has(role)] + ["censor="] * (
+            censored and support.discrete
+        )
+        return kind + f" with {' and '.join(extras)}" * bool(extras)
+
+    def limits_beyond(self, null: "About") -> int | None:
+        """How many parameters must go to a limit for this family to become the null's. None if that is unknown."""
+        large, small = self.layout.family, null.layout.family
+        if getattr(large, "components", 1) > getattr(small, "components", 1):
+            return IRREGULAR
+        outer, inner = (family.name.removeprefix(_INFLATED) for family in (large, small))
+        gone = ["zero"] * (large.name.startswith(_INFLATED) and not small.name.startswith(_INFLATED))
+        if _LIMITS.get(outer) == inner:
+            gone += [name for name in large.names[1:] if name in ("theta", "phi", "nu")]
+        elif outer != inner:
+            return 0 if outer in families.ALL and inner in families.ALL and not gone else None
+        return IRREGULAR if any(b.parameter in gone and len(b.names) > 1 for b in self.layout.blocks) else len(gone)
+
+    def simulator(self, record: LiveRecord) -> Draw | None:
+        """None if rows were censored at times that the model does not describe."""
+        if self.layout.observation.has(*CENSORING, "entry"):
+            return None
+        return lambda series, replicates, random: fitted_rows(record, np.array([series])).sample(random, replicates)
+
+    def saved(self, record: Record, series: NDArray) -> tuple[dict[str, Any], dict[str, NDArray]]:
+        layout, family = self.layout, self.layout.family
+        base = family.base if isinstance(family, Mixture) else family
+        figures = {name: getattr(glm.figures(record), name)[series] for name in glm.SAVED if self.formula}
+        header = {
+            "family": base.name,
+            "built_in": response.is_built_in(base),
+            "names": base.names,
+            "support": (base.support.discrete, base.support.atom),
+            "components": getattr(family, "components", None),
+            "link": getattr(family, "link", None),
+            "roles": layout.observation.roles,
+            "constants": layout.observation.constants,
+            "blocks": list(map(tuple, layout.blocks)),
+            "response": self.response,
+            "levels": getattr(family, "levels", self.levels),
+            "sources": {role: source if isinstance(source, str) else role for role, source in self.sources.items()},
+            "formula": self.formula,
+            "designs": {name: design.saved() for name, design in self.designs.items()},
+        }
+        return header, figures
+
+    @staticmethod
+    def loaded(header: Mapping[str, Any], context: Mapping[str, Any]) -> "About":
+        levels, obstacle, designs = tuple(header["levels"]), "", {}
+        family = context.get("family")
+        if header["built_in"]:
+            family = response.with_levels(response.named(header["family"]), levels, header["link"])
+        elif not isinstance(family, families.Family):
+            family = _Absent(header["family"], header["names"], *header["support"])
+            obstacle = f"The family {family.name} is not built in. Load with context={{'family': ...}}."
+        family = response.for_regression(family) if header["formula"] else family
+        family = families.mixture(family, header["components"]) if header["components"] else family
+        observation = Observation(tuple(header["roles"]), tuple(header["constants"]))
+        layout = Layout(family, observation, tuple(Block(*fields) for fields in header["blocks"]))
+        if header["formula"]:
+            from jaxlik._builtin.design import Design
+
+            designs = {name: Design.loaded(saved, context) for name, saved in header["designs"].items()}
+        return About(layout, header["response"], levels, header["sources"], header["formula"], designs, obstacle)
+
+    def check_usable(self) -> None:
+        if self.obstacle:
+            raise InputError(self.obstacle)
+
+
+class _Absent(families.Family):
+    """Stands in for a user's own family in a loaded result."""
+
+    def __init__(self, name: str, names: Sequence[str], discrete: bool, atom: bool) -> None:
+        self.name, self.params = name, dict.fromkeys(names, 0.0)
+        self.support = families.Support(discrete=discrete, atom=atom)

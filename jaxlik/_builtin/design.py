@@ -16,13 +16,14 @@ from formulaic.parser.types import Factor, Term
 from formulaic.transforms import TRANSFORMS
 from numpy.typing import NDArray
 
+from jaxlik._builtin.safety import refusal
 from jaxlik._data.categories import as_pandas, settled
 from jaxlik._data.tables import Table
 from jaxlik._errors import DataError, ModelError
 from jaxlik._threads import run_pieces
 
 MOST_COLUMNS = 2000
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE, _LONGEST_CONSTANT = 1024, 100
 _NAME = re.compile(r"""`([^`]+)`|Q\(\s*['"](.+?)['"]\s*\)|(?<![\w.'"])([^\W\d]\w*)\b(?!\s*\(|\s*=[^=])""")
 
 
@@ -57,7 +58,12 @@ def factors_of(terms: Iterable[Term]) -> list[Factor]:
 def context_of(texts: Iterable[str], namespace: Mapping[str, Any]) -> dict[str, Any]:
     """The caller's functions and constants that formulas mention."""
     names = {name for text in texts for name in re.findall(r"[^\W\d]\w*", text)} - TRANSFORMS.keys()
-    return {n: namespace[n] for n in names & namespace.keys() if not hasattr(namespace[n], "to_numpy")}
+    return {name: value for name in names & namespace.keys() if _is_constant(value := namespace[name])}
+
+
+def _is_constant(value: Any) -> bool:
+    """Not a column, which must come from the table so that its rows are dropped and sorted with the others."""
+    return not hasattr(value, "__len__") or (not hasattr(value, "to_numpy") and len(value) <= _LONGEST_CONSTANT)
 
 
 class Variables:
@@ -181,6 +187,7 @@ class Design:
     names: tuple[str, ...]
     constant: tuple[int, ...]  # the columns of a term that add up to 1
     context: Mapping[str, Any]
+    trusted: bool = True  # false if it came from a file
 
     @staticmethod
     def of(terms: SimpleFormula, reader: Reader, drop_intercept: bool) -> tuple["Design", NDArray]:
@@ -199,7 +206,77 @@ class Design:
 
     def matrix(self, reader: Reader) -> NDArray:
         found = reader.guarded(lambda: reader.get_model_matrix(self.spec))
-        return _matrix(found[len(found) - len(self.names) :], reader.nrows)
+        names, extra = tuple(name for name, _ in found), len(found) - len(self.names)
+        if extra not in (0, 1) or names[extra:] != self.names:
+            raise DataError(
+                f"On this table the formula gives the columns {list(names)[:20]}, not {list(self.names)[:20]}."
+            )
+        return _matrix(found[extra:], reader.nrows)
+
+    @property
+    def term_columns(self) -> dict[Term, list[int]]:
+        extra = len(self.spec.column_names) - len(self.names)  # an intercept for which cuts stand in
+        return {term: [i - extra for i in places if i >= extra] for term, places in self.spec.term_indices.items()}
+
+    def subset(self, names: Collection[str]) -> tuple["Design", list[int]]:
+        """With only these terms and any intercept, and the columns that remain."""
+        kept = {term: places for term, places in self.term_columns.items() if str(term) in ("1", *names)}
+        columns = [i for places in kept.values() for i in places]
+        constant = tuple(map(columns.index, self.constant))
+        return Design(
+            self.spec.subset(list(kept)), tuple(self.names[i] for i in columns), constant, self.context
+        ), columns
+
+    def saved(self) -> dict[str, Any]:
+        used, states = {factor.expr for factor in self.factors}, self.spec.encoder_state.items()
+        mentioned = context_of(
+            [factor.expr for factor in self.factors if factor.eval_method.value == "python"], self.context
+        )
+        return {
+            "terms": [
+                [(factor.expr, factor.eval_method.value) for factor in term.factors] for term in self.spec.formula
+            ],
+            "kinds": {name: (kind.value, state.get("categories")) for name, (kind, state) in states if name in used},
+            "transforms": self.spec.transform_state,
+            "names": self.names,
+            "constant": self.constant,
+            "context": {name: value for name, value in mentioned.items() if _is_plain(value)},
+        }
+
+    @staticmethod
+    def loaded(saved: Mapping[str, Any], context: Mapping[str, Any]) -> "Design":
+        """Nothing is evaluated here."""
+        terms = [Term([Factor(text, eval_method=method) for text, method in term]) for term in saved["terms"]]
+        kinds = {
+            name: (Factor.Kind(kind), {} if levels is None else {"categories": levels})
+            for name, (kind, levels) in saved["kinds"].items()
+        }
+        spec = ModelSpec(
+            formula=SimpleFormula(terms, _ordering="none"),
+            na_action="ignore",
+            output="numpy",
+            transform_state=saved["transforms"],
+            encoder_state=kinds,
+        )
+        constants = {name: value for name, value in saved["context"].items() if name not in TRANSFORMS}
+        return Design(spec, saved["names"], saved["constant"], constants | dict(context), trusted=False)
+
+    def check_trusted(self, codes: Iterable[str]) -> None:
+        own = [name for name, value in self.context.items() if callable(value)]
+        for code in () if self.trusted else codes:
+            if part := refusal(code, own):
+                raise ModelError(
+                    f"The saved formula has {part!r}, which is not run from a file. If it calls a function of "
+                    "yours, pass that to jl.load in context=."
+                )
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, str | int | float | np.number) or (
+        isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    )
 
 
 def _matrix(named: Sequence[tuple[str, Any]], rows: int) -> NDArray:

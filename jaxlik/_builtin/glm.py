@@ -9,15 +9,29 @@ from jaxlik._builtin.residuals import residuals
 from jaxlik._builtin.rows import Fitted, fitted_rows
 from jaxlik._data.extras import WEIGHTS
 from jaxlik._engine.members import take
+from jaxlik._results.live import LiveRecord
 from jaxlik._results.record import Record
 from jaxlik._status import LAST_WITH_CRITERIA, Status
 from jaxlik._verdict.search import search
+
+SAVED = (
+    "residual_deviance",
+    "null_deviance",
+    "df_resid",
+    "null_loglik",
+    "bic_prime",
+    "mcfadden_r2",
+    "dispersion",
+    "scale",
+    "df_scale",
+    "unbiased_scale",
+)
 
 
 class Figures:
     """One number for each series. Each is computed when it is first wanted, since some need another fit."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: LiveRecord) -> None:
         self._record, self._layout, self._space = record, record.about.layout, record.engine.space
         self._usable = np.flatnonzero(record.findings.outcome.status <= LAST_WITH_CRITERIA)
         blocks = self._layout.blocks
@@ -25,7 +39,7 @@ class Figures:
         self._slopes = np.isin(self._space.labels, [name for b in blocks for name in b.names[b.intercept :]])
 
     def _spread(self, values: NDArray | float) -> NDArray:
-        whole = np.full(len(self._record.nobs), np.nan)
+        whole = np.full(len(self._record.task.nobs), np.nan)
         whole[self._usable] = values
         return whole
 
@@ -41,8 +55,7 @@ class Figures:
         task = task._replace(start=start, fixed=fixed, k=self._space.degrees_of_freedom(fixed).astype(float))
         if not len(series):
             return start, task.k, task.k
-        record.check_data()
-        found = search(record.engine, series, task, 1, 0)
+        found = search(record.live("This").engine, series, task)
         usable = found.outcome.status <= LAST_WITH_CRITERIA
         return (
             np.where(usable[:, None], found.outcome.point, np.nan),
@@ -117,13 +130,13 @@ class Figures:
     @functools.cached_property
     def df_scale(self) -> NDArray:
         """n less the coefficients of the main formula."""
-        left = self._record.nobs - self._rank
+        left = self._record.task.nobs - self._rank
         return np.where(left > 0, left, np.nan)
 
     @functools.cached_property
     def unbiased_scale(self) -> NDArray:
-        return self.scale * np.sqrt(self._record.nobs / self.df_scale)
+        return self.scale * np.sqrt(self._record.task.nobs / self.df_scale)
 
 
 def figures(record: Record) -> Figures:
-    return record.remember(Figures, lambda: Figures(record))
+    return record.remember(Figures, lambda: Figures(record.live("This")))

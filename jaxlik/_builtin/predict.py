@@ -40,7 +40,9 @@ def basis(record: Record, series: NDArray) -> Basis:
     cov, directions = record.spread(series)
     spread = any(name in layout.constants for name in ("sigma", "scale", "shape", "phi")) and layout.blocks
     df = figures(record).df_scale[series] if spread and not layout.family.support.discrete else np.inf
-    return Basis(estimates(record, series), cov, directions, np.broadcast_to(df, len(series)), record.nobs[series])
+    return Basis(
+        estimates(record, series), cov, directions, np.broadcast_to(df, len(series)), record.columns["nobs"][series]
+    )
 
 
 def new_rows(about: About, table: Table) -> tuple[dict[str, NDArray], int]:
@@ -54,10 +56,14 @@ def new_rows(about: About, table: Table) -> tuple[dict[str, NDArray], int]:
         else:
             from jaxlik._builtin.frames import evaluated
 
+            for design in about.designs.values():
+                design.check_trusted([source] * (source not in table.names and not source.isidentifier()))
+            source = source if about.designs or source in table.names else role
             columns[role] = numbers(evaluated(table, source, role, context), source).values
     for argument, design in about.designs.items():
         from jaxlik._builtin.design import Variables
 
+        design.check_trusted([factor.expr for factor in design.factors if factor.eval_method.value == "python"])
         variables = Variables(table, design.factors, context)
         rows = np.flatnonzero(variables.complete(count))
         columns[argument] = np.full((count, len(design.names)), np.nan)
@@ -130,9 +136,9 @@ class _Rows:
 
 
 def predictions(
-    layout: Layout, fits: Basis, series: NDArray, columns: Mapping[str, NDArray], rows: NDArray, level: float
+    layout: Layout, fits: Basis, series: NDArray, columns: Mapping[str, NDArray], rows: NDArray, level: float, new: bool
 ) -> dict[str, NDArray]:
-    """For pairs of a fit and a row of the columns."""
+    """For pairs of a fit and a row of the columns. `new` adds the interval of a new observation."""
     if not len(rows):
         raise DataError("There is nothing to predict: the table has no rows.")
     size = max(_NUMBERS_AT_ONCE // len(fits.params) ** (1 if len(fits.nobs) == 1 else 2), 1)
@@ -140,11 +146,11 @@ def predictions(
     with np.errstate(all="ignore"):
         for start in range(0, len(rows), size):
             some = {name: values[rows[start : start + size]] for name, values in columns.items()}
-            parts.append(_predicted(_Rows(layout, fits, series[start : start + size], some), level))
+            parts.append(_predicted(_Rows(layout, fits, series[start : start + size], some), level, new))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _predicted(rows: _Rows, level: float) -> dict[str, NDArray]:
+def _predicted(rows: _Rows, level: float, new: bool) -> dict[str, NDArray]:
     from scipy.special import ndtri
 
     layout, fitted, results = rows.layout, rows.fitted(), dict[str, NDArray]()
@@ -164,7 +170,7 @@ def _predicted(rows: _Rows, level: float) -> dict[str, NDArray]:
             lower, upper = np.clip([lower, upper], layout.family.support.lower, layout.family.support.upper)
         labels = name, f"{name}_se" if categorical else "se", f"{name}_lower", f"{name}_upper"
         results |= {k: np.where(determined, v, np.nan) for k, v in zip(labels, (mean, se, lower, upper), strict=True)}
-    return results if categorical else results | _new_observation(rows, fitted, level, determined)
+    return results if categorical or not new else results | _new_observation(rows, fitted, level, determined)
 
 
 def _new_observation(rows: _Rows, fitted: Fitted, level: float, determined: NDArray) -> dict[str, NDArray]:

@@ -1,7 +1,6 @@
 """Regression on a formula, for any family."""
 
 import dataclasses
-import functools
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -41,7 +40,7 @@ class Regression(Model):
 
     def _form(self, levels: tuple[Any, ...]) -> tuple[Family, dict[str, str]]:
         """The family as a regression has it, and the link of each parameter that has a formula."""
-        family = _for_regression(response.with_levels(self.family, levels, self.link))
+        family = response.for_regression(response.with_levels(self.family, levels, self.link))
         links, main = family.links, family.predicted[0]
         for name in self.formulas.keys() - (links.keys() - set(family.predicted)):
             others = [name for name in links if name not in family.predicted]
@@ -76,11 +75,6 @@ class Regression(Model):
     @property
     def has_cuts(self) -> bool:
         return self.family == "ordinal" or isinstance(self.family, Ordinal)
-
-
-@functools.lru_cache(maxsize=64)
-def _for_regression(family: Family) -> Family:
-    return family.for_regression()
 
 
 def _prefix(family: Family, parameter: str, link: str) -> str:

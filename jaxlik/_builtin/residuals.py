@@ -52,7 +52,7 @@ def _quantile_residuals(fitted: Fitted, seed: int) -> NDArray:
     columns = fitted.layout.observation.complete(fitted.columns)
     y = columns["y"]
     upper = np.where(columns.get("event", 1) == 0, np.inf, columns.get("upper", y))
-    share = np.random.default_rng(seed).uniform(1e-300, 1, len(y))
+    share = np.random.default_rng([seed, 1]).uniform(1e-300, 1, len(y))
     ends = fitted.tails(np.where(upper == y, just_below(y), y)), fitted.tails(upper)
     below, above = np.logaddexp(np.log1p(-share) + ends[0], np.log(share) + ends[1])
     if "entry" in columns:

@@ -56,6 +56,18 @@ def with_levels(family: str | Family, levels: tuple[Any, ...], link: str | None)
     return families.ordinal(levels, link or "logit") if family == "ordinal" else families.multinomial(levels)
 
 
+@functools.lru_cache(maxsize=64)
+def for_regression(family: Family) -> Family:
+    return family.for_regression()
+
+
+def is_built_in(family: Family) -> bool:
+    original = families.ALL.get(family.name)
+    if isinstance(family, Categorical) or original is None:
+        return isinstance(family, Categorical)
+    return type(family) in (type(original), type(for_regression(original))) and family.support == original.support
+
+
 def coded(family: str | Family, y: Any, name: str) -> tuple[Any, tuple[Any, ...]]:
     """The response as numbers, in the same arrangement, and its levels if it has any."""
     if isinstance(y, Shared):

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxlik._builtin import predict
 from jaxlik._builtin.glm import figures
@@ -10,7 +11,8 @@ from jaxlik._builtin.residuals import residuals
 from jaxlik._builtin.rows import fitted_rows
 from jaxlik._data.tables import Table, is_table
 from jaxlik._errors import DataError
-from jaxlik._results.fit import Fit, Fits, Result, check_level
+from jaxlik._results.fit import Fit, Fits, Result
+from jaxlik._results.intervals import normal_quantile
 from jaxlik.families import Family
 
 
@@ -30,9 +32,9 @@ class _OfFamily(Result):
 
         By default the first for a generalised linear model, as R gives them, and otherwise the last.
         """
-        series = self._series
+        series, lengths = self._series, self._record.live("residuals").engine.batch.lengths
         values = residuals(fitted_rows(self._record, series), kind, seed)
-        return self._by_series(np.split(values, np.cumsum(self._record.engine.batch.lengths[series]))[:-1])
+        return self._by_series(np.split(values, np.cumsum(lengths[series]))[:-1])
 
     def predict(self, table: Any = None, level: float = 0.95) -> Any:
         """A table of the mean with its interval, the median, and the interval of a new observation.
@@ -40,17 +42,21 @@ class _OfFamily(Result):
         For categories it has each level's probability with its interval. With many fits, a row goes to the fit
         of its group if the table has the `by` columns, and otherwise to every fit.
         """
-        check_level(level)
-        about, series = self._record.about, self._series
+        members, columns, library = self._predicted(table, level, True)
+        return self._frame(self._key_columns(members) + list(columns.items()), library)
+
+    def _predicted(self, table: Any, level: float, new: bool) -> tuple[NDArray, dict[str, NDArray], str | None]:
+        normal_quantile(level)
+        about = self._record.about
+        about.check_usable()
         if table is None and not about.designs:
             table = {"": [0]}
         if not is_table(table):
             raise DataError(f"predict needs a table with the columns of the formula, not {type(table).__name__}.")
-        source = Table(table)
+        source, fits = Table(table), predict.basis(self._record, self._series)
         columns, count = predict.new_rows(about, source)
         members, rows = self._members_for(source, count)
-        found = predict.predictions(about.layout, predict.basis(self._record, series), members, columns, rows, level)
-        return self._frame(self._key_columns(members) + list(found.items()), source.library)
+        return members, predict.predictions(about.layout, fits, members, columns, rows, level, new), source.library
 
     def _description(self) -> list[str]:
         return self._record.about.description()
@@ -76,6 +82,15 @@ class _OfRegression(_OfFamily):
     scale = _figure("scale", "The maximum-likelihood `sigma` or `scale`, if the model has one.")
     unbiased_scale = _figure("unbiased_scale", "`scale` with its square divided by n less the coefficients, not by n.")
 
+    @property
+    def pvalues(self) -> dict[str, Any]:
+        """Of the two-sided Wald test that each coefficient is 0."""
+        from scipy.special import ndtr
+
+        params, se = self.params, self.se
+        names = [name for block in self._record.about.layout.blocks for name in block.names]
+        return {name: 2 * ndtr(-abs(params[name]) / np.where(se[name] > 0, se[name], np.nan)) for name in names}
+
 
 class FamilyFit(_OfFamily, Fit):
     """The result of `jl.distribution(...).fit`."""
@@ -89,6 +104,10 @@ class FamilyFits(_OfFamily, Fits):
 
 class RegressionFit(_OfRegression, Fit):
     """The result of `jl.regression(...).fit`."""
+
+    def _table(self) -> dict[str, Any]:
+        pvalues = self.pvalues
+        return super()._table() | {"pvalue": np.array([pvalues.get(name, np.nan) for name in self.names])}
 
     def _figures(self) -> list[str]:
         if np.isnan(self.aic):

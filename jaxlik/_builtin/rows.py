@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from jaxlik._builtin.layout import Layout
 from jaxlik._data.batch import Batch, chunks
+from jaxlik._data.extras import WEIGHTS
+from jaxlik._params.space import unflatten
 from jaxlik._results.record import Record
-from jaxlik._status import LAST_WITH_CRITERIA
 from jaxlik.families import Family
+from jaxlik.families._links import plain
 
-_NUMBERS_AT_ONCE = 2**22
+_NUMBERS_AT_ONCE, _AVERAGED_ROWS = 2**22, 2000
 
 
 def observed(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any]) -> tuple[Family, list[Any]]:
@@ -34,6 +36,10 @@ def _logcdf(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any], y
 def _logpdf(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any], y: Any) -> Any:
     family, arguments = observed(layout, inputs, columns)
     return family.logpdf(y, *arguments)
+
+
+def _parameters(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any]) -> list[Any]:
+    return list(map(plain, layout.linked(inputs)))
 
 
 def _quantile(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any], probability: Any) -> Any:
@@ -86,8 +92,23 @@ class Fitted:
         """log P(Y <= y), and then its slope in each input."""
         return self.layout.rowwise(_logcdf, 1, slopes=True)(self.inputs, self.columns, y)
 
-    def logpdf(self, y: Any) -> NDArray:
-        return self.layout.rowwise(_logpdf, 1)(self.inputs, self.columns, y)[0]
+    def average_density(self, points: NDArray) -> NDArray:
+        """Over the rows, or over an even sample of very many."""
+        rows = slice(None, None, 1 + len(self.columns["y"]) // _AVERAGED_ROWS)
+        inputs, columns = [x[rows] for x in self.inputs], {name: values[rows] for name, values in self.columns.items()}
+        densities = np.exp(self.layout.rowwise(_logpdf, 1)(inputs, columns, points[:, None])[0])
+        return np.average(densities, axis=1, weights=columns.get(WEIGHTS))
+
+    def sample(self, random: np.random.Generator, replicates: int) -> NDArray:
+        layout, columns = self.layout, self.layout.observation.complete(self.columns)
+        shape, params = (replicates, len(self.columns["y"])), layout.rowwise(_parameters)(self.inputs, self.columns)
+        if layout.observation.has("truncate_lower", "truncate_upper"):
+            return self.quantile(random.uniform(2.0**-60, 1, shape))
+        family, known = (
+            layout.observation.family(layout.family, columns),
+            layout.observation.known(layout.family, columns),
+        )
+        return family.sample(random, *params, *known, size=shape)
 
     def quantile(self, probability: Any) -> NDArray:
         return self.layout.rowwise(_quantile, 1)(self.inputs, self.columns, probability)[0]
@@ -114,11 +135,9 @@ def _product(batch: Batch, design: str, coefficients: NDArray) -> NDArray:
 
 def estimates(record: Record, series: NDArray) -> dict[str, NDArray]:
     """The points at which the fits ended, which give right fitted values even where estimates are withheld."""
-    outcome = record.findings.outcome
-    usable = outcome.status[series] <= LAST_WITH_CRITERIA
-    return record.engine.space.natural(np.where(usable[:, None], outcome.point[series], np.nan))
+    return unflatten(record.columns["limit"][series], record.shapes)
 
 
 def fitted_rows(record: Record, series: NDArray) -> Fitted:
-    record.check_data()
-    return Fitted.of(record.about.layout, estimates(record, series), record.engine.batch.take(series))
+    batch = record.live("This").engine.batch.take(series)
+    return Fitted.of(record.about.layout, estimates(record, series), batch)

@@ -70,8 +70,12 @@ class Batch:
 
     def with_flat(self, name: str, flat: NDArray) -> "Batch":
         """With a column replaced by one value for each row, series after series."""
-        column = Column(name, flat, starts_of(self.lengths), np.dtype(float), along_rows=True)
-        return Batch(tuple(column if c.name == name else c for c in self.columns), self.lengths)
+        new = {"starts": starts_of(self.lengths), "along_rows": True, "shared": False}
+        columns = (
+            dataclasses.replace(c, values=flat.reshape(-1, *c.values.shape[1:]), **new) if c.name == name else c  # type: ignore[arg-type]
+            for c in self.columns
+        )
+        return Batch(tuple(columns), self.lengths)
 
     def sums(self, flat: NDArray) -> NDArray:
         return sums_by_series(flat, self.lengths)

@@ -32,6 +32,22 @@ def checked_weights(column: Column) -> Column:
     return dataclasses.replace(column, values=np.where(values == 0, np.nan, values), dtype=np.dtype(float))
 
 
+def with_weights(batch: Batch, flat: NDArray) -> Batch:
+    return batch.plus(Column(WEIGHTS, flat, starts_of(batch.lengths), np.dtype(float), along_rows=True))
+
+
+def repeated_rows(batch: Batch, counts: NDArray) -> Batch:
+    """A copy with each row so many times."""
+    counts = counts.astype(int)
+    lengths = batch.sums(counts)
+
+    def repeated(column: Column) -> Column:
+        values = np.repeat(batch.flat(column), counts, axis=0)
+        return dataclasses.replace(column, values=values, starts=starts_of(lengths), shared=False)
+
+    return Batch(tuple(repeated(column) if column.along_rows else column for column in batch.columns), lengths)
+
+
 def with_mean_weight_one(batch: Batch) -> Batch:
     weights = batch.flat(batch.columns[-1])
     means = batch.sums(weights) / np.maximum(batch.lengths, 1)

@@ -26,6 +26,9 @@ class Missing:
     _lengths: NDArray | None = None
     _kept: NDArray | None = None  # for every row as given, series after series
 
+    def of(self, series: int) -> "Missing":
+        return Missing(self.dropped[[series]], self.gaps[[series]], self.incomplete[[series]])
+
     def original_rows(self, series: int, rows: NDArray) -> NDArray:
         """Row numbers as the user knows them."""
         if self._lengths is None or self._kept is None:

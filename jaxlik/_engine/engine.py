@@ -105,7 +105,8 @@ class Engine:
 
     def _map(self, function: Function, series: NDArray, operation: Operation, inputs: Any) -> Any:
         batch = self.batch.take(series)
-        if self._prefers_predictors(batch) and (found := linear_split(function, batch.signature)):
+        found = self._prefers_predictors(batch) and linear_split(function, batch.signature)
+        if found and (found.predictors or self.backend == "host"):
             with contextlib.suppress(Unsupported):
                 return operation(Predictors(function, batch, found), inputs)
         pieces, left = [], np.ones(len(batch), bool)
@@ -126,7 +127,7 @@ class Engine:
             return False
         size, members = self.space.size, max(len(batch), len(self.batch))
         few = members < (_FEW_MEMBERS if size <= MOST_PARAMETERS else _FEW_WIDE_MEMBERS)
-        return few or batch.lengths.mean() * size**2 >= _HEAVY_PASS
+        return few or self.backend == "host" or batch.lengths.mean() * size**2 >= _HEAVY_PASS
 
     def _by_program(self, function: Function, batch: Batch) -> list[tuple[int | None, Any]]:
         """The members that the program for any length serves, under None, and the others by length."""

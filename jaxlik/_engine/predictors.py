@@ -58,7 +58,7 @@ def linear_split(function: Function, signature: Signature) -> Split | None:
     def attempt() -> Split | None:
         traced = function.for_any_length(signature)
         found = split(traced.program) if traced and traced.shortest == 1 else None
-        small = found and len(found.predictors) + len(found.direct) <= _MOST_INPUTS
+        small = found and 0 < len(found.predictors) + len(found.direct) <= _MOST_INPUTS
         return found if small and function.is_independent(signature) else None
 
     return function.remember((signature, split), attempt)
@@ -134,7 +134,7 @@ class _Series:
             fields = [*map(np.dot, designs, coefficients), *direct, 1 / self.rows]
             fields += [column[rows] if len(column) > 1 else column for column in data]
             with np.errstate(all="ignore"):
-                return use(designs, terms.kernel(fields, len(designs[0]), cancelled))
+                return use(designs, terms.kernel(fields, min(self.rows - start, BLOCK_ROWS), cancelled))
 
         return map_with_serial_blas(work, range(0, self.rows, stride * BLOCK_ROWS))
 

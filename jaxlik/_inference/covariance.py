@@ -1,5 +1,7 @@
 """Covariance matrices from the Hessian, from the scores, or from both."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,7 +23,7 @@ from jaxlik._verdict.findings import Findings
 from jaxlik._verdict.kinks import at_width
 
 METHODS = ("observed", "opg", "sandwich")
-_NUMBERS_AT_ONCE = 2**22
+_NUMBERS_AT_ONCE, _POINTS_AT_ONCE = 2**22, 512
 # A cusp's score is infinite, and a kink has no curvature, so each is taken with the kink rounded. The widths shrink
 # as n^(-1/2) and n^(-1/3), which is consistent; their factors, by the kink's power, give the best simulated coverage.
 _SCORE_WIDTHS, _CURVATURE_WIDTH = ((0.5, 1.0), (4.0, 0.6)), 0.5
@@ -126,7 +128,15 @@ def _by_cluster(scores: Rows, lengths: NDArray, cluster: Column, series: NDArray
 
 def linearised(function: Callable[[jax.Array], jax.Array], points: NDArray) -> tuple[NDArray, NDArray]:
     """A vector function of the coordinates at each point, and its Jacobian."""
-    return jax.device_get(jax.jit(jax.vmap(lambda x: (function(x), jax.jacfwd(function)(x))))(points))
+    size = min(8 ** math.ceil(math.log(max(len(points), 1), 8)), _POINTS_AT_ONCE)  # few sizes need few programs
+    padded = np.resize(points, (max(math.ceil(len(points) / size), 1), size, points.shape[1]))
+    values, jacobians = zip(*map(_with_jacobian(function), padded), strict=True)
+    return np.concatenate(values)[: len(points)], np.concatenate(jacobians)[: len(points)]
+
+
+@functools.lru_cache(maxsize=8)
+def _with_jacobian(function: Callable[[jax.Array], jax.Array]) -> Callable[[NDArray], Any]:
+    return jax.jit(jax.vmap(lambda x: (function(x), jax.jacfwd(function)(x))))
 
 
 def propagated(space: Space, findings: Findings, jacobian: NDArray, inner: NDArray) -> NDArray:

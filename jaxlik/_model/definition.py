@@ -35,6 +35,7 @@ class Definition:
     starts: int
     hold_first: list[NDArray]  # the trials of `search`
     relabel: Callable[..., Mapping[str, Any]] | None
+    simulate: Callable[..., Any] | None
     natural: Function  # the likelihood of the parameters as the user sees them
 
     def weighted(self) -> "Definition":

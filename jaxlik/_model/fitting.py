@@ -12,11 +12,11 @@ from jaxlik._data.extras import WEIGHTS
 from jaxlik._data.tables import Grouped
 from jaxlik._engine.engine import Engine
 from jaxlik._engine.members import joined, put, take
-from jaxlik._errors import ModelError
+from jaxlik._errors import ModelError, check_count
 from jaxlik._inference.covariance import METHODS, Uncertainty, with_uncertainty
 from jaxlik._model.definition import Definition
 from jaxlik._model.prepare import Prepared, prepare, tasks
-from jaxlik._results.record import Record
+from jaxlik._results.live import LiveRecord
 from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, Status
 from jaxlik._verdict.findings import Findings
@@ -39,15 +39,9 @@ class Options(NamedTuple):
     sampled: bool
 
 
-def check_count(value: Any, name: str, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ModelError(f"{name}={value!r} must be a whole number, {least} or more.")
-    return int(value)
-
-
-def fit_batch(definition: Definition, grouped: Grouped, options: Options, many: bool, about: Any) -> Record:
-    if options.backend not in ("auto", "kernel", "xla"):
-        raise ModelError(f"backend={options.backend!r} must be 'auto', 'kernel' or 'xla'.")
+def fit_batch(definition: Definition, grouped: Grouped, options: Options, many: bool, about: Any) -> LiveRecord:
+    if options.backend not in ("auto", "kernel", "xla", "host"):
+        raise ModelError(f"backend={options.backend!r} must be 'auto', 'kernel', 'xla' or 'host'.")
     optimizer = _optimizer(options.optimizer)
     budget = options.max_iterations
     default = DEFAULT_ITERATIONS if optimizer is None else _OPTAX_ITERATIONS
@@ -75,7 +69,7 @@ def fit_batch(definition: Definition, grouped: Grouped, options: Options, many: 
     with_uncertainty(engine, findings, uncertainty, findings.outcome.status <= LAST_WITH_CRITERIA)
     if len(usable) and engine.has_rounded_constants():
         findings = findings.with_rounded_constants()
-    return Record(
+    return LiveRecord(
         dataclasses.replace(engine, batch=prepared.batch, device=None, optimizer=None),
         findings,
         task,
@@ -83,6 +77,8 @@ def fit_batch(definition: Definition, grouped: Grouped, options: Options, many: 
         grouped.labels,
         definition.response,
         prepared.gives_terms,
+        prepared.independent,
+        definition.simulate,
         prepared.batch.fingerprint(),
         uncertainty,
         grouped.faults,

@@ -9,7 +9,7 @@ import numpy as np
 from jaxlik._data.read import Arguments, Request
 from jaxlik._data.tables import Grouped, Names
 from jaxlik._engine.objective import Objective
-from jaxlik._errors import DataError, FitWarning, ModelError
+from jaxlik._errors import DataError, FitWarning, ModelError, check_count
 from jaxlik._model import pure
 from jaxlik._model.definition import (
     Definition,
@@ -19,7 +19,7 @@ from jaxlik._model.definition import (
     start_function,
     trial_values,
 )
-from jaxlik._model.fitting import Options, check_count, fit_batch
+from jaxlik._model.fitting import Options, fit_batch
 from jaxlik._params.space import Report, Space, unflatten
 from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.record import Record
@@ -27,7 +27,7 @@ from jaxlik._results.summary import tally
 from jaxlik._solver.task import DEFAULT_ITERATIONS
 from jaxlik._verdict.messages import OUT_OF_RANGE
 
-Backend = Literal["auto", "kernel", "xla"]
+Backend = Literal["auto", "kernel", "xla", "host"]
 Cov = Literal["observed", "opg", "sandwich"] | None
 
 
@@ -53,6 +53,7 @@ class Model:
         nobs: The number of observations, or a function of the data that returns it.
         independent: Whether each term reads its own row alone. By default the trace must prove it.
         missing: `"keep"` if the function handles NaN itself.
+        simulate: A NumPy function `simulate(generator, params, *data)` that returns a new response.
         starts: How many starts a fit tries by default.
         hold_first: Parameters, such as shapes, to hold until the others have settled: each with the values
             to try, or None for its start. The search goes on from the best.
@@ -75,11 +76,13 @@ class Model:
         nobs: int | Callable[..., Any] | None = None,
         independent: bool | None = None,
         missing: Literal["drop", "keep"] = "drop",
+        simulate: Callable[..., Any] | None = None,
         starts: int = 1,
         hold_first: Mapping[str, Sequence[float] | None] | None = None,
         relabel: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
     ) -> None:
-        for name, function in {"start": start, "report": report, "saturated": saturated, "relabel": relabel}.items():
+        functions = {"start": start, "report": report, "saturated": saturated, "simulate": simulate, "relabel": relabel}
+        for name, function in functions.items():
             if function is not None and not callable(function):
                 raise ModelError(f"Model({name}=) takes a function, not {function!r}. See help(jl.Model).")
         if missing not in ("drop", "keep"):
@@ -87,6 +90,8 @@ class Model:
         if nobs is not None and not callable(nobs):
             check_count(nobs, "nobs", 1)
         arguments, space = Arguments(loglik), Space(params, report)
+        if simulate and len(response_names(response, arguments)) != 1:
+            raise ModelError("simulate= draws one argument anew. Name it with response=.")
         unconstrained = Space({name: constraint.value for name, constraint in space.constraints.items()})
         vars(self)["_definition"] = Definition(
             arguments,
@@ -103,6 +108,7 @@ class Model:
             starts=check_count(starts, "starts", 1),
             hold_first=trial_values(hold_first or {}, space),
             relabel=relabel,
+            simulate=simulate,
             natural=likelihood_function(loglik, unconstrained),
         )
 
@@ -147,7 +153,8 @@ class Model:
             order: For a table, the column or columns to sort the rows by.
             optimizer: `"newton"`, or any optax optimiser.
             max_iterations: By default 1,000 for Newton's method and 20,000 for optax.
-            backend: `"auto"` takes the kernel wherever it applies, and XLA otherwise.
+            backend: `"auto"` takes the kernel wherever it applies, and XLA otherwise. `"host"` compiles
+                the least, for a model that is fitted once.
             device: A JAX device, or `"cpu"` or `"gpu"`. By default a GPU for large batches, if there is one.
         """
         request = Request(data, False, columns, None, order, _either(weights, sampling_weights), cluster)

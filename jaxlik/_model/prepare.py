@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.batch import Batch, Column, groups
-from jaxlik._data.extras import CLUSTER, WEIGHTS, with_mean_weight_one
+from jaxlik._data.extras import CLUSTER, WEIGHTS, repeated_rows, with_mean_weight_one
 from jaxlik._data.missing import Missing, clean
 from jaxlik._data.tables import Grouped
 from jaxlik._engine.engine import Engine
@@ -20,6 +20,8 @@ from jaxlik._solver.task import DEFAULT_TAIL, Task
 from jaxlik._status import Status
 from jaxlik._trace.derived import weighted
 
+_MOST_REPEATED_ROWS = 2**24
+
 
 class Prepared(NamedTuple):
     batch: Batch
@@ -27,6 +29,7 @@ class Prepared(NamedTuple):
     status: NDArray  # OK for the series to fit
     nobs: NDArray
     gives_terms: bool
+    independent: bool
     cluster: Column | None
 
 
@@ -50,6 +53,8 @@ def prepare(definition: Definition, grouped: Grouped, sampled: bool) -> Prepared
     batch, missing = batch.plus(*extras), grouped.missing
     if missing is None:
         batch, missing = clean(batch, independent, definition.keeps_missing, definition.response)
+    if (weights := batch.named(WEIGHTS)) and not sampled and not _has_own_rows(definition, batch, weights):
+        batch, likelihood = repeated_rows(batch.minus(WEIGHTS), batch.flat(weights)), definition.likelihood
     cluster, batch = batch.named(CLUSTER), batch.minus(CLUSTER)
     if weights := batch.named(WEIGHTS):
         if np.isnan(weights.values).any():  # its row was kept for the function to handle
@@ -64,7 +69,15 @@ def prepare(definition: Definition, grouped: Grouped, sampled: bool) -> Prepared
     if not definition.keeps_missing:
         status[missing.incomplete & (batch.lengths > 0)] = Status.MISSING_DATA
     status[list(grouped.faults)] = Status.BAD_START
-    return Prepared(batch, missing, status, nobs, gives_terms, cluster)
+    return Prepared(batch, missing, status, nobs, gives_terms, independent, cluster)
+
+
+def _has_own_rows(definition: Definition, batch: Batch, weights: Column) -> bool:
+    """Terms that are only declared independent may read sums over the rows, which a weight would not reach."""
+    if definition.likelihood.is_independent(batch.minus(WEIGHTS).minus(CLUSTER).signature):
+        return True
+    counts = batch.flat(weights)
+    return not np.all(counts % 1 == 0) or counts.sum() > _MOST_REPEATED_ROWS
 
 
 def _observed(batch: Batch, definition: Definition) -> Any:

@@ -84,6 +84,17 @@ class Space:
         self.reports_coordinates = not report and all(constraint.elementwise for constraint in constraints)
         self.reported_shapes = self._shapes_of_report() if report else self.shapes
 
+    @functools.cached_property
+    def coordinates_of_reported(self) -> Any:
+        """For each element that results show, the coordinate that it is, or -1."""
+        if self._report is not dict:
+            return np.full(len(labels(self.reported_shapes)), -1)
+        parts = [
+            np.arange(self.size)[self.slices[key]] if constraint.elementwise else np.full(constraint.value.size, -1)
+            for key, constraint in self.constraints.items()
+        ]
+        return np.concatenate(parts)
+
     def check(self, name: Key, value: Any, source: str) -> None:
         """Raise unless every value along the leading axes satisfies the parameter's constraint."""
         constraint = self.constraints[name]

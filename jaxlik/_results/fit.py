@@ -1,31 +1,33 @@
 """The results of one fit and of many. Both read the same record, and have the same attributes."""
 
-import dataclasses
-import statistics
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._data.tables import Table, frame
-from jaxlik._errors import DataError, InputError
-from jaxlik._params.space import labels, unflatten
-from jaxlik._results import summary
-from jaxlik._results.record import Record
+from jaxlik._errors import InputError, check_count
+from jaxlik._params.space import labels
+from jaxlik._results import intervals, stored, summary
+from jaxlik._results.intervals import Bootstrap, Derived, Profile
+from jaxlik._results.view import View
 
-_STATISTICS = ("loglik", "k", "nobs", "dropped", "deviance", "aic", "aicc", "bic", "bicc", "hqic", "bic_deviance")
+CRITERIA = ("aic", "aicc", "bic", "bicc", "hqic")
+_STATISTICS = ("loglik", "k", "nobs", "dropped", "deviance", *CRITERIA, "bic_deviance")
+
+
+def checked_criterion(criterion: str) -> str:
+    if criterion not in CRITERIA:
+        raise InputError(f"criterion={criterion!r} must be one of {list(CRITERIA)}.")
+    return criterion
 
 
 def _column(name: str, doc: str) -> Any:
     return property(lambda result: result._get(name), doc=doc)
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Result:
-    _record: Record
-    _where: int | slice
-
+class Result(View):
     loglik = _column("loglik", "The maximised log-likelihood.")
     cov = _column("cov", "The covariance matrix of the estimates, in the order of `names`.")
     cov_method = _column("cov_method", "Where `se` comes from: `'observed'`, `'opg'`, `'sandwich'` or `'cluster'`.")
@@ -47,27 +49,6 @@ class Result:
     starts_at_best = _column("starts_at_best", "How many starts reached the reported maximum.")
     starts_diverged = _column("starts_diverged", "How many starts reached no maximum.")
 
-    def _get(self, name: str) -> Any:
-        return self._record.columns[name][self._where]
-
-    @property
-    def _series(self) -> NDArray:
-        return np.arange(len(self._record.labels.keys))[self._where].reshape(-1)
-
-    def _by_series(self, arrays: list[NDArray]) -> Any:
-        if not isinstance(self._where, slice):
-            return arrays[0]
-        return np.array(arrays) if len(set(map(len, arrays))) == 1 else arrays
-
-    def _each(self, describe: Callable[[int], Any]) -> Any:
-        if not isinstance(self._where, slice):
-            return describe(self._where)
-        count = len(self._record.labels.keys)
-        return np.fromiter(map(describe, range(count)), object, count)
-
-    def _named(self, flat: NDArray) -> dict[str, Any]:
-        return {name: value[()] for name, value in unflatten(flat, self._record.engine.space.reported_shapes).items()}
-
     @property
     def params(self) -> dict[str, Any]:
         """The estimates by name."""
@@ -81,59 +62,103 @@ class Result:
     @property
     def names(self) -> list[str]:
         """One label for each element of the parameters, such as `beta[2]`."""
-        return labels(self._record.engine.space.reported_shapes)
+        return labels(self._record.shapes)
 
     @property
     def suspects(self) -> Any:
         """The names of the parameters to blame for the status."""
-        return self._each(self._record.suspects)
+        return self._text("suspects")
 
     @property
     def message(self) -> Any:
         """The cause of the status and its remedy, in plain words."""
-        return self._each(self._record.message)
+        return self._text("message")
 
     @property
     def backend_reason(self) -> Any:
         """Why the kernel could not be used; empty if it was, or if XLA was asked for."""
-        return self._each(self._record.backend_reason)
+        return self._text("backend_reason")
 
-    def confint(self, level: float = 0.95, method: str = "wald") -> dict[str, NDArray]:
-        """Confidence intervals by name, with the two ends on the last axis."""
-        if method != "wald":
-            raise InputError(f"method={method!r} is not available. Use 'wald'.")
-        check_level(level)
-        ends, se = statistics.NormalDist().inv_cdf((1 + level) / 2) * np.array([-1, 1]), self.se
-        return {name: value[..., None] + se[name][..., None] * ends for name, value in self.params.items()}
+    def confint(
+        self, level: float = 0.95, method: str = "wald", names: str | Sequence[str] | None = None, **options: Any
+    ) -> dict[str, NDArray]:
+        """Confidence intervals by name, with the two ends on the last axis.
 
-    def pointwise(self) -> Any:
+        Args:
+            method: `"wald"`, `"profile"` or `"bootstrap"`, which takes the options of `bootstrap`.
+            names: Only these parameters.
+        """
+        z, shapes = intervals.normal_quantile(level), self._record.shapes
+        names = list(shapes) if names is None else [names] if isinstance(names, str) else names
+        elements, shown = intervals.elements_named(shapes, names), {name: shapes.get(name, ()) for name in names}
+        if intervals.checked_method(method, options) == "wald":
+            estimate, se = (self._record.columns[name][self._series][:, elements, None] for name in ("estimate", "se"))
+            ends = estimate + se * [-z, z]
+        elif method == "profile":
+            profiler = intervals.Profiler(self)
+            ends = profiler.intervals(elements, z)
+            profiler.better_start()
+        else:
+            ends = intervals.percentiles(self.bootstrap(**options)._estimates[:, :, elements], level)
+        return intervals.ends_by_name(self._own(ends), shown)
+
+    def profile(self, name: str, values: Any = None, level: float = 0.95) -> Profile:
+        """The profile log-likelihood of one parameter, at these values or on a grid beyond its interval."""
+        return intervals.profile(self, name, values, level)
+
+    def bootstrap(self, replicates: int = 1999, seed: int = 0, resample: str | None = None) -> Bootstrap:
+        """Refit to new data. One `FitWarning` counts the replicates that did not converge.
+
+        Args:
+            resample: `"rows"`, `"clusters"` or `"simulate"`. By default the fit's clusters if it has any,
+                rows if their order does not matter, and otherwise simulation.
+        """
+        return intervals.bootstrap(self, replicates, seed, resample)
+
+    def simulate(self, replicates: int = 1, seed: int = 0) -> Any:
+        """New responses from the fitted model, with shape (replicates, rows). For many series, a list of these."""
+        record, replicates = self._record.live("simulate"), check_count(replicates, "replicates", 1)
+        if (draw := intervals.simulator(record)) is None:
+            raise InputError(
+                "This model cannot simulate. That needs Model(simulate=), and no event=, upper= or entry=."
+            )
+        random, lengths = np.random.default_rng(check_count(seed, "seed", 0)), record.engine.batch.lengths
+        usable = ~np.isnan(record.columns["limit"][:, 0])
+        draws = [
+            draw(i, replicates, random) if usable[i] else np.full((replicates, lengths[i]), np.nan)
+            for i in self._series
+        ]
+        return self._own(draws)
+
+    def derive(self, function: Callable[[dict[str, Any]], Any]) -> Derived:
+        """A JAX function of `params`, with its standard errors and intervals. It returns an array or a dict of them."""
+        return Derived(self, function)
+
+    def pointwise(self, criterion: str | None = None) -> Any:
         """The log-likelihood of each observation that was used, times its weight if it has one.
 
-        For many series, a matrix if they have equally many, and otherwise a list.
+        With a criterion such as `"aic"`, it is that criterion's penalty less 2 n times each observation's
+        log-likelihood, whose mean is the criterion. For many series: a matrix, or a list if their lengths differ.
         """
-        return self._by_series(self._record.terms(self._series))
+        record, series = self._record, self._series
+        terms = record.terms(series)
+        if criterion is not None:
+            penalties = record.columns[checked_criterion(criterion)] + 2 * record.columns["loglik"]
+            parts = zip(series, terms, record.weights(series) or np.ones(len(series)), strict=True)
+            terms = [penalties[i] - 2 * record.columns["nobs"][i] * own / weights for i, own, weights in parts]
+        return self._by_series(terms)
 
-    def _frame(self, columns: Iterable[tuple[str, Any]], library: str | None = None) -> Any:
-        return frame(columns, library or self._record.labels.library)
+    def save(self, path: str | os.PathLike, pointwise: bool | None = None) -> None:
+        """Write the result, without its data, for `jl.load`.
 
-    def _key_columns(self, members: NDArray) -> list[tuple[str, Any]]:
-        """For a table whose rows belong to these of our series."""
-        if not isinstance(self._where, slice):
-            return []
-        by, keys = self._record.labels.names, self._record.labels.keys
-        parts = [keys] if len(by) == 1 else [np.array([key[i] for key in keys], object) for i in range(len(by))]
-        return [(name, part[members]) for name, part in zip(by, parts, strict=True)]
+        Args:
+            pointwise: Whether to include each observation's term. By default for one fit, and not for a batch.
+        """
+        available = self._record.has_terms and (not self._is_batch or isinstance(self._record, stored.StoredRecord))
+        stored.save(self, path, available if pointwise is None else pointwise)
 
-    def _members_for(self, table: Table, count: int) -> tuple[NDArray, NDArray]:
-        """Pairs of one of our series and a row of a new table: its own series if it names one, and else all."""
-        labels, members = self._record.labels, len(self._series)
-        named = [name in table.names for name in labels.names]
-        if not isinstance(self._where, slice) or not any(named) or labels.keys.dtype != object:
-            return np.repeat(np.arange(members), count), np.tile(np.arange(count), members)
-        keys, positions = table.keys(labels.names), self._record.positions
-        for row, key in ((row, key) for row, key in enumerate(keys) if key not in positions):
-            raise DataError(f"In row {row}, counted from 0, the series is {key!r}, which was not fitted.")
-        return np.array([positions[key] for key in keys], int), np.arange(count)
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()  # type: ignore[attr-defined]
 
     def _description(self) -> list[str]:
         """Lines on the model, for the summary."""
@@ -141,11 +166,6 @@ class Result:
 
     def _figures(self) -> list[str]:
         return []
-
-
-def check_level(level: Any) -> None:
-    if not isinstance(level, float | np.floating) or not 0 < level < 1:
-        raise InputError(f"level={level!r} must lie between 0 and 1, such as 0.95.")
 
 
 class Fit(Result):
@@ -170,7 +190,7 @@ class Fit(Result):
         return self._frame(self._table().items())
 
     def summary(self) -> summary.Summary:
-        """The verdict, the estimates and the criteria, as text."""
+        """The verdict, the estimates and the criteria, as text that a notebook shows as a table."""
         return summary.of_one(self, self._table())
 
 

@@ -1,67 +1,112 @@
-"""Results as text."""
+"""Results as text and as HTML."""
 
-import collections
+import html
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+_MOST_BATCH_ROWS = 20
 _METHODS = {
-    "observed": "observed information",
     "opg": "outer product of the scores (OPG)",
     "sandwich": "sandwich",
     "cluster": "sandwich, by cluster",
 }
 
 
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+    def cells(self) -> list[list[str]]:
+        body = ([f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in row] for row in self.rows)
+        return [list(self.header), *body]
+
+    def text(self) -> str:
+        cells = self.cells()
+        first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+        lines = ("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in cells)
+        return "\n" + "\n".join(lines) + "\n"
+
+    def html(self) -> str:
+        def line(cells: list[str], tag: str) -> str:
+            name, *rest = map(html.escape, cells)
+            return f'<tr><th style="text-align:left">{name}</th>{"".join(f"<{tag}>{c}</{tag}>" for c in rest)}</tr>'
+
+        header, *body = self.cells()
+        return (
+            f"<table><thead>{line(header, 'th')}</thead><tbody>{''.join(line(r, 'td') for r in body)}</tbody></table>"
+        )
+
+
 class Summary(str):
-    """Text that shows as itself, without quotes, at a prompt or in a notebook."""
+    """Text that shows as itself at a prompt, and as a table in a notebook."""
+
+    _html: str
+
+    @staticmethod
+    def of(verdict: str, *parts: str | Table) -> "Summary":
+        texts = [part.text() if isinstance(part, Table) else part for part in parts]
+        summary = Summary("\n".join([*textwrap.wrap(verdict, 90), *texts]).rstrip())
+        body = "".join(p.html() if isinstance(p, Table) else f"<div>{html.escape(p)}</div>" for p in parts)
+        # The classes keep a notebook from reading dollar signs as mathematics.
+        summary._html = f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(verdict)}</b></p>{body}</div>'
+        return summary
 
     def __repr__(self) -> str:
         return str(self)
 
+    def _repr_html_(self) -> str:
+        return self._html
 
-def tally(statuses: Iterable[str]) -> str:
-    return ", ".join(f"{count} {status}" for status, count in collections.Counter(statuses).most_common())
 
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
-    cells = [list(header), *([name, *(f"{number:.6g}" for number in numbers)] for name, *numbers in rows)]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells]
+def tally(statuses: NDArray) -> str:
+    counts = {}
+    while len(statuses):  # there are few kinds
+        alike = statuses == statuses[0]
+        counts[statuses[0]], statuses = np.count_nonzero(alike), statuses[~alike]
+    return ", ".join(f"{count} {status}" for status, count in sorted(counts.items(), key=lambda pair: -pair[1]))
 
 
 def of_one(fit: Any, table: Mapping[str, Any]) -> Summary:
     dropped = f" ({fit.dropped} rows left out)" if fit.dropped else ""
     reason = f" (no kernel: {fit.backend_reason})" if fit.backend_reason else ""
-    lines = [
-        *textwrap.wrap(f"{fit.status}: {fit.message}", 90),
+    criteria = f"deviance {fit.deviance:.3f}, AIC {fit.aic:.3f}, AICc {fit.aicc:.3f}, BIC {fit.bic:.3f}"
+    starts = f"{fit.starts} starts: {fit.starts_at_best} reached this point, {fit.starts_diverged} diverged"
+    header = ["", "estimate", "std. error", "2.5%", "97.5%"]
+    if "pvalue" in table:
+        header, table = [*header, "p"], {**table, "pvalue": [f"{p:.2g}" if p == p else "" for p in table["pvalue"]]}
+    return Summary.of(
+        f"{fit.status}: {fit.message}",
         *fit._description(),
-        "",
-        *_table(["", "estimate", "std. error", "2.5%", "97.5%"], zip(*table.values(), strict=True)),
-        "",
+        Table(header, list(zip(*table.values(), strict=True))),
         f"loglik {fit.loglik:.4f}, k {fit.k}, n {fit.nobs}{dropped}",
-        f"deviance {fit.deviance:.3f}, AIC {fit.aic:.3f}, AICc {fit.aicc:.3f}, BIC {fit.bic:.3f}",
+        "no criteria under sampling weights" if fit._record.observations.sampled else criteria,
         *fit._figures(),
-        *[f"standard errors: {_METHODS[fit.cov_method]}"] * (fit.cov_method != "observed"),
+        *_errors(fit.cov_method),
         f"{fit.iterations} iterations on the {fit.backend} back end{reason}",
-    ]
-    if fit.starts > 1:
-        lines.append(f"{fit.starts} starts: {fit.starts_at_best} reached this point, {fit.starts_diverged} diverged")
-    return Summary("\n".join(lines))
+        *[starts] * int(fit.starts > 1),
+    )
+
+
+def _errors(*methods: str) -> list[str]:
+    return [f"standard errors: {_METHODS[method]}" for method in methods if method in _METHODS]
 
 
 def of_many(fits: Any, estimates: NDArray) -> Summary:
-    counts = tally(fits.status)
-    lines = [f"{len(fits)} series: {counts}" if counts else "0 series", *fits._description()]
+    if not len(fits):
+        return Summary.of("0 series")
+    parts: list[Any] = fits._description()
     if len(estimates):
-        spread = np.quantile(estimates, [0, 0.25, 0.5, 0.75, 1], axis=0)
-        lines += ["", *_table(["", "min", "25%", "median", "75%", "max"], zip(fits.names, *spread, strict=True)), ""]
+        names = fits.names
+        spread = np.quantile(estimates[:, :_MOST_BATCH_ROWS], [0, 0.25, 0.5, 0.75, 1], axis=0)
+        parts.append(Table(["", "min", "25%", "median", "75%", "max"], list(zip(names, *spread, strict=False))))
+        parts += [f"and {len(names) - _MOST_BATCH_ROWS} more parameters"] * (len(names) > _MOST_BATCH_ROWS)
     if dropped := fits.dropped.sum():
-        lines.append(f"{dropped} rows left out")
-    reasons = "; ".join(sorted(set(fits._record.engine.obstacles.values())))
-    if counts:
-        lines.append(f"back end: {', '.join(sorted(set(fits.backend)))}" + f" (no kernel: {reasons})" * bool(reasons))
-    return Summary("\n".join(lines))
+        parts.append(f"{dropped} rows left out")
+    reasons = "; ".join(sorted(filter(None, fits._record.texts("backend_reason", fits._series).values))[:3])
+    parts += _errors(*sorted(set(fits.cov_method)))
+    parts.append(f"back end: {', '.join(sorted(set(fits.backend)))}" + f" (no kernel: {reasons})" * bool(reasons))
+    return Summary.of(f"{len(fits)} series: {tally(fits.status)}", *parts)

@@ -49,8 +49,8 @@ _MOVES: dict[str, Callable[..., NDArray | None]] = {
 }
 
 
-def split(program: Program) -> Split | None:
-    """None if the program, which is one for any length, has no linear predictor."""
+def split(program: Program) -> Split:
+    """The program must be one for any length."""
     x, *data = program.inputs
     picks: dict[Value, Any] = {x: np.arange(x.shape[0])}
     designs = {value: i for i, value in enumerate(data) if len(value.shape) == 2 and is_symbolic(value.shape[0])}
@@ -71,7 +71,7 @@ def split(program: Program) -> Split | None:
     others = Program([], others, program.outputs).pruned().steps
     read = [value for value in picks if value in program.outputs or any(value in step.inputs for step in others)]
     rest = Program([*products, *read, *data], others, program.outputs)
-    return Split(predictors, [picks[value] for value in read], rest) if predictors else None
+    return Split(predictors, [picks[value] for value in read], rest)
 
 
 def _predictors(step: Step, designs: dict[Value, int], picks: dict[Value, Any]) -> list[Predictor]:

@@ -16,7 +16,8 @@ _CLEARLY_INDEPENDENT, _DEPENDENT = 1e-9, 1e-12  # an eigenvalue, and a singular 
 def aliased(engine: Engine, series: NDArray, fixed: NDArray) -> tuple[NDArray, NDArray]:
     """Masks of the coordinates to hold, one for each dependence, and of all that are involved."""
     hold, involved = np.zeros_like(fixed), np.zeros_like(fixed)
-    if not (split := linear_split(engine.likelihood, engine.batch.signature)):
+    split = linear_split(engine.likelihood, engine.batch.signature)
+    if not split or not split.predictors:
         return hold, involved
     uses = np.bincount(np.concatenate([p.coordinates for p in split.predictors]), minlength=engine.space.size)
     plain = (uses == 1) & engine.space.unbounded & ~np.isin(np.arange(len(uses)), split.direct) & ~fixed.any(axis=0)

@@ -96,6 +96,9 @@ def far_limit(site: Site) -> Ruling:
 
 def _no_finite_maximum(site: Site, applies: NDArray, suspects: NDArray, lead: NDArray, point: NDArray) -> Ruling:
     """Hold as little as possible, so that the others' errors allow for what the suspects still determine."""
+    # A scale that has all but stopped only trails the others to a finite limit.
+    pace = abs(site.measure(geometry).step / (site.point - site.space.anchor))
+    suspects = suspects & (lead | ~(site.space.one_sided & (pace < 0.01)))
     nothing_left = (suspects == site.measure(geometry).free).all(axis=1, keepdims=True)
     return Ruling(applies, Status.NO_FINITE_MAXIMUM, suspects, point, np.where(nothing_left, suspects, lead))
 

@@ -1,0 +1,122 @@
+"""Bootstrap replicates, as members of a batch that share the data and differ in their weights or their response."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._data.batch import Batch, Column, chunks, starts_of
+from jaxlik._data.digest import row_hashes
+from jaxlik._data.extras import WEIGHTS, repeated_rows, with_weights
+from jaxlik._engine.engine import Engine
+from jaxlik._inference.covariance import Uncertainty
+from jaxlik._inference.profile import Peak
+from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, Status
+from jaxlik._trace.derived import weighted
+from jaxlik._trace.function import Function
+
+_ROWS_AT_ONCE = 2**22
+Draw = Callable[[int, int, np.random.Generator], NDArray]  # (series, replicates, generator) -> (replicates, rows)
+
+
+class Scheme(NamedTuple):
+    """How replicates differ from the data."""
+
+    batch: Batch
+    draw: Draw
+    apply: Callable[[Batch, NDArray], tuple[Function, Batch]]  # to some series, with the draws for all their rows
+
+
+def by_simulation(engine: Engine, draw: Draw, response: str) -> Scheme:
+    return Scheme(engine.batch, draw, lambda batch, flat: (engine.likelihood, batch.with_flat(response, flat)))
+
+
+def by_resampling(engine: Engine, uncertainty: Uncertainty, series: NDArray) -> Scheme:
+    """Of rows or clusters. A replicate is one count for each row, times any weight that is not itself resampled."""
+    whole, cluster, has_weights = engine.batch, uncertainty.cluster, bool(engine.batch.named(WEIGHTS))
+    separable = engine.likelihood.is_separable(whole.signature)
+    merged, places = _distinct_rows(whole, series) if separable and not (has_weights or cluster) else (whole, {})
+
+    def draw(series: int, replicates: int, random: np.random.Generator) -> NDArray:
+        batch = whole.take(np.array([series]))
+        column, rows = batch.named(WEIGHTS), int(batch.lengths[0])
+        weights = None if column is None else batch.flat(column)
+        if weights is not None and cluster is None and not uncertainty.sampled:
+            return random.multinomial(max(round(weights.sum()), 1), weights / weights.sum(), replicates).astype(float)
+        units: Any = slice(None)
+        if cluster is not None:
+            units = np.unique(cluster.values[cluster.starts[series] :][:rows], return_inverse=True)[1]
+        size = rows if cluster is None else units.max() + 1
+        picks = random.integers(0, size, (replicates, size))
+        if series in places:
+            picks, size = places[series][picks], merged.lengths[series]
+        picks += size * np.arange(replicates)[:, None]
+        counts = np.bincount(picks.ravel(), minlength=replicates * size).reshape(replicates, size)[:, units]
+        return counts * (1.0 if weights is None else weights)
+
+    def apply(batch: Batch, counts: NDArray) -> tuple[Function, Batch]:
+        if has_weights:
+            return engine.likelihood, with_weights(batch.minus(WEIGHTS), counts)
+        if separable:
+            return weighted(engine.likelihood), with_weights(batch, counts)
+        return engine.likelihood, repeated_rows(batch, counts)  # a total, or terms that read sums over the rows
+
+    return Scheme(merged, draw, apply)
+
+
+def _distinct_rows(batch: Batch, series: NDArray) -> tuple[Batch, dict[int, NDArray]]:
+    """Rows that are alike need only one weight. If many are: a batch of the distinct ones, and each row's place."""
+    some = batch.take(series)
+    hashes, firsts, places = row_hashes(some, [c.name for c in some.columns if c.along_rows], some.lengths), [], {}
+    for one, part in zip(series.tolist(), np.split(hashes, np.cumsum(some.lengths)), strict=False):
+        _, first, places[one] = np.unique(part, return_index=True, return_inverse=True)
+        firsts.append(first)
+    lengths = np.zeros_like(batch.lengths)
+    lengths[series] = list(map(len, firsts))
+    if lengths.sum() > 0.7 * some.lengths.sum():
+        return batch, {}
+
+    def distinct(column: Column) -> Column:
+        rows = np.concatenate([start + first for start, first in zip(column.starts[series], firsts, strict=True)])
+        return dataclasses.replace(column, values=column.values[rows], starts=starts_of(lengths), shared=False)
+
+    return Batch(tuple(distinct(c) if c.along_rows else c for c in batch.columns), lengths), places
+
+
+def replicated(peak: Peak, scheme: Scheme, replicates: int, seed: int) -> tuple[NDArray, NDArray]:
+    """The reported parameters of each replicate of each series, and whether it converged.
+
+    A parameter that ran off is infinite, so that it keeps its rank. Each series draws the same random numbers.
+    """
+    engine, owners = peak.engine, np.repeat(np.arange(len(peak.series)), replicates)
+    original, starts = peak.findings.outcome.estimate, peak.restart(peak.findings)
+    estimates, converged = np.empty((len(owners), original.shape[1])), np.empty(len(owners), bool)
+    lengths = engine.batch.lengths[peak.series]
+    blocks = [
+        (member, first, min(size, replicates - first))
+        for member, size in enumerate(np.maximum(_ROWS_AT_ONCE // lengths, 1).tolist())
+        for first in range(0, replicates, size)
+    ]
+    for chunk in chunks(np.array([lengths[member] * count for member, _, count in blocks]), _ROWS_AT_ONCE):
+        some = blocks[chunk[0] : chunk[-1] + 1]
+        flat = [
+            scheme.draw(peak.series[m], count, np.random.default_rng([seed, first + 1])).ravel()
+            for m, first, count in some
+        ]
+        place = some[0][0] * replicates + some[0][1] + np.arange(sum(count for *_, count in some))
+        members = owners[place]
+        likelihood, batch = scheme.apply(scheme.batch.take(peak.series[members]), np.concatenate(flat))
+        other = dataclasses.replace(engine, likelihood=likelihood, batch=batch, obstacles={})
+        outcome = peak.search(members, starts[members], engine=other).outcome
+        off = np.copysign(np.inf, outcome.estimate - original[members])
+        ran_off = (outcome.status == Status.NO_FINITE_MAXIMUM)[:, None]
+        values = np.where(
+            outcome.voided & (outcome.status > LAST_CONVERGED)[:, None],
+            np.where(ran_off, off, np.nan),
+            outcome.estimate,
+        )
+        estimates[place] = np.where((outcome.status <= LAST_WITH_CRITERIA)[:, None], values, np.nan)
+        converged[place] = outcome.status <= LAST_CONVERGED
+    return estimates.reshape(len(original), replicates, -1), converged.reshape(len(original), replicates)

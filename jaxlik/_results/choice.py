@@ -1,0 +1,166 @@
+"""Ranks fits of the same observations by an information criterion."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._errors import InputError
+from jaxlik._results import summary
+from jaxlik._results.comparable import check_comparable, paired
+from jaxlik._results.fit import CRITERIA, Fit, Fits, checked_criterion
+from jaxlik._results.intervals import normal_quantile
+
+_SHOWN = ("status", "loglik", "k", "deviance", *CRITERIA)
+_GRADES = np.array(["weak", "positive", "strong", "very strong"], object)  # Raftery (1995)
+
+
+class Comparison:
+    """What `jl.compare` returns. The dicts are by model name; for `Fits`, each value has one entry per series."""
+
+    def __init__(self, fits: Mapping[Any, Fit | Fits], criterion: str) -> None:
+        self.fits, self.criterion = dict(fits), checked_criterion(criterion)
+        self._first, results = next(iter(fits.values())), list(fits.values())
+        self._positions = [paired(self._first, fit, "compare")[1] for fit in results]
+        self._names = np.fromiter(fits, object, len(fits))
+        self._ranked = self._column("converged")
+        for i, j in itertools.combinations(range(len(results)), 2):
+            if (both := self._ranked[i] & self._ranked[j]).any():
+                check_comparable(
+                    results[i]._record, results[j]._record, self._positions[i][both], self._positions[j][both]
+                )
+        self._differences = self._behind(criterion)
+        support = np.exp(-self._differences / 2)
+        self._weights = support / np.nansum(support, axis=0).clip(min=1)
+
+    def _column(self, name: str) -> NDArray:
+        """With shape (models, series)."""
+        return np.array(
+            [f._record.columns[name][at] for f, at in zip(self.fits.values(), self._positions, strict=True)]
+        )
+
+    def _behind(self, criterion: str) -> NDArray:
+        values = np.where(self._ranked, self._column(criterion), np.nan)
+        with np.errstate(invalid="ignore"):
+            return values - np.fmin.reduce(values, axis=0)
+
+    def _by_model(self, values: NDArray) -> dict[Any, Any]:
+        return dict(zip(self.fits, map(self._first._own, values), strict=True))
+
+    @property
+    def differences(self) -> dict[Any, Any]:
+        """How far each criterion lies above the best. It is NaN for a fit that did not converge."""
+        return self._by_model(self._differences)
+
+    @property
+    def weights(self) -> dict[Any, Any]:
+        """exp(-difference / 2), scaled to add up to 1."""
+        return self._by_model(self._weights)
+
+    def _evidence(self) -> NDArray:
+        behind = self._behind("bic")
+        return np.where(
+            behind > 0, _GRADES[np.searchsorted([2, 6, 10], behind).clip(max=3)], np.where(behind == 0, "best", "")
+        )
+
+    @property
+    def evidence(self) -> dict[Any, Any]:
+        """Against each model, by how far its BIC lies above the best: weak to 2, positive to 6, strong to 10."""
+        return self._by_model(self._evidence())
+
+    @property
+    def best(self) -> Any:
+        """The name of the best model, or None if none converged."""
+        leads = self._differences == 0
+        return self._first._own(np.where(leads.any(axis=0), self._names[leads.argmax(axis=0)], np.array(None)))
+
+    @property
+    def order(self) -> Any:
+        """The names of the fits that converged, best first."""
+        pairs = zip(
+            np.argsort(self._differences, axis=0, kind="stable").T, (self._differences >= 0).sum(axis=0), strict=True
+        )
+        return self._first._own([self._names[order[:count]].tolist() for order, count in pairs])
+
+    def _table(self) -> list[tuple[str, NDArray]]:
+        count = len(self._positions[0])
+        order, series = (
+            np.argsort(self._differences, axis=0, kind="stable").T.ravel(),
+            np.repeat(np.arange(count), len(self.fits)),
+        )
+        columns = {name: self._column(name) for name in _SHOWN}
+        columns |= {"difference": self._differences, "weight": self._weights, "bic_difference": self._behind("bic")}
+        columns["evidence"] = self._evidence()
+        rest = [(name, values[order, series]) for name, values in columns.items()]
+        return [*self._first._key_columns(series), ("model", self._names[order]), *rest]
+
+    def to_frame(self) -> Any:
+        """One row for each model, and for each series, best first."""
+        return self._first._frame(self._table())
+
+    def summary(self) -> summary.Summary:
+        if self._first._is_batch:
+            wins, weights = (self._differences == 0).sum(axis=1), np.nan_to_num(self._weights).mean(axis=1)
+            rows = sorted(
+                zip(self._names, wins, weights, (~self._ranked).sum(axis=1), strict=True), key=lambda row: -row[1]
+            )
+            title = f"{len(self._positions[0])} series, by {self.criterion}"
+            return summary.Summary.of(title, summary.Table(["", "best in", "mean weight", "failed in"], rows))
+        table = dict(self._table())
+        header = ["model", "status", "loglik", "k", "deviance", *dict.fromkeys([self.criterion, "bic"])]
+        header += ["difference", "weight", "evidence"]
+        shown = [[f"{x:.3f}" if isinstance(x, float) else x for x in table[name]] for name in header]
+        title = f"best by {self.criterion}: {self.best}" if self.best is not None else "no fit converged"
+        return summary.Summary.of(title, summary.Table(["", *header[1:]], list(zip(*shown, strict=True))))
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def predict(self, table: Any = None, level: float = 0.95) -> Any:
+        """The built-in models' predicted means, averaged by weight.
+
+        The standard error allows for their disagreement (Buckland, Burnham and Augustin, 1997).
+        """
+        z, results = normal_quantile(level), []
+        for name, fit in self.fits.items():
+            if not hasattr(fit, "_predicted"):
+                raise InputError(f"Only built-in models predict, and {name!r} is none.")
+        if (
+            any(not np.array_equal(positions, self._positions[0]) for positions in self._positions)
+            and self._first._is_batch
+        ):
+            raise InputError("To average predictions, the fits must have their series in the same order.")
+        used = np.flatnonzero(np.nansum(self._weights, axis=1) > 0)
+        if not len(used):
+            raise InputError("No fit converged, so there is nothing to average.")
+        found = [list(self.fits.values())[i]._predicted(table, level, False) for i in used]
+        members, first, library = found[0]
+        weights = np.nan_to_num(self._weights[used][:, members])
+
+        def averaged(values: Any) -> NDArray:
+            return np.where(weights.any(axis=0), np.where(weights > 1e-12, weights * values, 0).sum(axis=0), np.nan)
+
+        for name, error, lower, upper in np.reshape(list(first), (-1, 4)).tolist():
+            means, errors = (np.array([columns[key] for _, columns, _ in found]) for key in (name, error))
+            with np.errstate(invalid="ignore"):
+                mean = averaged(means)
+                se = averaged(np.hypot(errors, means - mean))
+            results += [(name, mean), (error, se), (lower, mean - z * se), (upper, mean + z * se)]
+        return self._first._frame(self._first._key_columns(members) + results, library)
+
+
+def compare(fits: Mapping[Any, Fit | Fits], criterion: str = "aic") -> Comparison:
+    """Rank fits of the same observations, series by series for `Fits`. One that did not converge gets no rank.
+
+    Args:
+        fits: By name.
+        criterion: `"aic"`, `"aicc"`, `"bic"`, `"bicc"` or `"hqic"`.
+    """
+    if not isinstance(fits, Mapping) or not fits:
+        raise InputError("compare takes a dict from names to fits.")
+    return Comparison(fits, criterion)

@@ -1,0 +1,103 @@
+"""The container of saved results: a zip of one JSON header and NumPy arrays. docs/files.md describes it."""
+
+import datetime
+import decimal
+import json
+import os
+import secrets
+import uuid
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._errors import FileError
+
+FORMAT, VERSION = "jaxlik", 1
+_HEADER = "header.json"
+# For each type that JSON lacks: how it becomes a value that JSON has, and back.
+_TAGS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "datetime": (datetime.datetime, lambda value: value.isoformat(), datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
+    "timedelta": (datetime.timedelta, lambda v: [v.days, v.seconds, v.microseconds], lambda v: datetime.timedelta(*v)),
+    "decimal": (decimal.Decimal, str, decimal.Decimal),
+    "uuid": (uuid.UUID, str, uuid.UUID),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "tuple": (tuple, list, tuple),
+    "array": (np.ndarray, np.ndarray.tolist, np.array),
+    "dict": (Mapping, lambda value: [list(pair) for pair in value.items()], dict),
+}
+
+
+def encoded(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = (value.astype("datetime64[us]") if isinstance(value, np.datetime64) else value).item()
+    if isinstance(value, float) and not np.isfinite(value):
+        return {"float": str(value)}
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, list):
+        return list(map(encoded, value))
+    for tag, (kind, to_json, _) in _TAGS.items():
+        if isinstance(value, kind):
+            return {tag: encoded(to_json(value))}
+    raise FileError(
+        f"{value!r} cannot be saved. Use text, numbers or dates for keys and levels, not {type(value).__name__}."
+    )
+
+
+def decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(decoded, value))
+    if isinstance(value, dict):
+        ((tag, content),) = value.items()
+        return float(content) if tag == "float" else _TAGS[tag][2](decoded(content))
+    return value
+
+
+def write(path: str | os.PathLike, header: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> None:
+    """The file appears whole or not at all, and what was there stays until then."""
+    text = json.dumps({"format": FORMAT, "version": VERSION} | {name: encoded(value) for name, value in header.items()})
+    path = Path(path).resolve()
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with open(partial, "xb") as file:
+            if path.exists():
+                partial.chmod(path.stat().st_mode)
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(zipfile.ZipInfo(_HEADER), text)
+                for name, array in arrays.items():
+                    with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                        np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, NDArray]]:
+    """Raises `FileError` for a foreign or newer file, and whatever the libraries raise for a damaged one."""
+    with open(path, "rb") as file:
+        is_zip = file.read(2) == b"PK"
+        archive = zipfile.ZipFile(file) if is_zip else None
+        if archive and any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
+            archive = None  # ours never are compressed, so nothing in a file can outgrow it
+        header = json.loads(archive.read(_HEADER)) if archive and _HEADER in archive.namelist() else None
+        if not archive or not isinstance(header, dict) or header.get("format") != FORMAT:
+            raise FileError(f"{path} is not a saved jaxlik result.")
+        if header["version"] != VERSION:
+            raise FileError(f"{path} has format version {header['version']!r}, newer than {VERSION}. Upgrade jaxlik.")
+        arrays = {}
+        for name in archive.namelist():
+            if name != _HEADER:
+                with archive.open(name) as member:
+                    arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+                    member.read()  # the checksum is tested at the end
+    return {name: decoded(value) for name, value in header.items()}, arrays

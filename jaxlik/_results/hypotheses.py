@@ -1,0 +1,244 @@
+"""Tests of hypotheses. For `Fits`, each field of a result has one entry per series."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._data.batch import sums_by_series
+from jaxlik._errors import InputError, ModelError, NotComparableError, check_count
+from jaxlik._inference.covariance import Uncertainty, inverse, of_coordinates
+from jaxlik._params.space import labels, unflatten
+from jaxlik._results.boundary import UNCHECKED, on_boundary, tail
+from jaxlik._results.comparable import check_comparable, paired
+from jaxlik._results.fit import Fit, Fits
+from jaxlik._results.intervals import elements_named, propagate
+from jaxlik._results.live import LiveRecord
+from jaxlik._solver.task import Task
+
+_ROUNDING = 1e-5  # how far a nested model's maximum may seem to exceed the larger model's
+
+
+@dataclasses.dataclass(frozen=True)
+class HypothesisTest:
+    statistic: Any
+    df: Any
+    pvalue: Any
+    reference: Any
+    """In words, the distribution that `pvalue` comes from."""
+    plain_pvalue: Any
+    """From the chi-squared distribution on `df`, whether or not that holds."""
+
+
+@dataclasses.dataclass(frozen=True)
+class LikelihoodRatioTest(HypothesisTest):
+    bic_prime: Any
+    """-statistic + df ln n. Below zero it favours the alternative."""
+
+
+def _fields(view: Fit | Fits, statistic: NDArray, df: NDArray, boundary: NDArray, *more: NDArray) -> list[Any]:
+    pvalue, plain, reference = tail(statistic, df, boundary)
+    return list(map(view._own, (statistic, df, pvalue, reference, plain, *more)))
+
+
+def _both_fitted(
+    first: Fit | Fits, second: Fit | Fits, caller: str, in_order: bool = False
+) -> tuple[Any, NDArray, Any]:
+    """A function for both fits' values of a column; the series that both have fitted; and their positions."""
+    ours, theirs = paired(first, second, caller)
+
+    def both(name: str) -> tuple[NDArray, NDArray]:
+        return first._record.columns[name][ours], second._record.columns[name][theirs]
+
+    fitted = ~np.isnan(np.add(*both("aic")))
+    if not first._is_batch and not fitted[0]:
+        raise NotComparableError(f"A test needs two maxima, but the fits end as {first.status} and {second.status}.")
+    check_comparable(first._record, second._record, ours[fitted], theirs[fitted], in_order)
+    return both, fitted, (ours[fitted], theirs[fitted])
+
+
+def lrt(null: Fit | Fits, alternative: Fit | Fits, boundary: int | None = None) -> LikelihoodRatioTest:
+    """The likelihood-ratio test of a model against a larger one that contains it.
+
+    It raises `NotComparableError` unless both describe the same observations. A fit without a maximum,
+    or an alternative below its null, raises too; among many series it gives NaN for that series.
+
+    Args:
+        boundary: How many of the tested parameters the null puts on a bound. By default this is worked out.
+    """
+    both, fitted, positions = _both_fitted(null, alternative, "lrt")
+    df, statistic = -np.subtract(*both("k")), -2 * np.subtract(*both("loglik"))
+    if fitted.any() and np.all(df[fitted] <= 0):
+        sizes = " and ".join(str(k[fitted][0]) for k in both("k"))
+        raise NotComparableError(f"The alternative must have more free parameters than the null, but k is {sizes}.")
+    if not null._is_batch and statistic[0] < -_ROUNDING:
+        raise NotComparableError(
+            f"The alternative's log-likelihood, {alternative.loglik:.4f}, is below the null's, {null.loglik:.4f}. "
+            "Either it does not contain the null, or it stopped at a lower maximum: refit it with starts=."
+        )
+    # An alternative that only approaches the null, in a limit, ends just below it.
+    statistic = np.where(fitted & (df > 0) & (statistic >= -_ROUNDING), np.maximum(statistic, 0), np.nan)
+    edges = np.full(len(df), 0 if boundary is None else check_count(boundary, "boundary", 0))
+    if boundary is None:
+        edges[fitted] = on_boundary(null._record, alternative._record, *positions)
+    bic_prime = df * np.log(np.maximum(both("nobs")[0], 1)) - statistic
+    test = LikelihoodRatioTest(*_fields(null, statistic, df, edges, bic_prime))
+    if "cluster" in both("cov_method")[1][:1]:
+        return dataclasses.replace(test, reference=test.reference + "; it ignores the clusters, unlike jl.wald_test")
+    return test
+
+
+def _quadratic_form(values: NDArray, cov: NDArray, left_out: NDArray) -> NDArray:
+    values = np.where(left_out, 0.0, values)
+    return np.einsum("si,sij,sj->s", values, inverse(cov, left_out), values)
+
+
+def wald_test(
+    fit: Fit | Fits, null: str | Sequence[str] | Mapping[str, Any] | Callable[[dict[str, Any]], Any]
+) -> HypothesisTest:
+    """The Wald test, with the fit's own covariance.
+
+    Args:
+        null: Names of parameters that are 0; a dict of their values; or a JAX function of the parameters that is 0.
+    """
+    record, series = fit._record, fit._series
+    edges = np.zeros(len(series), int)
+    if callable(null):
+        values, cov = propagate(record, series, lambda flat: jnp.asarray(null(unflatten(flat, record.shapes))).ravel())
+    else:
+        given = null if isinstance(null, Mapping) else dict.fromkeys([null] if isinstance(null, str) else null, 0.0)
+        if not given:
+            raise ModelError("wald_test needs at least one parameter to test.")
+        places = [elements_named(record.shapes, name) for name in given]
+        targets = np.concatenate([np.resize(value, len(p)) for value, p in zip(given.values(), places, strict=True)])
+        place = np.concatenate(places)
+        values, cov = (
+            record.columns["estimate"][series][:, place] - targets,
+            record.columns["cov"][series][:, place][:, :, place],
+        )
+        edges += _count_on_bounds(record, place, targets)
+    statistic = _quadratic_form(values, cov, np.zeros(values.shape, bool))
+    if not fit._is_batch and np.isnan(statistic[0]):
+        cause = (
+            "they are fixed, repeat each other, or outnumber the clusters"
+            if fit.status == "ok"
+            else f"the fit is {fit.status}"
+        )
+        raise InputError(f"The tested quantities have no covariance to invert: {cause}. Try jl.lrt.")
+    return HypothesisTest(*_fields(fit, statistic, np.full(len(series), values.shape[1]), edges))
+
+
+def _count_on_bounds(record: Any, place: NDArray, targets: NDArray) -> int:
+    if not isinstance(record, LiveRecord):
+        return UNCHECKED
+    space = record.engine.space
+    coordinates = space.coordinates_of_reported[place]
+    return np.sum((coordinates >= 0) & ((targets == space.lower[coordinates]) | (targets == space.upper[coordinates])))
+
+
+def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> HypothesisTest:
+    """The score test of the parameters that `null` was fitted with in `fixed=`.
+
+    With `alternative`, a fit of a larger model, it tests that the parameters which only that one has are 0.
+    It uses the kind of covariance that the fit does. Where the observed information under the null is not
+    definite, the outer product of the scores takes its place.
+    """
+    record = null._record.live("score_test")
+    places, peak = record.peak(null._series)
+    space, point, tested = (
+        record.engine.space,
+        peak.findings.outcome.point,
+        peak.task.fixed & ~record.engine.space.pinned,
+    )
+    findings, series = peak.findings, peak.series
+    if alternative is not None:
+        record, series, point, tested = _embedded(null, alternative, places, point)
+        space, findings = record.engine.space, record.peak(series)[1].findings
+    if len(places) and not tested.any():
+        raise ModelError("score_test needs a fit with fixed= parameters to test, or a larger model as alternative.")
+    statistic, df, edges = np.full(len(null._series), np.nan), *np.zeros((2, len(null._series)), int)
+    if findings.rough.any() or (findings.outcome.status[:, None] == [2, 3]).any():
+        raise ModelError(
+            "score_test needs a smooth log-likelihood, but this fit lies on a kink or an edge. Use jl.lrt."
+        )
+    if len(places):
+        outcome = record.engine.maximise(series, Task.to_evaluate(point))
+        at_null = findings._replace(
+            outcome=outcome._replace(point=point, gradient=0 * point), fixed=findings.fixed & ~tested
+        )
+        held = at_null.fixed | space.idle(point) | ~tested & ((point <= space.lower) | (point >= space.upper))
+        at_null = at_null._replace(fixed=held)
+        cov = of_coordinates(record.engine, series, at_null, record.uncertainty)
+        bread = cov if record.uncertainty.method != "sandwich" else inverse(-outcome.hessian, held)
+        if np.isnan(bread).any() and record.has_terms and record.uncertainty.method is None:
+            cov = bread = np.where(
+                np.isnan(cov), of_coordinates(record.engine, series, at_null, Uncertainty("opg")), cov
+            )
+        step = (bread @ np.where(held, 0.0, outcome.gradient)[:, :, None])[..., 0]
+        blocked = tested & ((point <= space.lower) & (step < 0) | (point >= space.upper) & (step > 0))
+        edges[places] = (tested & ((point <= space.lower) | (point >= space.upper))).sum(axis=1)
+        tested = tested & ~held
+        whole = _quadratic_form(step, cov, ~tested)
+        statistic[places] = (whole - _quadratic_form(step, cov, ~blocked) * (edges[places] == 1)).clip(min=0)
+        df[places] = tested.sum(axis=1)
+    return HypothesisTest(*_fields(null, np.where(df > 0, statistic, np.nan), df, edges))
+
+
+def _embedded(null: Fit | Fits, alternative: Fit | Fits, places: NDArray, point: NDArray) -> tuple[Any, ...]:
+    """The alternative's record and series, the null's estimates as points of it, and what is tested there."""
+    small, large = null._record.live("score_test"), alternative._record.live("score_test")
+    ours, theirs = (positions[places] for positions in paired(null, alternative, "score_test"))
+    check_comparable(small, large, ours, theirs)
+    space, names = large.engine.space, small.engine.space.labels
+    shared, own = np.isin(space.labels, names), [names.index(label) for label in space.labels if label in names]
+    points, tested = np.zeros((len(places), space.size)), np.tile(~shared, (len(places), 1))
+    points[:, shared], tested[:, shared] = point[:, own], small.task.fixed[ours][:, own]
+    points, tested = (
+        np.where(large.task.fixed[theirs], large.task.start[theirs], points),
+        tested & ~large.task.fixed[theirs],
+    )
+    usable = len(large.peak(theirs)[0]) == len(theirs)
+    if len(places) and not (
+        usable and np.allclose(large.engine.totals(theirs, points), small.columns["loglik"][ours], 0, 1e-4)
+    ):
+        raise NotComparableError(
+            f"The null is not the alternative with {[n for n in labels(space.shapes) if n not in names]} at 0, "
+            "or the alternative failed. Fit the larger model with fixed=, and pass that alone."
+        )
+    return large, theirs, points, tested
+
+
+@dataclasses.dataclass(frozen=True)
+class VuongTest:
+    statistic: Any
+    """Standard normal if both models are equally near the truth. Above zero it favours the first."""
+    pvalue: Any
+    """Two-sided."""
+
+
+def vuong(a: Fit | Fits, b: Fit | Fits, correction: str | None = None) -> VuongTest:
+    """Vuong's test between two models of which neither contains the other.
+
+    Args:
+        correction: `"aic"` or `"bic"` takes that criterion's penalties off the difference in log-likelihood.
+    """
+    from scipy.special import ndtr
+
+    if correction not in (None, "aic", "bic"):
+        raise InputError(f"correction={correction!r} must be None, 'aic' or 'bic'.")
+    both, fitted, (ours, theirs) = _both_fitted(a, b, "vuong", in_order=True)
+    statistic, terms = np.full(len(fitted), np.nan), (a._record.terms(ours), b._record.terms(theirs))
+    lengths, others = (np.array(list(map(len, part)), int) for part in terms)
+    if not np.array_equal(lengths, others):
+        raise NotComparableError("vuong needs a term of each model for each observation, but their numbers differ.")
+    if fitted.any():
+        gaps, weights = np.concatenate(terms[0]) - np.concatenate(terms[1]), a._record.weights(ours)
+        nobs, total = both("nobs")[0][fitted], sums_by_series(gaps, lengths)
+        squares = sums_by_series(gaps**2 / (1 if weights is None else np.concatenate(weights)), lengths)
+        spread = np.sqrt((squares - total**2 / nobs).clip(min=0))
+        lead = total if correction is None else -np.subtract(*both(correction))[fitted] / 2
+        statistic[fitted] = lead / np.where(spread > 1e-4, spread, np.nan)  # else the two fits are the same
+    return VuongTest(a._own(statistic), a._own(2 * ndtr(-abs(statistic))))

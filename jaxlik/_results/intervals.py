@@ -1,0 +1,341 @@
+"""Profile and bootstrap results, and quantities derived from the parameters."""
+
+import dataclasses
+import functools
+import statistics
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._errors import FitWarning, InputError, ModelError, check_count
+from jaxlik._inference import resampling
+from jaxlik._inference.covariance import linearised
+from jaxlik._inference.profile import Profiles
+from jaxlik._params.space import Shapes, labels, unflatten
+from jaxlik._results.live import LiveRecord
+from jaxlik._results.record import Record
+from jaxlik._results.view import View
+
+_MEMBERS_AT_ONCE = 2**15
+_MOST_BOOTSTRAP_NUMBERS = 2**28
+
+
+def normal_quantile(level: Any) -> float:
+    """The z of a two-sided interval."""
+    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+        raise InputError(f"level={level!r} must lie between 0 and 1, such as 0.95.")
+    return statistics.NormalDist().inv_cdf((1 + float(level)) / 2)
+
+
+def ends_by_name(ends: NDArray, shapes: Shapes) -> dict[str, NDArray]:
+    """From an array whose last axes are (parameters, 2)."""
+    return {name: np.moveaxis(pair, 0, -1) for name, pair in unflatten(np.moveaxis(ends, -1, 0), shapes).items()}
+
+
+def elements_named(shapes: Shapes, names: Any) -> NDArray:
+    """The places among the flat labels of some parameters or elements."""
+    flat, found = [label.replace(" ", "") for label in labels(shapes)], list[int]()
+    places = unflatten(np.arange(len(flat)), shapes)
+    for name in [names] if isinstance(names, str) else names:
+        if name not in shapes and str(name).replace(" ", "") not in flat:
+            raise ModelError(f"There is no parameter {name!r}. Use one of {labels(shapes)[:50]}.")
+        found += places[name].ravel().tolist() if name in shapes else [flat.index(name.replace(" ", ""))]
+    return np.array(found, int)
+
+
+class Profiler:
+    """Profiles of the reported parameters, or of a function of them, in the series of a result."""
+
+    def __init__(self, view: View, function: Callable[[Any], Any] | None = None) -> None:
+        self._view, self._record, self._function = view, view._record.live("A profile"), function
+        if self._record.uncertainty.sampled or self._record.uncertainty.cluster is not None:
+            raise InputError("A profile is not valid under sampling weights or clusters. Use method='bootstrap'.")
+        self._places, self._peak = self._record.peak(view._series)
+        self._better = np.full((len(view._series), self._peak.engine.space.size), np.nan)
+
+    def _each(
+        self, elements: NDArray, members_per_line: int, work: Callable[[Profiles, NDArray], NDArray], size: int
+    ) -> NDArray:
+        """With shape (series, elements, size). `work` also gets the places of its series."""
+        space, results = self._peak.engine.space, np.full((len(self._better), len(elements), size), np.nan)
+        coordinates = np.full(len(elements), -1) if self._function else space.coordinates_of_reported[elements]
+        step = max(_MEMBERS_AT_ONCE // (members_per_line * max(len(elements), 1)), 1)
+        for first in range(0, len(self._places), step):
+            peak, places = self._peak.part(slice(first, first + step)), self._places[first : first + step]
+            for chosen, function in ((coordinates >= 0, None), (coordinates < 0, self._function or space.reported)):
+                if chosen.any():
+                    profiles = Profiles(peak, (elements if function else coordinates)[chosen], function)
+                    results[np.ix_(places, chosen)] = work(profiles, places).reshape(len(places), -1, size)
+                    self._better[places] = np.where(np.isnan(profiles.better), self._better[places], profiles.better)
+        return results
+
+    def intervals(self, elements: NDArray, z: float) -> NDArray:
+        ends = self._each(elements, 2, lambda profiles, _: profiles.intervals(z), 2)
+        ends[~np.isnan(self._better[:, 0])] = np.nan
+        return ends
+
+    def curve(self, element: int, values: NDArray) -> NDArray:
+        count = values.shape[1]
+        return self._each(np.array([element]), count, lambda profiles, at: profiles.curve(values[at]), count)[:, 0]
+
+    def better_start(self) -> dict[str, Any] | None:
+        """If a profile rose above the fit: the higher maximum, after a warning. Other series keep their own."""
+        members = np.flatnonzero(~np.isnan(self._better[self._places, 0]))
+        if not len(members):
+            return None
+        found, series = self._peak.search(members, self._better[self._places[members]]).outcome, self._view._series
+        points = self._record.findings.outcome.point[series]
+        points[self._places[members]] = found.point
+        start = {name: self._view._own(v) for name, v in self._peak.engine.space.natural(points).items()}
+        if self._view._is_batch:
+            keys = self._record.labels.keys[series[self._places[members[:5]]]].tolist()
+            text = f"in {len(members)} series, first {keys}. Refit with this warning's `start`, or with more starts="
+        else:
+            values = {name: np.asarray(value).tolist() for name, value in start.items()}
+            text = f"at a log-likelihood of {found.loglik[0]:.4f}. Refit with start={values}"
+        warning = FitWarning(
+            f"The fit is not the highest maximum, so it has no interval. A profile found a higher one {text}."
+        )
+        warning.start = start
+        warnings.warn(warning, stacklevel=4)
+        return start
+
+
+@dataclasses.dataclass(frozen=True)
+class Profile:
+    """The highest log-likelihood at each value of one parameter. For `Fits`, series come first."""
+
+    name: str
+    values: NDArray
+    loglik: NDArray
+    interval: NDArray
+    better_start: dict[str, Any] | None
+    """The parameters of a higher maximum than the fit's, if the profile found one."""
+
+
+def profile(view: View, name: str, values: Any, level: float) -> Profile:
+    elements, z, profiler = elements_named(view._record.shapes, name), normal_quantile(level), Profiler(view)
+    if len(elements) != 1:
+        raise ModelError(
+            f"A profile is of one number. Name an element, such as {labels(view._record.shapes)[elements[0]]!r}."
+        )
+    interval = profiler.intervals(elements, z)[:, 0]
+    if values is None:
+        centre = view._record.columns["limit"][view._series, elements[0]]
+        values = _grid(
+            centre,
+            profiler.intervals(elements, 1.5 * z)[:, 0],
+            interval,
+            view._record.columns["se"][view._series, elements[0]],
+        )
+    values = np.array(np.broadcast_to(np.asarray(values, float), (len(interval), np.shape(np.atleast_1d(values))[-1])))
+    loglik = profiler.curve(elements[0], values)
+    better = profiler.better_start()
+    interval = profiler.intervals(elements, z)[:, 0] if better else interval
+    return Profile(name, view._own(values), view._own(loglik), view._own(interval), better)
+
+
+def _grid(centre: NDArray, wide: NDArray, narrow: NDArray, se: NDArray) -> NDArray:
+    """Out to the wide interval. An infinite end gets ten times the reach of the other."""
+    with np.errstate(all="ignore"):
+        lower, upper = np.where(np.isfinite(wide), wide, narrow).T
+        unit = np.where(se > 0, 3 * se, np.where(centre == 0, 1, abs(centre)))
+        near = np.where(np.isfinite(lower), lower, np.where(np.isfinite(upper), upper, centre - unit))
+        reach = np.where(se > 0, 10 * abs(centre - near), 30 * np.maximum(abs(near), 1e-3 * unit.clip(max=1e3)))
+        lower = np.where(np.isfinite(lower), lower, np.where(np.isfinite(upper), near - reach, near))
+        upper = np.where(np.isfinite(upper), upper, np.where(np.isfinite(narrow[:, 0]), lower + reach, centre + unit))
+        middle = np.where((centre >= lower) & (centre <= upper), centre, lower + 0.1 * (upper - lower))
+    return np.concatenate([np.linspace(lower, middle, 30, endpoint=False), np.linspace(middle, upper, 31)]).T
+
+
+def percentiles(replicates: NDArray, level: float) -> NDArray:
+    """Over axis 1, with the two ends on a new last axis. It needs half of the replicates to have a value."""
+    normal_quantile(level)
+    ordered, counts = np.sort(np.moveaxis(replicates, 1, -1)), np.sum(~np.isnan(replicates), axis=1)[..., None]
+    ranks = np.clip((counts + 1) * np.array([1 - level, 1 + level]) / 2 - 1, 0, np.maximum(counts - 1, 0))
+    below, above = (np.take_along_axis(ordered, r(ranks).astype(int), -1) for r in (np.floor, np.ceil))
+    with np.errstate(invalid="ignore"):
+        ends = np.where(
+            np.isfinite(above - below), below + ranks % 1 * (above - below), np.where(np.isinf(below), below, above)
+        )
+    return np.where(2 * counts >= replicates.shape[1], ends, np.nan)
+
+
+@dataclasses.dataclass(frozen=True)
+class Bootstrap:
+    """Refits to resampled or simulated data. For `Fits`, series come first."""
+
+    _view: View = dataclasses.field(repr=False)
+    _estimates: NDArray = dataclasses.field(repr=False)
+    resample: str
+    failed: Any
+    """How many replicates did not converge. An estimate of theirs is NaN, or infinite if it ran off."""
+
+    @property
+    def params(self) -> dict[str, NDArray]:
+        """The estimates by name, with an axis of replicates."""
+        return unflatten(self._view._own(self._estimates), self._view._record.shapes)
+
+    @property
+    def se(self) -> dict[str, Any]:
+        """The standard deviation of the finite estimates."""
+        finite = np.ma.masked_invalid(self._estimates)
+        return self._view._named(self._view._own(finite.std(axis=1, ddof=1).filled(np.nan)))
+
+    def confint(self, level: float = 0.95) -> dict[str, NDArray]:
+        """Percentile intervals by name."""
+        return ends_by_name(self._view._own(percentiles(self._estimates, level)), self._view._record.shapes)
+
+
+def simulator(record: LiveRecord) -> resampling.Draw | None:
+    """Draws new responses from a series' fit, if the model can."""
+    if record.about is not None:
+        return record.about.simulator(record)
+    if (simulate := record.simulate) is None:
+        return None
+
+    def draw(series: int, replicates: int, random: np.random.Generator) -> NDArray:
+        batch, params = record.engine.batch, record.engine.space.natural(record.findings.outcome.point[series])
+        data = [a for c, a in zip(batch.columns, batch.arguments(series), strict=True) if not c.name.endswith("=")]
+        draws, column = (
+            np.array([simulate(random, params, *data) for _ in range(replicates)], float),
+            batch.named(record.response[0]),
+        )
+        assert column
+        if draws.shape[1:] != (shape := (int(batch.lengths[series]), *column.values.shape[1:])):
+            raise ModelError(f"simulate= returns shape {draws.shape[1:]}, but {column.name} has shape {shape}.")
+        return draws
+
+    return draw
+
+
+def bootstrap(view: View, replicates: int, seed: int, resample: str | None) -> Bootstrap:
+    record, count = view._record.live("The bootstrap"), len(labels(view._record.shapes))
+    replicates, seed = check_count(replicates, "replicates", 2), check_count(seed, "seed", 0)
+    if len(view._series) * replicates * count > _MOST_BOOTSTRAP_NUMBERS:
+        raise InputError(f"{replicates} replicates of {len(view._series)} series need over 2 GB. Take fewer at a time.")
+    engine, clustered = record.engine, record.uncertainty.cluster is not None
+    own = "clusters" if clustered else "rows"
+    resample = resample or (own if record.independent or not simulator(record) else "simulate")
+    if resample not in (own, "simulate"):
+        raise InputError(f"resample={resample!r} must be {own!r} or 'simulate'. Clusters come from fit(cluster=).")
+    if resample == own and not record.independent:
+        raise InputError(
+            "Rows cannot be resampled, because the terms may depend on their order. Give the model a simulate= "
+            "function, or say Model(independent=True) if the order does not matter."
+        )
+    places, peak = record.peak(view._series)
+    if resample == own:
+        scheme = resampling.by_resampling(engine, record.uncertainty, peak.series) if len(places) else None
+    elif (draw := simulator(record)) and record.weights(view._series[:1]) is None:
+        scheme = resampling.by_simulation(engine, draw, record.response[0])
+    else:
+        raise InputError(
+            "This fit cannot simulate its data. That needs Model(simulate=), no weights, and no censoring or entry."
+        )
+    estimates, converged = (
+        np.full((len(view._series), replicates, count), np.nan),
+        np.zeros((len(view._series), replicates), bool),
+    )
+    if scheme and len(places):
+        estimates[places], converged[places] = resampling.replicated(peak, scheme, replicates, seed)
+    estimates = np.where(np.isnan(record.columns["estimate"][view._series])[:, None], np.nan, estimates)
+    if failed := np.count_nonzero(~converged[places]):
+        text = (
+            f"{failed} of {converged[places].size} bootstrap replicates did not converge. See fit.bootstrap().failed."
+        )
+        warnings.warn(text, FitWarning, stacklevel=4)
+    return Bootstrap(view, estimates, resample, view._own((~converged).sum(axis=1)))
+
+
+def propagate(record: Record, series: NDArray, function: Callable[[Any], Any]) -> tuple[NDArray, NDArray]:
+    """A vector function of the flat parameters, and its covariance by the delta method."""
+    columns, (cov, freedom) = record.columns, record.spread(series)
+    values, jacobian = linearised(function, columns["limit"][series])
+    with np.errstate(all="ignore"):
+        undetermined = (abs(jacobian @ freedom) > 1e-4 * (abs(jacobian) @ abs(freedom))).any(axis=2)
+        # Parameters on a bound count as known. Those on a kink or an edge are not, but have no error to pass on.
+        lacking = np.isnan(columns["se"][series]) & ~freedom.any(axis=2)
+        loadings = np.where(cov.diagonal(0, 1, 2)[:, None] == 0, 0.0, jacobian)
+        cov = loadings @ cov @ loadings.swapaxes(1, 2)
+        reads = ((jacobian != 0) & lacking[:, None]).any(axis=2)
+        void = undetermined | reads & (
+            (columns["status"][series] != "on_bound")[:, None] | (cov.diagonal(0, 1, 2) == 0)
+        )
+    return np.where(undetermined, np.nan, values), np.where(void[:, :, None] | void[:, None], np.nan, cov)
+
+
+class Derived:
+    """A function of the parameters, with delta-method errors. It has the shape that the function returns."""
+
+    def __init__(self, view: View, function: Callable[[dict[str, Any]], Any]) -> None:
+        shapes, self._view, self._shapes = view._record.shapes, view, dict[Any, tuple[int, ...]]()
+
+        def flat(parameters: Any) -> Any:
+            result = function(unflatten(parameters, shapes))
+            parts = {
+                k: jnp.asarray(v, float) for k, v in (result if isinstance(result, Mapping) else {None: result}).items()
+            }
+            self._shapes.update({name: part.shape for name, part in parts.items()})
+            return jnp.concatenate([part.ravel() for part in parts.values()])
+
+        self._flat = flat
+        try:
+            self._values, cov = propagate(view._record, view._series, flat)
+        except (KeyError, jax.errors.JAXTypeError) as error:
+            text = (
+                f"The function must be JAX code on a dict with the names {list(shapes)}, but it raised {error!r:.200}."
+            )
+            raise ModelError(text) from error
+        self._errors = np.sqrt(cov.diagonal(0, 1, 2).clip(min=0))
+        self.cov = view._own(cov)
+        """Over its flattened values."""
+
+    def _shaped(self, by_name: dict[Any, Any]) -> Any:
+        return by_name[None][()] if None in by_name else {name: value[()] for name, value in by_name.items()}
+
+    @property
+    def estimate(self) -> Any:
+        return self._shaped(unflatten(self._view._own(self._values), self._shapes))
+
+    @property
+    def se(self) -> Any:
+        return self._shaped(unflatten(self._view._own(self._errors), self._shapes))
+
+    def __repr__(self) -> str:
+        return f"Derived(estimate={self.estimate}, se={self.se})"
+
+    @functools.cached_property
+    def _of_coordinates(self) -> Callable[[Any], Any]:
+        space = self._view._record.live("A profile").engine.space
+        return lambda x: self._flat(space.reported(x))
+
+    def confint(self, level: float = 0.95, method: str = "wald", **options: Any) -> Any:
+        """As for a fit, with the two ends on the last axis."""
+        z = normal_quantile(level)
+        if checked_method(method, options) == "wald":
+            ends = self._values[..., None] + self._errors[..., None] * [-z, z]
+        elif method == "profile":
+            profiler = Profiler(self._view, self._of_coordinates)
+            ends = profiler.intervals(np.arange(self._values.shape[1]), z)
+            profiler.better_start()
+        else:
+            estimates = bootstrap(self._view, **(BOOTSTRAP_DEFAULTS | options))._estimates
+            ends = percentiles(np.asarray(jax.jit(jax.vmap(jax.vmap(self._flat)))(estimates)), level)
+        return self._shaped(ends_by_name(self._view._own(ends), self._shapes))
+
+
+BOOTSTRAP_DEFAULTS: dict[str, Any] = {"replicates": 1999, "seed": 0, "resample": None}
+
+
+def checked_method(method: str, options: Mapping[str, Any]) -> str:
+    if method not in ("wald", "profile", "bootstrap"):
+        raise InputError(f"method={method!r} is not available. Use 'wald', 'profile' or 'bootstrap'.")
+    for name in options.keys() - (BOOTSTRAP_DEFAULTS.keys() if method == "bootstrap" else set()):
+        raise InputError(f"{name}= is no option of method={method!r}. The bootstrap takes {list(BOOTSTRAP_DEFAULTS)}.")
+    return method

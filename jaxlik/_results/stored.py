@@ -1,0 +1,117 @@
+"""What a saved result holds, and the record that reads it."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._data.batch import row_positions, starts_of
+from jaxlik._data.tables import Labels
+from jaxlik._errors import InputError
+from jaxlik._params.space import Shapes
+from jaxlik._results import files
+from jaxlik._results.live import LiveRecord
+from jaxlik._results.record import Observations, Record, Texts
+from jaxlik._results.view import View
+
+_TEXTS = ("suspects", "message", "backend_reason")
+_WORDS = ("status", "backend", "cov_method")
+_COUNTS = ("k", "nobs", "dropped", "converged", "iterations", "starts", "starts_at_best", "starts_diverged")
+_FIGURES = ("loglik", "deviance", "aic", "aicc", "bic", "bicc", "hqic", "bic_deviance")
+_OF_PARAMETERS = {"estimate": 1, "limit": 1, "se": 1, "cov": 2}  # and how many axes run over them
+
+
+def save(view: View, path: str | os.PathLike, pointwise: bool) -> None:
+    record, series = view._record, view._series
+    arrays = {name: record.columns[name][series] for name in (*_COUNTS, *_FIGURES, *_OF_PARAMETERS)}
+    texts = {name: record.texts(name, series) for name in _TEXTS}
+    for name in _WORDS:
+        words = sorted(set(column := record.columns[name][series]))
+        texts[name] = Texts(
+            words, sum((i * (column == word) for i, word in enumerate(words)), np.zeros(len(series), int))
+        )
+    arrays |= {name: text.codes for name, text in texts.items()}
+    arrays["irregular"] = np.flatnonzero(np.isnan(arrays["se"]).any(axis=1) & ~np.isnan(arrays["limit"][:, 0]))
+    arrays["spread"], arrays["freedom"] = record.spread(series[arrays["irregular"]])
+    response, columns, sampled = record.observations
+    columns = tuple(name for name in columns if name in response or not response)
+    arrays |= {f"digest{i}": record.digest(name)[series] for i, name in enumerate(columns)}
+    if pointwise:
+        terms, weights = record.terms(series), record.weights(series)
+        arrays |= {"terms": np.concatenate([[], *terms]), "term_counts": np.array(list(map(len, terms)), int)}
+        arrays |= {} if weights is None else {"weights": np.concatenate([[], *weights])}
+    keys = record.labels.keys[series]
+    model, more = (None, {}) if record.about is None else record.about.saved(record, series)
+    header = {
+        "batch": view._is_batch,
+        "shapes": record.shapes,
+        "keys": keys.tolist() if keys.dtype == object else None,
+        "by": record.labels.names,
+        "library": record.labels.library,
+        "texts": {name: text.values for name, text in texts.items()},
+        "observations": (response, columns, sampled),
+        "model": model,
+    }
+    files.write(path, header, arrays | more)
+
+
+class StoredRecord(Record):
+    def __init__(self, header: Mapping[str, Any], arrays: Mapping[str, NDArray], about: Any) -> None:
+        self._header, self._arrays, self.about, self.has_terms = header, arrays, about, "terms" in arrays
+        count, keys, library = len(arrays["loglik"]), header["keys"], header["library"]
+        keys = np.arange(count) if keys is None else np.fromiter(keys, object, len(keys))
+        self.labels = Labels(keys, tuple(header["by"]), library if library in ("polars", "pyarrow") else None)
+        self._columns = {name: arrays[name] for name in (*_COUNTS, *_FIGURES, *_OF_PARAMETERS)} | {"keys": keys}
+        self._columns |= {name: np.array(header["texts"][name], object)[arrays[name]] for name in _WORDS}
+        size = sum(int(np.prod(shape)) for shape in self.shapes.values())
+        for name, array in (self._columns | {name: arrays[name] for name in _TEXTS}).items():
+            if array.shape != (count, *[size] * _OF_PARAMETERS.get(name, 0)):
+                raise ValueError(f"{name} has shape {array.shape}")
+            array.flags.writeable = False
+        if not header["batch"] and count != 1:
+            raise ValueError(f"one fit has {count} series")
+
+    @property
+    def shapes(self) -> Shapes:
+        return self._header["shapes"]
+
+    @property
+    def columns(self) -> Mapping[str, NDArray]:
+        return self._columns
+
+    @property
+    def observations(self) -> Observations:
+        return Observations(*self._header["observations"])
+
+    def texts(self, name: str, series: NDArray) -> Texts:
+        return Texts(self._header["texts"][name], self._arrays[name][series])
+
+    def spread(self, series: NDArray) -> tuple[NDArray, NDArray]:
+        cov, irregular = self._columns["cov"][series], self._arrays["irregular"]
+        freedom, stored = np.zeros_like(cov), np.isin(series, irregular)
+        places = np.searchsorted(irregular, series[stored])
+        cov[stored], freedom[stored] = self._arrays["spread"][places], self._arrays["freedom"][places]
+        return cov, freedom
+
+    def _split(self, name: str, series: NDArray) -> list[NDArray]:
+        counts = self._arrays["term_counts"]
+        values = self._arrays[name][row_positions(starts_of(counts)[series], counts[series])]
+        return np.split(values, np.cumsum(counts[series]))[:-1]
+
+    def terms(self, series: NDArray) -> list[NDArray]:
+        if not self.has_terms:
+            raise InputError("This result was saved without its terms. Save it with pointwise=True.")
+        return self._split("terms", series)
+
+    def weights(self, series: NDArray) -> list[NDArray] | None:
+        return self._split("weights", series) if "weights" in self._arrays else None
+
+    def digest(self, column: str) -> NDArray:
+        return self._arrays[f"digest{self.observations.columns.index(column)}"]
+
+    def live(self, feature: str) -> LiveRecord:
+        raise InputError(
+            f"{feature} needs the data and the function, which a saved result lacks. Refit with start=fit.params."
+        )

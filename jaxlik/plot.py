@@ -1,0 +1,274 @@
+"""Pictures of results, on matplotlib: `pip install jaxlik[plot]`.
+
+Each function draws on `ax`, or on a new figure, and returns the axes. Each takes a `Fit` or `Fits`. Of a batch,
+curves are drawn for the first few series that converged, and points are pooled.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._builtin.rows import fitted_rows
+from jaxlik._errors import InputError
+from jaxlik._inference.profile import heights
+from jaxlik._results.choice import Comparison
+from jaxlik._results.fit import Fit, Fits
+from jaxlik._results.intervals import elements_named, normal_quantile
+from jaxlik._results.summary import tally
+
+__all__ = ["coefficients", "contour", "histogram", "likelihood", "overview", "pointwise", "qq", "residuals"]
+
+_MOST_CURVES, _MOST_POOLED, _MOST_POINTS, _GRID = 8, 200, 5000, 31
+_GUIDE = {"color": "0.55", "linewidth": 0.8, "linestyle": "--", "zorder": 1}
+
+
+def _axes(ax: Any, x: str, y: str) -> Any:
+    if ax is None:
+        try:
+            from matplotlib import pyplot
+        except ImportError:
+            raise ImportError("jl.plot needs matplotlib: pip install 'jaxlik[plot]'") from None
+        ax = pyplot.subplots(layout="constrained")[1]
+    ax.set(xlabel=_literal(x), ylabel=_literal(y))
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _literal(text: Any) -> str:
+    """Not mathematics, whatever it holds."""
+    return str(text).replace("$", r"\$")
+
+
+def _some(result: Fit | Fits, most: int) -> dict[str, Fit]:
+    """By label, which is empty for a single fit."""
+    if isinstance(result, Fit) and not np.isnan(result._get("limit")[0]):
+        return {"": result}
+    if not isinstance(result, Fits) or not result.converged.any():
+        raise InputError(f"There is no maximum to draw in {result!r}.")
+    return {_literal(key): result[key] for key in result.keys[result.converged][:most].tolist()}
+
+
+def _legend(ax: Any, handles: Sequence[Any], labels: Sequence[str]) -> Any:
+    if any(labels):
+        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(labels) > 4 else {}
+        ax.legend(handles, labels, frameon=False, **beside)
+    return ax
+
+
+def _built_in(fit: Fit, picture: str) -> Any:
+    if fit._record.about is None:
+        raise InputError(f"{picture} needs the fit of a built-in model. For your own, see jl.plot.pointwise.")
+    return fit
+
+
+def _scatter(ax: Any, x: NDArray, y: NDArray, **style: Any) -> Any:
+    """A great many points are thinned evenly, but the most extreme stay."""
+    extreme = np.argsort(abs(y - np.median(y)))[-100:]
+    kept = np.union1d(np.linspace(0, len(x) - 1, min(len(x), _MOST_POINTS)).astype(int), extreme)
+    return ax.scatter(x[kept], y[kept], s=14 if len(x) < 500 else 5, alpha=0.6, linewidths=0, **style)
+
+
+def likelihood(fit: Fit | Fits, name: str | None = None, level: float = 0.95, ax: Any = None) -> Any:
+    """The profile log-likelihood of one parameter, by default the first, with its maximum and its interval."""
+    name, drop, lines = name or fit.names[0], normal_quantile(level) ** 2 / 2, []
+    ax, fits = _axes(ax, name, "log-likelihood less its maximum"), _some(fit, _MOST_CURVES)
+    for one in fits.values():
+        profile = one.profile(name, level=level)
+        lines += ax.plot(profile.values, profile.loglik - one.loglik)
+        colour, ends = lines[-1].get_color(), np.clip(profile.interval, *profile.values[[0, -1]])
+        ax.plot(one._get("estimate")[elements_named(one._record.shapes, name)], 0, "o", color=colour)
+        ax.plot(ends, [-drop, -drop], color=colour, linewidth=2)
+        for end, marker in zip(ends, np.where(np.isinf(profile.interval), ["<", ">"], "|").tolist(), strict=True):
+            ax.plot(end, -drop, color=colour, marker=marker, markersize=9)
+        if isinstance(fit, Fit):
+            ax.axvspan(*ends, color=colour, alpha=0.1, linewidth=0)
+            ax.set_title(
+                f"{100 * level:g}% interval: {profile.interval[0]:.4g} to {profile.interval[1]:.4g}", loc="left"
+            )
+    ax.axhline(-drop, **_GUIDE)
+    return _legend(ax, lines, list(fits))
+
+
+def contour(
+    fit: Fit | Fits,
+    x: str | None = None,
+    y: str | None = None,
+    levels: Sequence[float] = (0.5, 0.8, 0.95, 0.99),
+    ax: Any = None,
+) -> Any:
+    """Joint confidence regions of two parameters, by default the first two, with the others maximised."""
+    record, fits = fit._record.live("A contour"), _some(fit, _MOST_CURVES)
+    names = [name or default for name, default in zip((x, y), [*fit.names, ""], strict=False)]
+    elements = elements_named(record.shapes, names)
+    coordinates = record.engine.space.coordinates_of_reported[elements]
+    if len(set(coordinates)) != 2 or coordinates.min() < 0:
+        raise InputError(
+            f"A contour needs two single parameters that no constraint or report= ties to others, not {names}."
+        )
+    levels = sorted(levels) if isinstance(fit, Fit) else [0.95]
+    ax, drops, marks = _axes(ax, *names), -np.log1p(-np.array(levels)), []
+    for one in fits.values():
+        spans = [one.profile(name, level=1 - (1 - max(levels)) * 2).values[[0, -1]] for name in names]
+        grid = np.meshgrid(*(np.linspace(low, high, _GRID) for low, high in spans))
+        peak, members = record.peak(one._series)[1], np.zeros(_GRID**2, int)
+        starts = peak.restart(peak.findings)[members]
+        starts[:, coordinates] = np.column_stack([values.ravel() for values in grid])
+        found = heights(peak.search(members, starts, np.isin(np.arange(starts.shape[1]), coordinates)))
+        depth = np.sqrt(np.clip(one.loglik - found, 0, 100)).reshape(_GRID, _GRID)  # nearly linear, so smooth
+        marks += ax.plot(*one._get("estimate")[elements], "o")
+        curves = ax.contour(*grid, depth, np.sqrt(drops), colors=marks[-1].get_color())
+        if isinstance(fit, Fit):
+            ax.clabel(
+                curves, fmt={root: f"{100 * level:g}%" for root, level in zip(np.sqrt(drops), levels, strict=True)}
+            )
+    return _legend(ax, marks, list(fits))
+
+
+def histogram(fits: Fit | Fits | Mapping[Any, Fit | Fits] | Comparison, bins: Any = None, ax: Any = None) -> Any:
+    """The response, with the density of one or several built-in fits; of a comparison, the best three.
+
+    For a regression or a batch the density is averaged over the rows.
+    """
+    if isinstance(fits, Comparison):
+        leaders = np.argsort(-np.nansum(fits._weights, axis=1), kind="stable")[:3]
+        fits = {name: fits.fits[name] for name in fits._names[leaders]}
+    named = dict(fits) if isinstance(fits, Mapping) else {None: fits}
+    lines, labels = [], []
+    for position, (name, fit) in enumerate(named.items()):
+        series = np.concatenate([_built_in(one, "histogram")._series for one in _some(fit, _MOST_POOLED).values()])
+        about, rows = fit._record.about, fitted_rows(fit._record, series)
+        discrete, y = about.layout.family.support.discrete, rows.columns["y"]
+        if about.layout.observation.has("event", "upper", "entry"):
+            raise InputError("A histogram of censored or late-entered values would mislead. Use jl.plot.qq.")
+        if not position:
+            low, high = np.quantile(y, [0.001, 0.999] if len(y) > 500 else [0, 1], method="nearest")
+            edges = np.histogram_bin_edges(
+                y, int(np.clip(1.3 * len(y) ** 0.45, 5, 60)) if bins is None else bins, (low, high)
+            )
+            if discrete and bins is None:
+                edges = np.arange(low - 0.5, high + 1 + (high - low) // 60, 1 + (high - low) // 60)
+            weights = rows.columns.get("weights=", np.ones(len(y)))
+            ax = _axes(ax, about.response, "probability" if discrete else "density")
+            ax.stairs(
+                np.histogram(y, edges, weights=weights)[0] / weights.sum() / np.diff(edges),
+                edges,
+                fill=True,
+                color="0.85",
+            )
+            margin = 0.05 * (edges[-1] - edges[0])
+            points = np.linspace(edges[0] - margin, edges[-1] + margin, 300)
+            points = np.unique(np.round(points).clip(low, high)) if discrete else points
+        density = rows.average_density(points)
+        lines += ax.plot(points, np.where(density > 0, density, np.nan), marker="o" if discrete else "", markersize=3)
+        labels.append(_literal(about.layout.family.name if name is None else name))
+    return _legend(ax, lines, labels)
+
+
+def qq(fit: Fit | Fits, level: float = 0.95, seed: int = 0, ax: Any = None) -> Any:
+    """A built-in fit's quantile residuals against normal quantiles, with a pointwise band."""
+    from scipy.special import betaincinv, ndtri
+
+    normal_quantile(level)
+    parts = [
+        _built_in(one, "qq").residuals("quantile", seed + i) for i, one in enumerate(_some(fit, _MOST_POOLED).values())
+    ]
+    values = np.sort(np.concatenate(parts))
+    ax, count = _axes(ax, "normal quantile", "quantile residual"), len(values)
+    expected = ndtri((np.arange(count) + 0.5) / count)
+    ranks = np.unique(np.searchsorted(expected, np.linspace(expected[0], expected[-1], 100)).clip(max=count - 1))
+    band = (ndtri(betaincinv(ranks + 1, count - ranks, (1 + side * level) / 2)) for side in (-1, 1))
+    ax.fill_between(expected[ranks], *band, color="0.9", linewidth=0)
+    ax.axline((0, 0), slope=1, **_GUIDE)
+    _scatter(ax, expected, values, zorder=2)
+    return ax
+
+
+def residuals(fit: Fit | Fits, kind: str = "quantile", seed: int = 0, ax: Any = None) -> Any:
+    """A built-in fit's residuals against the linear predictor, or without one the row, and their running mean."""
+    fits = [_built_in(one, "residuals") for one in _some(fit, _MOST_POOLED).values()]
+    rows = fitted_rows(fit._record, np.concatenate([one._series for one in fits]))
+    values = np.concatenate([one.residuals(kind, seed + i) for i, one in enumerate(fits)])
+    blocks, names = rows.layout.blocks, rows.layout.family.names
+    x = rows.inputs[names.index(blocks[0].parameter)] if blocks else np.arange(len(values))
+    ax, order = _axes(ax, "linear predictor" if blocks else "row", f"{kind} residual"), np.argsort(x, kind="stable")
+    _scatter(ax, x[order], values[order])
+    groups = np.array_split(order, int(np.clip(len(x) // 40, 1, 15)))
+    ax.plot([x[group].mean() for group in groups], [values[group].mean() for group in groups], color="C1")
+    ax.axhline(0, **_GUIDE)
+    return ax
+
+
+def pointwise(fit: Fit | Fits, ax: Any = None) -> Any:
+    """Each observation's log-likelihood. Of one fit, the three lowest are numbered."""
+    ax, fits, marks = _axes(ax, "observation", "log-likelihood"), _some(fit, _MOST_CURVES), []
+    for one in fits.values():
+        terms = one.pointwise()
+        marks.append(_scatter(ax, np.arange(len(terms)), terms))
+    if isinstance(fit, Fit):
+        ax.axhline(terms.mean(), **_GUIDE)
+        for row in np.argsort(terms)[:3]:
+            ax.annotate(str(row), (row, terms[row]), (4, 0), textcoords="offset points", va="center", fontsize="small")
+    return _legend(ax, marks, list(fits))
+
+
+def coefficients(
+    fits: Fit | Fits | Mapping[Any, Fit],
+    names: Sequence[str] | None = None,
+    level: float = 0.95,
+    method: str = "wald",
+    ax: Any = None,
+) -> Any:
+    """Estimates with their intervals, for one or several fits."""
+    named = (
+        {_literal(name): fit for name, fit in fits.items()} if isinstance(fits, Mapping) else _some(fits, _MOST_CURVES)
+    )
+    ax, rows, marks = _axes(ax, f"estimate and {100 * level:g}% interval", ""), dict[str, int](), []
+    for i, fit in enumerate(named.values()):
+        present = (
+            None
+            if names is None
+            else [
+                n
+                for n in ([names] if isinstance(names, str) else names)
+                if n in (*fit.names, *fit.params) or len(named) == 1
+            ]
+        )
+        shown = np.arange(len(fit.names)) if present is None else elements_named(fit._record.shapes, present)
+        ends = np.concatenate([pair.reshape(-1, 2) for pair in fit.confint(level, method).values()])[shown]
+        heights = np.array([rows.setdefault(fit.names[j], len(rows)) for j in shown]) + 0.6 * (
+            (i + 0.5) / len(named) - 0.5
+        )
+        marks += ax.plot(estimates := fit._get("estimate")[shown], heights, "o", markersize=5)
+        finite = np.r_[ends[np.isfinite(ends)], estimates[np.isfinite(estimates)], 0]
+        ends = ends.clip(finite.min() - 0.1 * np.ptp(finite), finite.max() + 0.1 * np.ptp(finite))
+        ax.hlines(heights, *ends.T, color=marks[-1].get_color())
+    ax.set_yticks(range(len(rows)), list(map(_literal, rows)))
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    ax.axvline(0, **_GUIDE)
+    return _legend(ax, marks, list(named))
+
+
+def overview(fits: Fits, name: str | None = None, level: float = 0.95, ax: Any = None) -> Any:
+    """One parameter across a batch, in order of size, with its intervals and the count of each status."""
+    if not isinstance(fits, Fits):
+        raise InputError("overview takes the result of fit_many.")
+    element = elements_named(fits._record.shapes, name or fits.names[0])[0]
+    estimates, errors = (fits._get(column)[:, element] for column in ("estimate", "se"))
+    order = np.flatnonzero(fits.converged)[np.argsort(estimates[fits.converged])]
+    ranks = np.linspace(0, len(order) - 1, min(len(order), 400)).astype(int)
+    ax, shown = _axes(ax, "series that converged, in order", fits.names[element]), order[ranks]
+    reach = normal_quantile(level) * errors[shown]
+    ax.vlines(ranks, estimates[shown] - reach, estimates[shown] + reach, color="0.8", linewidth=0.8, zorder=1)
+    statuses = sorted(set(fits.status[shown]), key=lambda status: status != "ok")
+    marks = [
+        _scatter(ax, *(v[fits.status[shown] == status] for v in (ranks, estimates[shown])), zorder=2)
+        for status in statuses
+    ]
+    ax.set_title(f"{len(fits)} series: {tally(fits.status)}", loc="left", fontsize="medium", wrap=True)
+    if np.isfinite(reach).any():  # a few wide intervals must not flatten the rest
+        margin = 1.5 * np.nanquantile(reach, 0.8)
+        if margin > 0:
+            ax.set_ylim(estimates[shown].min() - margin, estimates[shown].max() + margin)
+    return _legend(ax, marks, statuses if len(statuses) > 1 else [])
