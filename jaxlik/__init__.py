@@ -7,16 +7,18 @@ from jaxlik._builtin.best import best_distribution
 from jaxlik._builtin.distribution import distribution, mixture
 from jaxlik._builtin.regression import regression
 from jaxlik._builtin.stepwise import Stepwise, stepwise
-from jaxlik._builtin.storage import load
 from jaxlik._data.numbers import shared
 from jaxlik._errors import DataError, FileError, FitWarning, InputError, ModelError, NotComparableError, ShapeError
+from jaxlik._load import load
 from jaxlik._model.model import Model
 from jaxlik._model.pure import Solution
-from jaxlik._params.constraints import bounded, covariance, ordered, positive, simplex, stationary
+from jaxlik._params.constraints import bounded, covariance, invertible, ordered, positive, simplex, stationary
 from jaxlik._results.choice import Comparison, compare
 from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.hypotheses import HypothesisTest, LikelihoodRatioTest, VuongTest, lrt, score_test, vuong, wald_test
 from jaxlik._results.intervals import Bootstrap, Derived, Profile
+from jaxlik._series.models import arima, ets, garch, hmm, state_space
+from jaxlik._series.selection import Selection, best_arima, best_ets
 from jaxlik._status import Status
 
 # Likelihoods need all the digits of float64, in the user's own arrays too.
@@ -38,17 +40,25 @@ __all__ = [
     "ModelError",
     "NotComparableError",
     "Profile",
+    "Selection",
     "ShapeError",
     "Solution",
     "Status",
     "Stepwise",
     "VuongTest",
+    "arima",
+    "best_arima",
     "best_distribution",
+    "best_ets",
     "bounded",
     "compare",
     "covariance",
     "distribution",
+    "ets",
     "families",
+    "garch",
+    "hmm",
+    "invertible",
     "load",
     "lrt",
     "mixture",
@@ -60,6 +70,7 @@ __all__ = [
     "shared",
     "simplex",
     "special",
+    "state_space",
     "stationary",
     "stepwise",
     "vuong",

@@ -18,7 +18,7 @@ from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.intervals import elements_named, normal_quantile
 from jaxlik._results.summary import tally
 
-__all__ = ["coefficients", "contour", "histogram", "likelihood", "overview", "pointwise", "qq", "residuals"]
+__all__ = ["coefficients", "contour", "forecast", "histogram", "likelihood", "overview", "pointwise", "qq", "residuals"]
 
 _MOST_CURVES, _MOST_POOLED, _MOST_POINTS, _GRID = 8, 200, 5000, 31
 _GUIDE = {"color": "0.55", "linewidth": 0.8, "linestyle": "--", "zorder": 1}
@@ -58,8 +58,10 @@ def _legend(ax: Any, handles: Sequence[Any], labels: Sequence[str]) -> Any:
 
 
 def _built_in(fit: Fit, picture: str) -> Any:
-    if fit._record.about is None:
-        raise InputError(f"{picture} needs the fit of a built-in model. For your own, see jl.plot.pointwise.")
+    if not hasattr(fit, "family"):
+        raise InputError(
+            f"{picture} needs the fit of a built-in distribution or regression. For your own, see jl.plot.pointwise."
+        )
     return fit
 
 
@@ -248,6 +250,32 @@ def coefficients(
     ax.set_ylim(len(rows) - 0.5, -0.5)
     ax.axvline(0, **_GUIDE)
     return _legend(ax, marks, list(named))
+
+
+def forecast(
+    fit: Fit | Fits, horizon: int = 12, future: Any = None, levels: Sequence[float] = (0.8, 0.95), ax: Any = None
+) -> Any:
+    """The end of a series, and its forecast with intervals."""
+    fits: dict[str, Any] = _some(fit, _MOST_CURVES // 2)
+    if not hasattr(fit, "forecast"):
+        raise InputError("forecast needs the fit of a time-series model, such as jl.ets.")
+    about, lines = fit._record.about, []
+    ax = _axes(ax, "steps after the last observation" if about.last_times is None else about.time, "y")
+    found = [
+        fit._forecast(horizon, future, level, wanted=np.isin(fit._series, [f._where for f in fits.values()]))
+        for level in levels
+    ]
+    for one in fits.values():
+        history = one._history()[0][0][-max(6 * horizon, 60) :]
+        steps = np.arange(1 - len(history), horizon + 1)
+        times = steps if about.last_times is None else about.period.after(about.last_times[one._series], steps)
+        lines += ax.plot(times[:-horizon], history, color=f"C{len(lines)}", linewidth=1)[:1]
+        for members, columns in found:
+            own = {name: values[fit._series[members] == one._where].reshape(horizon, -1) for name, values in columns}
+            for lower, upper in zip(own["lower"].T, own["upper"].T, strict=True):
+                ax.fill_between(times[-horizon:], lower, upper, color=lines[-1].get_color(), alpha=0.15, linewidth=0)
+        ax.plot(times[-horizon:], own["mean"], color=lines[-1].get_color(), linewidth=2)
+    return _legend(ax, lines, list(fits))
 
 
 def overview(fits: Fits, name: str | None = None, level: float = 0.95, ax: Any = None) -> Any:

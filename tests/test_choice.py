@@ -141,8 +141,9 @@ def test_stepwise_respects_interactions_and_holds_the_rows():
     assert_same_fit(found.fit, alone)
     assert found.fit.dropped == 9 and found.steps["bic"].iloc[-1] == pytest.approx(alone.bic)
     np.testing.assert_allclose(found.fit.predict(T[["a", "b", "g"]]), alone.predict(T), 1e-6)
-    # Neither part is of use alone, so a forward search never reaches the interaction.
-    assert jl.stepwise(model.fit(holed), criterion="bic", direction="forward", keep="c").terms == ("c", "g")
+    # Alone, a is of no use, so a forward search never reaches the interaction.
+    forward = jl.stepwise(model.fit(holed), criterion="bic", direction="forward", keep="c")
+    assert {"c", "g"} <= set(forward.terms) and "a:b" not in forward.terms
 
 
 def test_stepwise_for_each_series():

@@ -36,7 +36,7 @@ def drawn(picture, *arguments, **options):
     return ax
 
 
-@pytest.mark.parametrize("name", jl.plot.__all__)
+@pytest.mark.parametrize("name", sorted(set(jl.plot.__all__) - {"forecast"}))
 def test_every_picture_of_one_fit_and_of_a_batch(name):
     model = jl.regression("y ~ x + g")
     for result in [model.fit_many(T, by="key")] + [model.fit(T)] * (name != "overview"):

@@ -22,6 +22,8 @@ LAYERS = [
     "special",
     "families",
     "_builtin",
+    "_series",
+    "_load",
     "plot",
     "__init__",
 ]

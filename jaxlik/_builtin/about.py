@@ -60,8 +60,10 @@ class About(NamedTuple):
         )
         return kind + f" with {' and '.join(extras)}" * bool(extras)
 
-    def limits_beyond(self, null: "About") -> int | None:
+    def limits_beyond(self, null: Any) -> int | None:
         """How many parameters must go to a limit for this family to become the null's. None if that is unknown."""
+        if not isinstance(null, About):
+            return None
         large, small = self.layout.family, null.layout.family
         if getattr(large, "components", 1) > getattr(small, "components", 1):
             return IRREGULAR

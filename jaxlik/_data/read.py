@@ -24,6 +24,7 @@ class Request(NamedTuple):
     order: Names = None
     weights: Any = None
     cluster: Any = None
+    every: Any = None
 
     @property
     def is_table(self) -> bool:
@@ -38,7 +39,7 @@ class Request(NamedTuple):
             if not is_common(value):
                 table.add(name, value)
         sources = {**sources, **{name: value if is_common(value) else name for name, value in extras.items()}}
-        grouped = table.read(sources, self.by, self.order)
+        grouped = table.read(sources, self.by, self.order, self.every)
         return grouped._replace(batch=_with_checked_extras(grouped.batch))
 
     def read_arrays(self, arrays: Mapping[str, Any], extras: Mapping[str, Any]) -> Grouped:
@@ -76,7 +77,7 @@ class Arguments:
         if request.is_table:
             table = Table(request.data[0])
             return request.read_table(table, self.sources(table.names, request.columns or {}))
-        for option in ("columns", "by", "order"):
+        for option in ("columns", "by", "order", "every"):
             if (value := getattr(request, option)) is not None:
                 raise DataError(f"{option}={value!r} names columns, so the data must be one table.")
         return request.read_arrays(self.named(request.data), request.extras(None))

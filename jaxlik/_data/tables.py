@@ -1,6 +1,7 @@
 """Batches from long tables: pandas, polars, Arrow, or a dict of columns."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,10 @@ from jaxlik._data.arrays import check_labels, common_column
 from jaxlik._data.batch import Batch, Column
 from jaxlik._data.missing import Missing
 from jaxlik._data.numbers import Numbers, Shared, as_array, is_frame, is_nested, numbers, side_by_side, wrapped
+from jaxlik._data.periods import Period
 from jaxlik._errors import DataError
 
+_MOST_GAPS = 10**8
 Names = str | Sequence[str] | None
 
 
@@ -30,6 +33,9 @@ class Grouped(NamedTuple):
     table_rows: Any = None  # for a table: an index that takes its rows to the columns' order
     missing: Missing | None = None  # if incomplete rows are already gone
     faults: Mapping[int, str] = {}  # why some series cannot be fitted
+    statuses: Mapping[int, int] = {}  # of those faults that are results, and not bad input
+    times: NDArray | None = None  # of each entry of the columns, if one column orders them
+    period: Period | None = None
 
 
 def is_table(value: Any) -> bool:
@@ -66,7 +72,7 @@ class Table:
         lengths = [(np.ndim(column) == 1, len(column)) for column in columns if hasattr(column, "__len__")]
         return max(lengths, default=(True, 0))[1]
 
-    def read(self, sources: Mapping[str, Any], by: Names, order: Names) -> Grouped:
+    def read(self, sources: Mapping[str, Any], by: Names, order: Names, every: Any = None) -> Grouped:
         """`sources` maps each argument to a column, a list of columns, or a value that all series share."""
         own = {name: self._numbers(name, s) for name, s in sources.items() if isinstance(s, str | list | tuple)}
         by, order = ([names] if isinstance(names, str | int) else list(names or ()) for names in (by, order))
@@ -88,7 +94,14 @@ class Table:
             row = np.arange(rows)[sorting][tied[0]]
             tie = ", ".join(f"{name}={_listed(self._columns[name], [row])[0]}" for name in by + order)
         batch = Batch(tuple(map(column, sources)), lengths)
-        return Grouped(batch, Labels(labels, tuple(by) or ("series",), self.library), tie, sorting)
+        grouped = Grouped(batch, Labels(labels, tuple(by) or ("series",), self.library), tie, sorting)
+        if every is not None and len(order) != 1:
+            raise DataError(f"every={every!r} needs order= to name one column of times.")
+        if len(order) != 1:
+            return grouped
+        return _on_grid(
+            grouped._replace(times=_clock_times(self.column(order[0], "order="), times[0])[sorting]), starts, every
+        )
 
     def add(self, name: str, column: Any) -> None:
         """One more column, or a replacement, whose rows pair with the table's by position."""
@@ -121,6 +134,50 @@ class Table:
 
     def _present(self, name: Any, option: str) -> Any:
         return _complete(self.column(name, f"{option}="), f"The {option}= column {name!r}")
+
+
+def _clock_times(column: Any, sortable: NDArray) -> NDArray:
+    """Days and months are counted on the local clock, whose days are not all 24 hours long."""
+    series = wrapped(column)
+    if series is not None and getattr(series.dtype, "time_zone", None):
+        local = series.dt.replace_time_zone(None).to_numpy()
+        return local if len(np.unique(local - local.astype("datetime64[D]"))) <= 1 else sortable
+    raw = np.asarray(column[:1]) if series is None else series.head(1).to_numpy()
+    if raw.dtype == object and len(raw) and not isinstance(raw[0], str):
+        values = np.asarray(column) if series is None else series.to_numpy()
+        if hasattr(raw[0], "to_timestamp"):  # pandas periods
+            return np.array([value.to_timestamp() for value in values], "datetime64[us]")
+        return values.astype("datetime64[us]") if hasattr(raw[0], "toordinal") else sortable
+    return sortable
+
+
+def _on_grid(grouped: Grouped, starts: NDArray, every: Any) -> Grouped:
+    """With a row of NaN for each absent period."""
+    times, batch = grouped.times, grouped.batch
+    if every is None or times is None or not len(times):
+        return grouped
+    period = Period.of(every, times)
+    steps = np.r_[1, period.steps(times)]
+    steps[starts] = 1
+    for row in np.flatnonzero(~(abs(steps - np.round(steps)) < 1e-6) | (steps < 0.5))[:1]:
+        raise DataError(
+            f"The times {times[row - 1]} and {times[row]} of one series are not a whole number of every={every!r} apart."
+        )
+    if steps.sum() - len(steps) > _MOST_GAPS:
+        raise DataError(f"every={every!r} would add {steps.sum() - len(steps):.3g} gaps. Is the period right?")
+    places = np.round(steps).astype(int).cumsum() - 1
+
+    def spread(values: NDArray, filling: Any) -> NDArray:
+        whole = np.full((places[-1] + 1, *values.shape[1:]), filling, values.dtype)
+        whole[places] = values
+        return whole
+
+    columns = (
+        replace(c, values=spread(c.values, np.nan), starts=places[starts]) if c.along_rows else c for c in batch.columns
+    )
+    batch = Batch(tuple(columns), places[starts + batch.lengths - 1] - places[starts] + 1)
+    rows = spread(np.arange(len(times))[grouped.table_rows], 0)
+    return grouped._replace(batch=batch, table_rows=rows, times=spread(times, times[0]), period=period)
 
 
 def _complete(column: Any, role: str) -> Any:

@@ -76,9 +76,10 @@ class Engine:
         """The sum of a function's terms; by default the log-likelihood."""
         return self._map(function or self.likelihood, series, lambda backend, x: backend.totals(x), points)
 
-    def outputs(self, series: NDArray, function: Function) -> NDArray:
-        """What a function of the data alone returns."""
-        return self._map(function, series, lambda backend, x: backend.outputs(x), np.zeros((len(series), 1)))
+    def outputs(self, series: NDArray, function: Function, points: NDArray | None = None) -> NDArray:
+        """What a function returns, if that does not run along the rows. Without points it reads the data alone."""
+        points = np.zeros((len(series), 1)) if points is None else points
+        return self._map(function, series, lambda backend, x: backend.outputs(x), points)
 
     def rows(self, series: NDArray, points: NDArray, scores: bool = False) -> Rows:
         """The terms, or with `scores` their gradients. A function that returns a total has one term."""

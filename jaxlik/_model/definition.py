@@ -33,6 +33,7 @@ class Definition:
     independent: bool | None
     keeps_missing: bool
     starts: int
+    retries: int
     hold_first: list[NDArray]  # the trials of `search`
     relabel: Callable[..., Mapping[str, Any]] | None
     simulate: Callable[..., Any] | None

@@ -63,6 +63,8 @@ def fit_batch(definition: Definition, grouped: Grouped, options: Options, many: 
     if len(usable):
         trials = () if options.start or options.max_iterations is not None else definition.hold_first
         found = search(engine, usable, take(task, usable), starts, seed, trials)
+        if definition.retries and options.starts is None and options.max_iterations is None:
+            _retry(engine, usable, take(task, usable), found, definition.retries, seed)
         if definition.relabel:
             _relabel(definition, engine, usable, take(task, usable), found)
         findings = joined([(usable, found), (unusable, findings)]) if len(unusable) else found
@@ -96,6 +98,15 @@ def _uncertainty(options: Options, prepared: Prepared) -> Uncertainty:
     if method in ("opg", "sandwich") and not prepared.gives_terms:
         raise ModelError(f"cov={method!r} needs one term per observation, but the log-likelihood returns their total.")
     return Uncertainty(None if method == "observed" else method, options.sampled, prepared.cluster)
+
+
+def _retry(engine: Engine, series: NDArray, task: Task, found: Findings, retries: int, seed: int) -> None:
+    if (members := np.flatnonzero(found.outcome.status != Status.OK)).size:
+        again, old = search(engine, series[members], take(task, members), 1 + retries, seed + 1), take(found, members)
+        heights = (np.where(f.outcome.status <= LAST_WITH_CRITERIA, f.outcome.loglik, -np.inf) for f in (again, old))
+        better = np.greater_equal(*heights)
+        put(found, members[better], take(again, better))
+        found.starts[members, 0] = old.starts[:, 0] + retries
 
 
 def _relabel(definition: Definition, engine: Engine, series: NDArray, task: Task, found: Findings) -> None:

@@ -55,6 +55,7 @@ class Model:
         missing: `"keep"` if the function handles NaN itself.
         simulate: A NumPy function `simulate(generator, params, *data)` that returns a new response.
         starts: How many starts a fit tries by default.
+        retries: How many more it tries by default for a series whose status is not `ok`.
         hold_first: Parameters, such as shapes, to hold until the others have settled: each with the values
             to try, or None for its start. The search goes on from the best.
         relabel: For parameters that can be exchanged, a NumPy function that puts them in the preferred order.
@@ -78,6 +79,7 @@ class Model:
         missing: Literal["drop", "keep"] = "drop",
         simulate: Callable[..., Any] | None = None,
         starts: int = 1,
+        retries: int = 0,
         hold_first: Mapping[str, Sequence[float] | None] | None = None,
         relabel: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
     ) -> None:
@@ -106,6 +108,7 @@ class Model:
             independent=independent,
             keeps_missing=missing == "keep",
             starts=check_count(starts, "starts", 1),
+            retries=check_count(retries, "retries", 0),
             hold_first=trial_values(hold_first or {}, space),
             relabel=relabel,
             simulate=simulate,
@@ -132,6 +135,7 @@ class Model:
         cluster: Any = None,
         columns: Mapping[str, Any] | None = None,
         order: Names = None,
+        every: Any = None,
         optimizer: Any = "newton",
         max_iterations: int | None = None,
         backend: Backend = "auto",
@@ -151,13 +155,14 @@ class Model:
             cluster: Labels of rows that may be correlated, for sandwich errors: an array, or the name of a column.
             columns: For a table, maps an argument to a column, a list of columns, or a `jl.shared` value.
             order: For a table, the column or columns to sort the rows by.
+            every: The period of that column, such as `"M"`, `"D"` or 1. Absent periods become missing rows.
             optimizer: `"newton"`, or any optax optimiser.
             max_iterations: By default 1,000 for Newton's method and 20,000 for optax.
             backend: `"auto"` takes the kernel wherever it applies, and XLA otherwise. `"host"` compiles
                 the least, for a model that is fitted once.
             device: A JAX device, or `"cpu"` or `"gpu"`. By default a GPU for large batches, if there is one.
         """
-        request = Request(data, False, columns, None, order, _either(weights, sampling_weights), cluster)
+        request = Request(data, False, columns, None, order, _either(weights, sampling_weights), cluster, every)
         sampled = sampling_weights is not None
         options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, device, cov, sampled)
         fit = self._results[0](self._fit(request, options), 0)
@@ -181,6 +186,7 @@ class Model:
         cluster: Any = None,
         columns: Mapping[str, Any] | None = None,
         order: Names = None,
+        every: Any = None,
         optimizer: Any = "newton",
         max_iterations: int | None = None,
         backend: Backend = "auto",
@@ -193,7 +199,7 @@ class Model:
         all series. A value in `start` or `fixed` may have a leading series axis, or be a dict keyed by
         series. The other options are those of `fit`.
         """
-        request = Request(data, True, columns, by, order, _either(weights, sampling_weights), cluster)
+        request = Request(data, True, columns, by, order, _either(weights, sampling_weights), cluster, every)
         sampled = sampling_weights is not None
         options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, device, cov, sampled)
         fits = self._results[1](self._fit(request, options), slice(None))
@@ -234,7 +240,7 @@ class Model:
 
     def _fit(self, request: Request, options: Options) -> Record:
         definition, grouped, about = self._bind(request)
-        if grouped.faults and not request.many:
+        if grouped.faults and not grouped.statuses and not request.many:
             raise DataError(grouped.faults[0])
         return fit_batch(definition, grouped, options, request.many, about)
 

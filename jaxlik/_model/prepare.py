@@ -61,14 +61,17 @@ def prepare(definition: Definition, grouped: Grouped, sampled: bool) -> Prepared
             weights = dataclasses.replace(weights, values=np.nan_to_num(weights.values))
         batch = batch.minus(WEIGHTS).plus(weights)
         batch = with_mean_weight_one(batch) if sampled else batch
-    terms, gives_terms = _count_terms(dataclasses.replace(definition, likelihood=likelihood), batch)
+    fittable = Batch(batch.columns, batch.lengths.copy())  # a series that was set aside needs no trace of its own
+    fittable.lengths[list(grouped.statuses)] = 0
+    terms, gives_terms = _count_terms(dataclasses.replace(definition, likelihood=likelihood), fittable)
+    terms[list(grouped.statuses)] = batch.lengths[list(grouped.statuses)]
     nobs = np.maximum(terms - missing.gaps, 0)
     if weights and not sampled:
         nobs = batch.sums(batch.flat(weights) * _observed(batch, definition))
     status = np.where(nobs > 0, Status.OK, Status.NO_DATA)
     if not definition.keeps_missing:
         status[missing.incomplete & (batch.lengths > 0)] = Status.MISSING_DATA
-    status[list(grouped.faults)] = Status.BAD_START
+    status[list(grouped.faults)] = [grouped.statuses.get(series, Status.BAD_START) for series in grouped.faults]
     return Prepared(batch, missing, status, nobs, gives_terms, independent, cluster)
 
 

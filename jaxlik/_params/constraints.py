@@ -129,6 +129,16 @@ class Stationary(_Vector):
         return xp.concatenate(partials[::-1], axis=-1)
 
 
+class Invertible(Stationary):
+    requirement = "the coefficients of an invertible moving average"
+
+    def natural(self, x: Any) -> Any:
+        return -super().natural(x)
+
+    def coordinates(self, value: Any) -> Any:
+        return super().coordinates(-value)
+
+
 class Covariance(Constraint):
     """L D L' with a unit lower triangle L. The diagonal D reaches 0 where the matrix loses rank."""
 
@@ -197,3 +207,8 @@ def covariance(value: ArrayLike) -> Constraint:
 def stationary(value: ArrayLike) -> Constraint:
     """Coefficients for which `y[t] = value[0] * y[t - 1] + value[1] * y[t - 2] + ...` is stationary."""
     return Stationary(value, -1, 1)
+
+
+def invertible(value: ArrayLike) -> Constraint:
+    """Coefficients for which `e[t] + value[0] * e[t - 1] + value[1] * e[t - 2] + ...` is invertible."""
+    return Invertible(value, -1, 1)

@@ -105,7 +105,7 @@ class Geometric(Family):
         return p.log_outcome(1.0, y)
 
     def _saturated(self, y: Any) -> Any:
-        return self._logpdf(y, *self._from_mean(y))
+        return Poisson()._saturated(y)
 
     def _logsf(self, y: Any, p: Chance) -> Any:
         return p.log_outcome(0.0, y + 1)

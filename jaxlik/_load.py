@@ -13,6 +13,8 @@ from jaxlik._errors import FileError
 from jaxlik._results import files
 from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.stored import StoredRecord
+from jaxlik._series.about import SeriesAbout
+from jaxlik._series.results import SeriesFit, SeriesFits
 
 _DAMAGE = (zipfile.BadZipFile, EOFError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 
@@ -26,10 +28,15 @@ def load(path: str | os.PathLike, context: Mapping[str, Any] | None = None) -> A
     """
     try:
         header, arrays = files.read(path)
-        about = header["model"] and About.loaded(header["model"], context or {})
+        model = header["model"]
+        about: Any = None
+        kinds: Any = Fit, Fits
+        if model and "series" in model:
+            about, kinds = SeriesAbout.loaded(model, arrays), (SeriesFit, SeriesFits)
+        elif model:
+            about, kinds = About.loaded(model, context or {}), (FamilyFit, FamilyFits)
         record = StoredRecord(header, arrays, about)
-        kinds: Any = (Fit, Fits) if about is None else (FamilyFit, FamilyFits)
-        if about is not None and about.formula:
+        if isinstance(about, About) and about.formula:
             kinds = RegressionFit, RegressionFits
             record.remember(Figures, lambda: types.SimpleNamespace(**{name: arrays[name] for name in SAVED}))
     except FileError:

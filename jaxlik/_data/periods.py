@@ -1,0 +1,71 @@
+"""Regular time steps: where each row lies on them, and what comes after the last."""
+
+import datetime
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._errors import DataError
+
+_MONTHS = {"M": 1, "MS": 1, "ME": 1, "mo": 1, "Q": 3, "QS": 3, "QE": 3, "q": 3, "Y": 12, "YS": 12, "YE": 12, "y": 12}
+_FIXED = {"W": "W", "w": "W", "D": "D", "d": "D", "h": "h", "H": "h", "min": "m", "s": "s", "ms": "ms"}
+
+
+class Period(NamedTuple):
+    unit: str  # "number", "months", "weekdays" or "microseconds"
+    size: float
+
+    @staticmethod
+    def of(every: Any, times: NDArray) -> "Period":
+        period, dated = None, times.dtype.kind == "M"
+        if isinstance(every, datetime.timedelta | np.timedelta64):
+            period = Period("microseconds", np.timedelta64(every) / np.timedelta64(1, "us"))
+        elif isinstance(every, int | float | np.number):
+            period = Period("number", float(every))
+        elif parts := re.fullmatch(r"(\d*)([A-Za-z]+)", str(every)):
+            count, name = int(parts[1] or 1), parts[2]
+            if name in _FIXED:
+                period = Period("microseconds", count * np.timedelta64(1, _FIXED[name]) / np.timedelta64(1, "us"))  # type: ignore[call-overload]
+            elif name in _MONTHS or name == "B":
+                period = Period("weekdays" if name == "B" else "months", count * _MONTHS.get(name, 1))
+        if period is None or not period.size > 0 or (period.unit == "number") == dated:
+            wanted = "'h', 'D', 'B', 'W', 'M', 'Q', 'Y', '15min' or a timedelta" if dated else "a number above 0"
+            raise DataError(f"every={every!r} does not suit an order= column of {times.dtype}. Use {wanted}.")
+        return period
+
+    @staticmethod
+    def found_in(times: NDArray, follows: NDArray) -> "Period | None":
+        """The one step between each row and the next, where `follows` says that both are of one series."""
+        units = ("months", "microseconds", "weekdays") if times.dtype.kind == "M" else ("number",)
+        for unit in units if follows.any() and times.dtype.kind in "Miuf" else ():
+            steps = Period(unit, 1).steps(times)[follows]
+            calendar_like = unit != "months" or np.diff(times)[follows].min() >= np.timedelta64(27, "D")
+            if calendar_like and steps[0] > 0 and np.allclose(steps, steps[0], 1e-9, 0):
+                return Period(unit, float(steps[0]))
+        return None
+
+    def steps(self, times: NDArray) -> NDArray:
+        """From each row to the next, in periods."""
+        if self.unit == "weekdays":
+            days = times.astype("datetime64[D]")
+            on_weekdays = np.is_busday(days[1:]) & np.is_busday(days[:-1])
+            return np.where(on_weekdays, np.busday_count(days[:-1], days[1:]), np.nan) / self.size
+        if self.unit != "number":
+            times = times.astype("datetime64[M]" if self.unit == "months" else "datetime64[us]")
+        return np.diff(times).astype(float) / self.size
+
+    def after(self, times: NDArray, steps: NDArray) -> NDArray:
+        if self.unit == "number":
+            later = times + steps * self.size
+            return later.astype(times.dtype) if self.size % 1 == 0 else later
+        counts, times = np.round(steps * self.size).astype(int), times.astype("datetime64[us]")
+        if self.unit == "microseconds":
+            return times + counts
+        days, months = times.astype("datetime64[D]"), times.astype("datetime64[M]")
+        if self.unit == "weekdays":
+            return np.busday_offset(days, counts) + (times - days)
+        ends = (months + counts + 1).astype("datetime64[D]") - 1
+        same_day = (months + counts).astype("datetime64[D]") + (days - months)
+        return np.where(days + 1 == months + 1, ends, np.minimum(same_day, ends)) + (times - days)

@@ -1,0 +1,147 @@
+"""Exponential smoothing in state-space form (Hyndman, Koehler, Ord and Snyder, 2008)."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlik import families
+from jaxlik._params.constraints import bounded, positive
+from jaxlik._series.recursion import Params, Recursion, Row, State
+from jaxlik.families import Family
+
+_LEAST, _MOST = 0.0001, 0.9999
+# For a family of positive numbers: the parameter that is left, and its arguments for a mean of 1.
+UNIT_MEAN: dict[str, tuple[str, Any]] = {
+    "gamma": ("shape", lambda shape: (shape, shape)),
+    "inverse_gaussian": ("shape", lambda shape: (1.0, shape)),
+    "lognormal": ("sigma", lambda sigma: (-0.5 * sigma**2, sigma)),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Ets(Recursion):
+    error: str  # "A" or "M"
+    trend: str  # "N", "A" or "Ad"
+    season: str  # "N", "A" or "M"
+    length: int  # of the season
+    family: Family
+    kind = "ets"
+
+    def __str__(self) -> str:
+        return (
+            f"ETS({self.error},{self.trend},{self.season})"
+            + f"[{self.length}]" * (self.season != "N")
+            + f", {self.family.name} errors"
+        )
+
+    @property
+    def period(self) -> int:
+        return 1 if self.season == "N" else self.length
+
+    @property
+    def forecasts_by(self) -> str:  # type: ignore[override]
+        linear = self.error == "A" and self.season != "M" and self.family is families.normal
+        return "impulse" if linear else "simulation"
+
+    def support(self) -> Any:
+        return families.POSITIVE if "M" in (self.error, self.season) else None
+
+    @property
+    def _seasons(self) -> list[str]:
+        """The last follows from the others."""
+        return [f"s{i}" for i in range(1, self.period)]
+
+    @property
+    def _spread(self) -> list[str]:
+        """The family's parameters."""
+        return [UNIT_MEAN[self.family.name][0]] if self.family.name in UNIT_MEAN else self.family.names[1:]
+
+    def params(self) -> dict[Any, Any]:
+        params: dict[str, Any] = {"alpha": bounded(0.3, _LEAST, _MOST)}
+        params |= {"beta_ratio": bounded(0.1, _LEAST, _MOST)} if self.trend != "N" else {}
+        params |= {"gamma_ratio": bounded(0.1, _LEAST, _MOST)} if self.season != "N" else {}
+        params |= {"phi": bounded(0.95, 0.8, 0.98)} if self.trend == "Ad" else {}
+        params |= {"l0": 0.0} | ({"b0": 0.0} if self.trend != "N" else {})
+        params |= dict.fromkeys(self._seasons, 1.0 if self.season == "M" else 0.0)
+        return params | {self._named(name): self.family.params.get(name, positive(1.0)) for name in self._spread}
+
+    @staticmethod
+    def _named(name: str) -> str:
+        return "error_alpha" if name == "alpha" else name
+
+    def weights(self, p: Params) -> dict[str, Any]:
+        """The parameters, with beta and gamma in place of their shares of alpha and of 1 - alpha."""
+        whole = {"beta_ratio": p["alpha"], "gamma_ratio": 1 - p["alpha"]}
+        return {
+            name.removesuffix("_ratio"): value * whole[name] if name in whole else value for name, value in p.items()
+        }
+
+    def options(self) -> dict[str, Any]:
+        plain = self.trend == self.season == "N"
+        return {"report": None if plain else self.weights, "starts": 3 if plain else 10 if self.season == "N" else 6}
+
+    def initial(self, p: Params, y: Any) -> State:
+        seasons = [p[name] for name in self._seasons]
+        return (
+            p["l0"],
+            p.get("b0", 0.0),
+            jnp.array([*seasons, self.period * (self.season == "M") - sum(seasons)], float),
+        )
+
+    def _errors(self, p: Params) -> tuple[Any, Sequence[Any]]:
+        """The centre of the family, and its arguments."""
+        own = [p[self._named(name)] for name in self._spread]
+        return (1.0, UNIT_MEAN[self.family.name][1](*own)) if self.family.name in UNIT_MEAN else (0.0, (0.0, *own))
+
+    def step(self, p: Params, state: State, y: Any, x: Sequence[Any], noise: Any = None) -> tuple[State, Row]:
+        (level, slope, seasons), p, (centre, arguments) = state, self.weights(p), self._errors(p)
+        slope = 0.0 if self.trend == "N" else p.get("phi", 1.0) * slope
+        level += slope
+        mean = {"N": level, "A": level + seasons[0], "M": level * seasons[0]}[self.season]
+        unit = mean if self.error == "M" else 1.0
+        y = y if noise is None else jnp.where(y == y, mean + unit * (noise - centre), y)
+        error = jnp.where(self.seen(y), y - mean, 0.0)
+        term = jnp.where(self.seen(y), self.family._logpdf(centre + error / unit, *arguments) - jnp.log(unit), 0.0)
+
+        adjusted, seasonal = (error / seasons[0], error / level) if self.season == "M" else (error, error)
+        if self.season != "N":
+            seasons = jnp.append(seasons[1:], seasons[0] + p["gamma"] * seasonal)
+        state = level + p["alpha"] * adjusted, slope + p["beta"] * adjusted if self.trend != "N" else 0.0, seasons
+        return state, Row(term, mean, unit**2 * self.family.variance(*arguments), y)
+
+    def noise(self, random: np.random.Generator, p: Params, shape: tuple[int, ...]) -> Any:
+        return self.family.sample(random, *self._errors(p)[1], size=shape)
+
+    def start(self, y: Any, *x: Any) -> Params:
+        """A line and the seasons about it, by least squares that stress the first rows."""
+        time = jnp.arange(1.0, y.shape[0] + 1)
+        weights = jnp.where(y == y, jnp.exp(-(((time - 1) / (4 + 2 * self.period)) ** 2)) + 1e-9, 0.0)
+        members = (jnp.arange(y.shape[0])[:, None] % self.period == np.arange(self.period)) * weights[:, None] + 1e-300
+        value = jnp.where(y == y, y, 0.0)
+        times, values, products, squares = (
+            v @ members / members.sum(axis=0) for v in (time, value, time * value, time * time)
+        )
+        slope = 0.0 if self.trend == "N" else jnp.sum(products - times * values) / jnp.sum(squares - times**2)
+        level = jnp.mean(values - slope * times)
+        if self.support():  # the line must stay above 0
+            slope, level = (jnp.where(level > 0, *pair) for pair in ((slope, 0.0), (level, jnp.mean(values))))
+            slope = jnp.maximum(slope, -0.02 * level)
+        line = level + slope * times
+        seasons = (
+            values / line / jnp.mean(values / line) if self.season == "M" else values - line - jnp.mean(values - line)
+        )
+        starts = (
+            {"l0": level}
+            | ({"b0": slope} if self.trend != "N" else {})
+            | dict(zip(self._seasons, seasons, strict=False))
+        )
+
+        changes = (y[1:] - y[:-1]) / (y[1:] if self.error == "M" else 1.0)
+        spread = jnp.sqrt(self.average(changes**2, changes))
+        if self.family.name in UNIT_MEAN:
+            return starts | {self._spread[0]: spread if self._spread == ["sigma"] else spread**-2}
+        return starts | {self._spread[0]: spread / math.sqrt(2)}

@@ -1,0 +1,129 @@
+"""The `Model` of a recursion, which reads series in time order and sets aside those that it cannot fit."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._data.batch import Batch, Column, starts_of
+from jaxlik._data.missing import clean
+from jaxlik._data.periods import Period
+from jaxlik._data.read import Request
+from jaxlik._data.tables import Grouped
+from jaxlik._errors import DataError
+from jaxlik._model.model import Bound, Model
+from jaxlik._series.about import SeriesAbout
+from jaxlik._series.recursion import Recursion, model_of
+from jaxlik._series.results import SeriesFit, SeriesFits
+from jaxlik._status import Status
+
+_TIME = "time="
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class SeriesModel(Model):
+    recursion: Recursion
+    _results = SeriesFit, SeriesFits
+
+    def __repr__(self) -> str:
+        return f"Model({self.recursion})"
+
+    def _bind(self, request: Request) -> Bound:
+        definition, regressors = model_of(self.recursion)._definition, self.recursion.regressors
+        if request.is_table:
+            given = dict(request.columns or {})
+            columns = {f"x{i}": given.pop(name, name) for i, name in enumerate(regressors)} | given
+            request = request._replace(columns=columns)
+        grouped = definition.arguments.read(request)
+        if any(isinstance(column.values, jax.core.Tracer) for column in grouped.batch.columns):
+            return Bound(definition, grouped)
+        if grouped.tie:
+            raise DataError(
+                f"Several rows have {grouped.tie}. A series needs one row for each time: add them up, or extend by=."
+            )
+        period = grouped.period or self._period(grouped, request)
+        batch = Batch(
+            tuple(dataclasses.replace(c, dtype=np.dtype(float)) for c in grouped.batch.columns), grouped.batch.lengths
+        )
+        first = batch.columns[0]
+        if not first.along_rows or any(not column.along_rows and not column.shared for column in batch.columns):
+            raise DataError("y and each regressor must have one value for each time.")
+        batch = Batch(tuple(c if c.along_rows else c.as_rows() for c in batch.columns), batch.lengths)
+        if regressors and np.isnan(holes := sum(batch.flat(c) for c in batch.columns[1 : 1 + len(regressors)])).any():
+            batch = batch.with_flat("y", np.where(np.isnan(holes), np.nan, batch.flat(first)))
+        places = Column(_TIME, np.arange(len(first.values), dtype=float), first.starts, first.dtype, along_rows=True)
+        has_holes = np.isnan(batch.columns[0].values).any()
+        if has_holes and batch.columns[0].values.ndim > 1:  # a row is absent only if all of its variables are
+            absent = np.isnan(batch.columns[0].values).all(axis=1)
+            places = dataclasses.replace(places, values=np.where(absent, np.nan, places.values))
+        before = batch
+        batch, missing = clean(batch.plus(places), False, True, ("y",) if first.values.ndim == 1 else (_TIME,))
+        ends = batch.columns[-1]
+        last = np.append(ends.values, 0)[ends.starts + batch.lengths - 1].astype(int)
+        times = (
+            None
+            if period is None or grouped.times is None or not len(grouped.times)
+            else grouped.times[np.where(batch.lengths > 0, last, 0)]
+        )
+        batch = batch.minus(_TIME)
+        recursion = dataclasses.replace(
+            self.recursion, gaps=bool(has_holes and np.isnan(batch.flat(batch.columns[0])).any())
+        )
+        definition = model_of(
+            recursion if recursion.gaps or recursion.kind != "state_space" else self.recursion
+        )._definition
+        faults = _faults(self.recursion, before, definition.space.degrees_of_freedom(definition.space.pinned))
+        grouped = grouped._replace(
+            batch=batch,
+            missing=missing,
+            faults={series: text for series, (_, text) in faults.items()},
+            statuses={series: status for series, (status, _) in faults.items()},
+        )
+        name = request.order if isinstance(request.order, str) else "time"
+        return Bound(definition, grouped, SeriesAbout(self.recursion, period, name, times))
+
+    def _period(self, grouped: Grouped, request: Request) -> Period | None:
+        if grouped.times is None:
+            return None
+        follows = np.ones(max(len(grouped.times) - 1, 0), bool)
+        starts = grouped.batch.columns[0].starts
+        follows[starts[starts > 0] - 1] = False
+        period = Period.found_in(grouped.times, follows)
+        if period is None and follows.any() and self.recursion.period > 1:
+            raise DataError(
+                f"The times in {request.order!r} are unevenly spaced, so the seasons of {self.recursion} would slip. "
+                "Give their period with every=, such as 'M' or 1, and absent ones become gaps."
+            )
+        return period
+
+
+def _faults(recursion: Recursion, batch: Batch, size: int) -> dict[int, tuple[Status, str]]:
+    """Later findings replace earlier ones."""
+    y = batch.flat(batch.columns[0])
+    rows, firsts, faults = y.reshape(len(y), int(np.prod(y.shape[1:]))), starts_of(batch.lengths), {}
+    filled = np.flatnonzero(batch.lengths)
+    spans: NDArray = (
+        np.fmax.reduceat(rows, firsts[filled]) - np.fmin.reduceat(rows, firsts[filled]) if len(filled) else rows
+    )
+    support: Any = recursion.support()
+    for series in filled[(spans == 0).all(axis=1)].tolist() if not (support and support.discrete) else ():
+        faults[series] = (
+            Status.UNBOUNDED,
+            "The series is constant, so its variance is 0 and the likelihood has no maximum.",
+        )
+    bad = np.flatnonzero(
+        (np.isinf(rows) | (False if support is None else ~support.contains(rows) & (rows == rows))).any(axis=1)
+    )
+    for position in bad[::-1]:
+        series = int(np.searchsorted(firsts, position, "right") - 1)
+        text = f"In row {position - firsts[series]} of the series, y is {y[position]}, but {recursion} takes {support or 'finite numbers'}."
+        faults[series] = Status.BAD_START, text
+    counts, needed = batch.sums((rows == rows).any(axis=1)), recursion.lost + max(size + 1, recursion.period + 1)
+    for series in np.flatnonzero(counts < needed).tolist():
+        faults[series] = (
+            Status.NO_DATA,
+            f"The series has {counts[series]} observations, and {recursion} needs at least {needed}.",
+        )
+    return faults

@@ -1,0 +1,150 @@
+"""Chooses an ETS form or an ARIMA order for each series."""
+
+import itertools
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._data.read import Request
+from jaxlik._errors import FitWarning, InputError, check_count
+from jaxlik._model.model import Model
+from jaxlik._results.choice import Comparison
+from jaxlik._series.models import arima, ets
+
+_KPSS_CRITICAL, _STRONG_SEASON = (
+    0.463,
+    0.64,
+)  # the test's 5% point; the usual limit of Wang, Smith and Hyndman's measure
+
+
+class Selection(Comparison):
+    """A comparison of time-series models."""
+
+    def forecast(self, horizon: int, future: Any = None, level: float = 0.95, **options: Any) -> Any:
+        """Each series' forecast by its best model, whose name is in the column `model`."""
+        best, table = np.atleast_1d(np.array(self.best, object)), dict[str, NDArray]()
+        winners = [name for name in self.fits if np.any(best == name)] or [next(iter(self.fits))]
+        for name in winners:
+            members, columns = self.fits[name]._forecast(horizon, future, level, wanted=best == name, **options)  # type: ignore[union-attr]
+            table = {key: np.where(best[members] == name, values, table.get(key, values)) for key, values in columns}
+        return self._first._frame([*self._first._key_columns(members), *table.items(), ("model", best[members])])
+
+
+def _fitted(models: Mapping[str, Model], data: Sequence[Any], many: bool, options: Mapping[str, Any]) -> dict[str, Any]:
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # the comparison shows each status
+        return {name: (model.fit_many if many else model.fit)(*data, **options) for name, model in models.items()}
+
+
+def _reported(selection: Selection) -> Selection:
+    if failed := np.count_nonzero(~selection._ranked.any(axis=0)):
+        warnings.warn(f"No model converged for {failed} series. See the status of its fits.", FitWarning, stacklevel=3)
+    return selection
+
+
+def best_ets(
+    *data: Any,
+    period: int = 1,
+    forms: Sequence[str] | None = None,
+    criterion: str = "aicc",
+    many: bool = False,
+    **options: Any,
+) -> Selection:
+    """Fit ETS forms and choose one for each series. The data and options are those of `fit`, or with `by` or
+    `many` those of `fit_many`.
+
+    By default all forms are tried but those with an additive error and a multiplicative season, which are unstable.
+    """
+    if forms is None:
+        seasons = "NAM" if check_count(period, "period", 1) > 1 else "N"
+        forms = ["".join(f) for f in itertools.product("AM", ("N", "A", "Ad"), seasons) if (f[0], f[2]) != ("A", "M")]
+    if not len(forms):
+        raise InputError("forms= needs at least one form, such as ['ANN'].")
+    fits = _fitted({form: ets(form, period) for form in forms}, data, many or "by" in options, options)
+    return _reported(Selection(fits, criterion))
+
+
+def best_arima(
+    *data: Any,
+    d: int | None = None,
+    period: int = 1,
+    seasonal_d: int | None = None,
+    max_order: tuple[int, int] = (2, 2),
+    max_seasonal_order: tuple[int, int] = (1, 1),
+    regressors: str | Sequence[str] = (),
+    criterion: str = "aicc",
+    many: bool = False,
+    **options: Any,
+) -> Selection:
+    """Choose each series' differences, and then its orders among the models with those differences.
+
+    Unless they are given, the seasonal difference follows from the strength of the season, and up to two others
+    from KPSS tests. After one difference, a drift is tried too. The short orders are searched with a seasonal moving
+    average, and then the seasonal ones with each series' best.
+    """
+    many, period = many or "by" in options, check_count(period, "period", 1)
+    request = Request(
+        data, many, *(options.get(name) for name in ("columns", "by", "order")), every=options.get("every")
+    )
+    batch = arima(regressors=regressors)._bind(request).grouped.batch
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        found = [
+            _differences(y, d, seasonal_d, period)
+            for y in np.split(batch.flat(batch.columns[0]), np.cumsum(batch.lengths))[:-1]
+        ]
+    needs, fits, eligible = np.array(found, int).reshape(-1, 2), dict[str, Any](), dict[str, NDArray]()
+    settings: dict[str, tuple[Any, ...]] = {}
+
+    def add(candidates: Sequence[tuple[Any, ...]]) -> Selection:
+        models = {}
+        for order, seasonal, constant in candidates:
+            model: Any = arima(order, (*seasonal, period), regressors, constant)
+            if (name := str(model.recursion)) not in fits:
+                models[name], settings[name] = model, (order, seasonal, constant)
+                eligible[name] = (needs == (order[1], seasonal[1])).all(axis=1)
+        fits.update(_fitted(models, data, many, options))
+        return Selection(fits, criterion, np.array(list(eligible.values())))
+
+    shorts, seasonals = (
+        list(np.ndindex(p + 1, q + 1)) for p, q in (max_order, max_seasonal_order if period > 1 else (0, 0))
+    )
+    selection = add(
+        [
+            ((p, short, q), (0, long, min(seasonals[-1][1], 1)), constant)
+            for short, long in np.unique(needs, axis=0).tolist() or [[0, 0]]
+            for constant in ([True], [False, True], [False])[min(short + long, 2)]
+            for p, q in shorts
+        ]
+    )
+    winners = [settings[name] for name in fits if np.any(np.array(selection.best, object) == name)]
+    return _reported(add([(order, (p, seasonal[1], q), c) for order, seasonal, c in winners for p, q in seasonals]))
+
+
+def _differences(y: NDArray, d: int | None, seasonal_d: int | None, period: int) -> tuple[int, int]:
+    if seasonal_d is None:
+        seasonal_d = int(period > 1 and len(y) > 2 * period + 1 and _seasonal_strength(y, period) > _STRONG_SEASON)
+    for _ in range(seasonal_d):
+        y = y[period:] - y[:-period]
+    if d is None:
+        d = next((order for order in (0, 1) if not _kpss(np.diff(y, order)) > _KPSS_CRITICAL), 2)
+    return d, seasonal_d
+
+
+def _seasonal_strength(y: NDArray, period: int) -> float:
+    """The share of the variance about a moving average that the seasons' means explain."""
+    window = np.convolve(np.ones(period) / period, [1.0] if period % 2 else [0.5, 0.5])
+    rest = y[len(window) // 2 : -(len(window) // 2)] - np.convolve(y, window, "valid")
+    years = np.pad(rest, (0, -len(rest) % period), constant_values=np.nan).reshape(-1, period)
+    return 1 - np.nansum((years - np.nanmean(years, axis=0)) ** 2) / (np.sum(rest == rest) - period) / np.nanvar(
+        rest, ddof=1
+    )
+
+
+def _kpss(y: NDArray) -> float:
+    """Against a stationary level, with the short Bartlett window."""
+    errors = y[y == y] - np.nanmean(y)
+    lags = int(3 * np.sqrt(len(errors)) / 13)
+    variance = errors @ errors + 2 * sum((1 - i / (lags + 1)) * (errors[i:] @ errors[:-i]) for i in range(1, lags + 1))
+    return np.sum(errors.cumsum() ** 2) / (len(errors) * variance)
