@@ -8,7 +8,7 @@ demo: .venv/plot.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/test.installed
-	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4
+	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .
@@ -21,6 +21,7 @@ benchmark: .venv/benchmark.installed
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/standard.py
 	$(BIN)/python benchmarks/inference.py
+	$(BIN)/python benchmarks/series.py
 
 .venv/%.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

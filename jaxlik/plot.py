@@ -17,6 +17,7 @@ from jaxlik._results.choice import Comparison
 from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.intervals import elements_named, normal_quantile
 from jaxlik._results.summary import tally
+from jaxlik._series.results import SeriesFit, SeriesFits
 
 __all__ = ["coefficients", "contour", "forecast", "histogram", "likelihood", "overview", "pointwise", "qq", "residuals"]
 
@@ -257,9 +258,9 @@ def forecast(
 ) -> Any:
     """The end of a series, and its forecast with intervals."""
     fits: dict[str, Any] = _some(fit, _MOST_CURVES // 2)
-    if not hasattr(fit, "forecast"):
+    if not isinstance(fit, SeriesFit | SeriesFits):
         raise InputError("forecast needs the fit of a time-series model, such as jl.ets.")
-    about, lines = fit._record.about, []
+    about, lines = fit._record.about, list[Any]()
     ax = _axes(ax, "steps after the last observation" if about.last_times is None else about.time, "y")
     found = [
         fit._forecast(horizon, future, level, wanted=np.isin(fit._series, [f._where for f in fits.values()]))

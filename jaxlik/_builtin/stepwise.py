@@ -14,7 +14,8 @@ from jaxlik._data.tables import Grouped
 from jaxlik._engine.members import put, take
 from jaxlik._errors import InputError
 from jaxlik._inference.covariance import with_uncertainty
-from jaxlik._model.fitting import Options, fit_batch
+from jaxlik._model.definition import Options
+from jaxlik._model.fitting import fit_batch
 from jaxlik._model.model import Model
 from jaxlik._results.fit import checked_criterion
 from jaxlik._results.live import LiveRecord

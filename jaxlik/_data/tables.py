@@ -161,7 +161,7 @@ def _on_grid(grouped: Grouped, starts: NDArray, every: Any) -> Grouped:
     steps[starts] = 1
     for row in np.flatnonzero(~(abs(steps - np.round(steps)) < 1e-6) | (steps < 0.5))[:1]:
         raise DataError(
-            f"The times {times[row - 1]} and {times[row]} of one series are not a whole number of every={every!r} apart."
+            f"The times {times[row - 1]} and {times[row]} of a series are no whole number of every={every!r} apart."
         )
     if steps.sum() - len(steps) > _MOST_GAPS:
         raise DataError(f"every={every!r} would add {steps.sum() - len(steps):.3g} gaps. Is the period right?")

@@ -22,6 +22,7 @@ from jaxlik._kernel.graph import (
     clamp,
     convert,
     equal,
+    is_constant,
     lift,
     select,
     variable,
@@ -317,11 +318,13 @@ def _dot(frame: Frame, step: Step, left: Cells, right: Cells) -> Cells:
         kept = [axis for axis in range(cells.ndim) if axis not in (*batch, *summed)]
         sizes = [math.prod(cells.shape[axis] for axis in group) for group in (batch, kept, summed)]
         arranged.append(each(lambda x: convert(x, kind), cells.transpose(*batch, *kept, *summed).reshape(sizes)))
+    # Structured matrices are mostly zeros, whose products need not even be formed.
+    filled = [np.array([not is_constant(x, 0) for x in cells.flat], bool).reshape(cells.shape) for cells in arranged]
     sums = [
-        frame.reduce(operator.add, lift(0, kind), a * b, inner)
-        for rows, columns in zip(*arranged, strict=True)
-        for a in rows
-        for b in columns
+        frame.reduce(operator.add, lift(0, kind), a[in_a & in_b] * b[in_a & in_b], inner)
+        for rows, columns, in_rows, in_columns in zip(*arranged, *filled, strict=True)
+        for a, in_a in zip(rows, in_rows, strict=True)
+        for b, in_b in zip(columns, in_columns, strict=True)
     ]
     return cells_of(sums, cell_shape(step.outputs[0].shape))
 

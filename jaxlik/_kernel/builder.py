@@ -32,7 +32,7 @@ from jaxlik._kernel.source import Graph
 from jaxlik._trace.function import Signature
 from jaxlik._trace.program import Program, trace
 
-_MOST_INSTRUCTIONS = 40_000  # beyond this XLA compiles sooner
+_MOST_INSTRUCTIONS = 100_000  # about half a minute to compile; XLA is no quicker for a scan of that size
 _DTYPES = {FLOAT: np.dtype(float), INT: np.dtype(np.int64), BOOL: np.dtype(bool)}
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +17,21 @@ from jaxlik._trace.derived import unweighted, weighted
 from jaxlik._trace.function import Function, Signature
 from jaxlik._trace.program import Program
 from jaxlik._trace.rows import broadcasts_rows_by_accident
+
+
+class Options(NamedTuple):
+    """Of one call."""
+
+    start: Mapping[str, Any] | None
+    fixed: Mapping[str, Any] | None
+    starts: int | None
+    seed: int
+    optimizer: Any
+    max_iterations: int | None
+    backend: str
+    device: Any
+    cov: str | None
+    sampled: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +48,7 @@ class Definition:
     independent: bool | None
     keeps_missing: bool
     starts: int
+    variants: list[NDArray]  # further starts, with NaN where they are like the first
     retries: int
     hold_first: list[NDArray]  # the trials of `search`
     relabel: Callable[..., Mapping[str, Any]] | None

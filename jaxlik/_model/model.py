@@ -13,13 +13,15 @@ from jaxlik._errors import DataError, FitWarning, ModelError, check_count
 from jaxlik._model import pure
 from jaxlik._model.definition import (
     Definition,
+    Options,
     data_function,
     likelihood_function,
     response_names,
     start_function,
     trial_values,
 )
-from jaxlik._model.fitting import Options, fit_batch
+from jaxlik._model.fitting import fit_batch
+from jaxlik._params.given import given_values
 from jaxlik._params.space import Report, Space, unflatten
 from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.record import Record
@@ -54,7 +56,8 @@ class Model:
         independent: Whether each term reads its own row alone. By default the trace must prove it.
         missing: `"keep"` if the function handles NaN itself.
         simulate: A NumPy function `simulate(generator, params, *data)` that returns a new response.
-        starts: How many starts a fit tries by default.
+        starts: How many starts a fit tries by default; or a list of further ones, each a dict of the values
+            in which it differs from the first.
         retries: How many more it tries by default for a series whose status is not `ok`.
         hold_first: Parameters, such as shapes, to hold until the others have settled: each with the values
             to try, or None for its start. The search goes on from the best.
@@ -78,7 +81,7 @@ class Model:
         independent: bool | None = None,
         missing: Literal["drop", "keep"] = "drop",
         simulate: Callable[..., Any] | None = None,
-        starts: int = 1,
+        starts: int | Sequence[Mapping[str, Any]] = 1,
         retries: int = 0,
         hold_first: Mapping[str, Sequence[float] | None] | None = None,
         relabel: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
@@ -94,6 +97,7 @@ class Model:
         arguments, space = Arguments(loglik), Space(params, report)
         if simulate and len(response_names(response, arguments)) != 1:
             raise ModelError("simulate= draws one argument anew. Name it with response=.")
+        listed = starts if isinstance(starts, Sequence) else []
         unconstrained = Space({name: constraint.value for name, constraint in space.constraints.items()})
         vars(self)["_definition"] = Definition(
             arguments,
@@ -107,7 +111,8 @@ class Model:
             response=response_names(response, arguments),
             independent=independent,
             keeps_missing=missing == "keep",
-            starts=check_count(starts, "starts", 1),
+            starts=1 if listed is starts else check_count(starts, "starts", 1),
+            variants=[given_values(space, values, "starts") for values in listed],
             retries=check_count(retries, "retries", 0),
             hold_first=trial_values(hold_first or {}, space),
             relabel=relabel,

@@ -204,9 +204,12 @@ def covariance(value: ArrayLike) -> Constraint:
     return Covariance(value)
 
 
-def stationary(value: ArrayLike) -> Constraint:
-    """Coefficients for which `y[t] = value[0] * y[t - 1] + value[1] * y[t - 2] + ...` is stationary."""
-    return Stationary(value, -1, 1)
+def stationary(value: ArrayLike, limit: float = 1) -> Constraint:
+    """Coefficients for which `y[t] = value[0] * y[t - 1] + value[1] * y[t - 2] + ...` is stationary.
+
+    `limit` bounds the size of the partial autocorrelations.
+    """
+    return Stationary(value, -limit, limit)
 
 
 def invertible(value: ArrayLike) -> Constraint:

@@ -36,6 +36,12 @@ def apply_given(
     return touched
 
 
+def given_values(space: Space, given: Mapping[str, Any], option: str) -> NDArray:
+    """As coordinates, with NaN for those that are not given."""
+    point = space.start[None].copy()
+    return np.where(apply_given(space, given, option, point, None), point, np.nan)[0]
+
+
 def _element(space: Space, name: Any, parent: Any, option: str) -> int | None:
     """The position of an element such as `beta[2]` in its parameter; None for a whole parameter."""
     if name in space.slices:

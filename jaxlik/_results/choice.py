@@ -20,13 +20,12 @@ _GRADES = np.array(["weak", "positive", "strong", "very strong"], object)  # Raf
 class Comparison:
     """What `jl.compare` returns. The dicts are by model name; for `Fits`, each value has one entry per series."""
 
-    def __init__(self, fits: Mapping[Any, Fit | Fits], criterion: str, eligible: Any = True) -> None:
-        """`eligible` says which models may be ranked in which series."""
+    def __init__(self, fits: Mapping[Any, Fit | Fits], criterion: str) -> None:
         self.fits, self.criterion = dict(fits), checked_criterion(criterion)
         self._first, results = next(iter(fits.values())), list(fits.values())
         self._positions = [paired(self._first, fit, "compare")[1] for fit in results]
         self._names = np.fromiter(fits, object, len(fits))
-        self._ranked = self._column("converged") & eligible
+        self._ranked = self._column("converged")
         for i, j in itertools.combinations(range(len(results)), 2):
             if (both := self._ranked[i] & self._ranked[j]).any():
                 check_comparable(

@@ -13,6 +13,8 @@ from jaxlik._params.constraints import bounded, invertible, positive, stationary
 from jaxlik._series import kalman
 from jaxlik._series.recursion import Params, Recursion, Row, State
 
+_NEARLY_ONE = 0.9999
+
 
 def _product(short: Sequence[Any], seasonal: Sequence[Any], period: int) -> list[Any]:
     """The coefficients of (1 + short . B) (1 + seasonal . B^period), from lag 0."""
@@ -81,10 +83,13 @@ class Arima(Recursion):
     def params(self) -> dict[Any, Any]:
         params: dict[Any, Any] = {}
         for stem, names in self._lags.items():
+            # Where a unit root could cancel against the moving average, the likelihood has no value at the corner.
+            limit = _NEARLY_ONE if stem.endswith("ar") and (self._lags["ma"] or self._lags["sma"]) else 1.0
             if len(names) > 1:
-                params[names] = (stationary if stem.endswith("ar") else invertible)(np.zeros(len(names)))
+                zeros = np.zeros(len(names))
+                params[names] = stationary(zeros, limit) if stem.endswith("ar") else invertible(zeros)
             elif names:
-                params[names[0]] = bounded(0.0, -1, 1)
+                params[names[0]] = bounded(0.0, -limit, limit)
         return (
             params
             | dict.fromkeys([self._constant] * self.constant + list(self.columns), 0.0)
@@ -93,8 +98,13 @@ class Arima(Recursion):
 
     def options(self) -> dict[str, Any]:
         """Roots that nearly cancel give several maxima."""
-        mixed = (self.order[0] and self.order[2]) or (self.seasonal[0] and self.seasonal[2])
-        return {"starts": 2 + self.order[0] + self.order[2] if mixed else 1, "retries": 3}
+        lags, starts = self._lags, []
+        for ar, ma in ((lags["ar"], lags["ma"]), (lags["sar"], lags["sma"])):
+            roots = [[0.9], [-0.9], *([[1.2, -0.8], [-1.2, -0.8], [0, -0.8]] if min(len(ar), len(ma)) > 1 else [])]
+            for values in map(np.array, roots if ar and ma else ()):
+                first = dict(zip(ar, values, strict=False)) | dict(zip(ma, -0.95 * values, strict=False))
+                starts.append(dict.fromkeys(ar + ma, 0.0) | first)
+        return {"starts": starts, "retries": 3}
 
     def _differenced(self, values: Any) -> Any:
         count = values.shape[0] - self.lost
@@ -117,7 +127,7 @@ class Arima(Recursion):
         )
         size, sums = max(len(ar), len(ma)), -self._differences[1:] if integrated else np.zeros(0)
         design = jnp.array([*ma, *[0.0] * (size - len(ma)), *sums], float)
-        rows = list(np.eye(len(design), k=-1))
+        rows: list[Any] = list(np.eye(len(design), k=-1))
         rows[0] = jnp.array([*ar, *[0.0] * (len(design) - len(ar))], float)
         step = p["drift"] * (self.period if self.seasonal[1] else 1) if "drift" in p else 0.0  # of the differences
         if len(sums):
@@ -153,8 +163,13 @@ class Arima(Recursion):
         return state, row._replace(mean=row.mean + self._level(p, x), value=row.value + level)
 
     def terms(self, p: Params, y: Any, *x: Any) -> Any:
-        if self.gaps:
+        if self.early_gaps:
             return super().terms(p, y, *x)
+        if self.gaps:  # the first rows are the undifferenced states, exactly
+            mean, cov = self.initial(p, y)[:2]
+            first = (y[: self.lost] - self._level(p, [column[: self.lost] for column in x]))[::-1]
+            state = jnp.append(mean[: len(mean) - self.lost], first), cov
+            return self.run(p, state, y[self.lost :], [column[self.lost :] for column in x])[1].term
         system = self._system(p, False)  # without gaps, the differences hold all that the data say
         changes = self._differenced(y) - self._level(p, list(map(self._differenced, x)))
         return lax.scan(lambda s, w: kalman.scalar_step(system, s, w, False), self._initial(system, False), changes)[
@@ -163,7 +178,7 @@ class Arima(Recursion):
 
     def start(self, y: Any, *x: Any) -> Params:
         """One regressor at a time, and the first autocorrelations."""
-        rest, starts, columns = self._differenced(y), {}, list(map(self._differenced, x))
+        rest, starts, columns = self._differenced(y), dict[str, Any](), list(map(self._differenced, x))
         seen = rest + sum(columns)
         for name, column in zip(self.columns, columns, strict=True):
             centred = column - self.average(column, seen) * self.constant

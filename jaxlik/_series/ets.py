@@ -14,6 +14,12 @@ from jaxlik._series.recursion import Params, Recursion, Row, State
 from jaxlik.families import Family
 
 _LEAST, _MOST = 0.0001, 0.9999
+_WEIGHTS = ("alpha", "beta_ratio", "gamma_ratio", "phi")
+# Further starts, without and with a season. They are where rival maxima of real series most often lie.
+_RIVALS = (
+    [(0.02, _LEAST, 0, 0.98), (0.9, _LEAST, 0, 0.8), (0.5, _MOST, 0, 0.8), (_LEAST, _MOST, 0, 0.98)],
+    [(0.02, 0.1, _LEAST, 0.98), (0.5, _LEAST, 0.4, 0.9), (0.2, 0.7, 0.1, 0.85)],
+)
 # For a family of positive numbers: the parameter that is left, and its arguments for a mean of 1.
 UNIT_MEAN: dict[str, tuple[str, Any]] = {
     "gamma": ("shape", lambda shape: (shape, shape)),
@@ -61,10 +67,12 @@ class Ets(Recursion):
         return [UNIT_MEAN[self.family.name][0]] if self.family.name in UNIT_MEAN else self.family.names[1:]
 
     def params(self) -> dict[Any, Any]:
-        params: dict[str, Any] = {"alpha": bounded(0.3, _LEAST, _MOST)}
-        params |= {"beta_ratio": bounded(0.1, _LEAST, _MOST)} if self.trend != "N" else {}
-        params |= {"gamma_ratio": bounded(0.1, _LEAST, _MOST)} if self.season != "N" else {}
-        params |= {"phi": bounded(0.95, 0.8, 0.98)} if self.trend == "Ad" else {}
+        params: dict[str, Any] = {"alpha": bounded(0.5, _LEAST, _MOST)}
+        params |= (
+            {"beta_ratio": bounded(0.5 if self.season == "N" else 0.1, _LEAST, _MOST)} if self.trend != "N" else {}
+        )
+        params |= {"gamma_ratio": bounded(_LEAST, _LEAST, _MOST)} if self.season != "N" else {}
+        params |= {"phi": bounded(0.98, 0.8, 0.98)} if self.trend == "Ad" else {}
         params |= {"l0": 0.0} | ({"b0": 0.0} if self.trend != "N" else {})
         params |= dict.fromkeys(self._seasons, 1.0 if self.season == "M" else 0.0)
         return params | {self._named(name): self.family.params.get(name, positive(1.0)) for name in self._spread}
@@ -81,8 +89,12 @@ class Ets(Recursion):
         }
 
     def options(self) -> dict[str, Any]:
-        plain = self.trend == self.season == "N"
-        return {"report": None if plain else self.weights, "starts": 3 if plain else 10 if self.season == "N" else 6}
+        weights = [name for name in _WEIGHTS if name in self.params()]
+        rivals = _RIVALS[self.season != "N"][: 4 if self.trend != "N" else 2]
+        starts = [
+            {name: value for name, value in zip(_WEIGHTS, values, strict=True) if name in weights} for values in rivals
+        ]
+        return {"report": self.weights if len(weights) > 1 else None, "starts": starts}
 
     def initial(self, p: Params, y: Any) -> State:
         seasons = [p[name] for name in self._seasons]
@@ -118,7 +130,7 @@ class Ets(Recursion):
 
     def start(self, y: Any, *x: Any) -> Params:
         """A line and the seasons about it, by least squares that stress the first rows."""
-        time = jnp.arange(1.0, y.shape[0] + 1)
+        time = 1.0 + jnp.arange(y.shape[0])
         weights = jnp.where(y == y, jnp.exp(-(((time - 1) / (4 + 2 * self.period)) ** 2)) + 1e-9, 0.0)
         members = (jnp.arange(y.shape[0])[:, None] % self.period == np.arange(self.period)) * weights[:, None] + 1e-300
         value = jnp.where(y == y, y, 0.0)
@@ -128,7 +140,7 @@ class Ets(Recursion):
         slope = 0.0 if self.trend == "N" else jnp.sum(products - times * values) / jnp.sum(squares - times**2)
         level = jnp.mean(values - slope * times)
         if self.support():  # the line must stay above 0
-            slope, level = (jnp.where(level > 0, *pair) for pair in ((slope, 0.0), (level, jnp.mean(values))))
+            slope, level = jnp.where(level > 0, slope, 0.0), jnp.where(level > 0, level, jnp.mean(values))
             slope = jnp.maximum(slope, -0.02 * level)
         line = level + slope * times
         seasons = (

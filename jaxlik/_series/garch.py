@@ -48,7 +48,11 @@ class Garch(Recursion):
         )
 
     def options(self) -> dict[str, Any]:
-        return {"retries": 7} if self.p == 1 and self.q <= 1 else {"starts": 4, "retries": 7}
+        """A short or calm series can have a second maximum with little persistence, or on another lag."""
+        alphas, _, betas = self._lags
+        brief = dict.fromkeys(alphas, 0.2 / self.p) | dict.fromkeys(betas, 0.2 / max(self.q, 1))
+        later = [dict.fromkeys(betas, 0.01) | {name: 0.8} for name in betas] if self.q > 1 else []
+        return {"starts": [brief] * bool(betas) + later, "retries": 7}
 
     def start(self, y: Any, *x: Any) -> Params:
         mean = self.average(y, y)

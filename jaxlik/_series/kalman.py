@@ -51,7 +51,8 @@ def step(system: System, state: State, y: Any, gaps: bool, noise: Any = None) ->
     The variables of y update it one at a time. One that the infinite part absorbs adds nothing to the likelihood.
     """
     mean, *covs = state
-    covs, design, term, values = list(map(_symmetric, covs)), system.design, 0.0, []
+    covs, design, values = list(map(_symmetric, covs)), system.design, []
+    term: Any = 0.0
     means, variances = (
         system.offset + design @ mean,
         system.scale * (((design @ covs[0]) * design).sum(1) + system.obs_var),

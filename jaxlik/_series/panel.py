@@ -1,6 +1,7 @@
 """The `Model` of a recursion, which reads series in time order and sets aside those that it cannot fit."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -25,6 +26,7 @@ _TIME = "time="
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class SeriesModel(Model):
     recursion: Recursion
+    skipped: Sequence[int] = ()  # the series for which a search has chosen other differences
     _results = SeriesFit, SeriesFits
 
     def __repr__(self) -> str:
@@ -68,13 +70,9 @@ class SeriesModel(Model):
             else grouped.times[np.where(batch.lengths > 0, last, 0)]
         )
         batch = batch.minus(_TIME)
-        recursion = dataclasses.replace(
-            self.recursion, gaps=bool(has_holes and np.isnan(batch.flat(batch.columns[0])).any())
-        )
-        definition = model_of(
-            recursion if recursion.gaps or recursion.kind != "state_space" else self.recursion
-        )._definition
+        definition = model_of(_specialised(self.recursion, batch))._definition
         faults = _faults(self.recursion, before, definition.space.degrees_of_freedom(definition.space.pinned))
+        faults |= dict.fromkeys(self.skipped, (Status.NO_DATA, "Not fitted: this series takes other differences."))
         grouped = grouped._replace(
             batch=batch,
             missing=missing,
@@ -99,6 +97,16 @@ class SeriesModel(Model):
         return period
 
 
+def _specialised(recursion: Recursion, batch: Batch) -> Recursion:
+    """The cheapest form of the filter that is exact for all of these series."""
+    holes = np.flatnonzero(np.isnan(y := batch.flat(batch.columns[0])).any(axis=tuple(range(1, y.ndim))))
+    firsts = starts_of(batch.lengths)
+    early = np.any(holes - firsts[np.searchsorted(firsts, holes, "right") - 1] < recursion.lost)
+    return dataclasses.replace(
+        recursion, gaps=bool(len(holes)), early_gaps=bool(early) or recursion.kind == "state_space"
+    )
+
+
 def _faults(recursion: Recursion, batch: Batch, size: int) -> dict[int, tuple[Status, str]]:
     """Later findings replace earlier ones."""
     y = batch.flat(batch.columns[0])
@@ -118,7 +126,8 @@ def _faults(recursion: Recursion, batch: Batch, size: int) -> dict[int, tuple[St
     )
     for position in bad[::-1]:
         series = int(np.searchsorted(firsts, position, "right") - 1)
-        text = f"In row {position - firsts[series]} of the series, y is {y[position]}, but {recursion} takes {support or 'finite numbers'}."
+        text = f"In row {position - firsts[series]} of the series, y is {y[position]}, "
+        text += f"but {recursion} takes {support or 'finite numbers'}."
         faults[series] = Status.BAD_START, text
     counts, needed = batch.sums((rows == rows).any(axis=1)), recursion.lost + max(size + 1, recursion.period + 1)
     for series in np.flatnonzero(counts < needed).tolist():

@@ -31,6 +31,7 @@ class Recursion:
     """A one-step filter. Without `gaps` it may assume that no value is missing, which is faster."""
 
     gaps: bool = dataclasses.field(default=True, kw_only=True)
+    early_gaps: bool = dataclasses.field(default=True, kw_only=True)  # among the rows that only start the filter
 
     kind: ClassVar[str]
     forecasts_by: ClassVar[str] = "variance"  # or "impulse" for a linear model, or "simulation"
@@ -94,7 +95,8 @@ class Recursion:
         return jnp.sum((y == y).any(axis=range(1, y.ndim))) - self.lost
 
 
-class _Loglik(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Loglik:
     recursion: Recursion
 
     @property
@@ -108,7 +110,7 @@ class _Loglik(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def model_of(recursion: Recursion) -> Model:
-    nobs = recursion.count if recursion.lost and recursion.gaps else None
+    nobs = recursion.count if recursion.lost and recursion.early_gaps else None
     return Model(
         _Loglik(recursion),
         recursion.params(),

@@ -13,6 +13,7 @@ from jaxlik._errors import FitWarning, InputError, check_count
 from jaxlik._model.model import Model
 from jaxlik._results.choice import Comparison
 from jaxlik._series.models import arima, ets
+from jaxlik._series.panel import SeriesModel
 
 _KPSS_CRITICAL, _STRONG_SEASON = (
     0.463,
@@ -28,7 +29,7 @@ class Selection(Comparison):
         best, table = np.atleast_1d(np.array(self.best, object)), dict[str, NDArray]()
         winners = [name for name in self.fits if np.any(best == name)] or [next(iter(self.fits))]
         for name in winners:
-            members, columns = self.fits[name]._forecast(horizon, future, level, wanted=best == name, **options)  # type: ignore[union-attr]
+            members, columns = self.fits[name]._forecast(horizon, future, level, wanted=best == name, **options)
             table = {key: np.where(best[members] == name, values, table.get(key, values)) for key, values in columns}
         return self._first._frame([*self._first._key_columns(members), *table.items(), ("model", best[members])])
 
@@ -85,16 +86,14 @@ def best_arima(
     average, and then the seasonal ones with each series' best.
     """
     many, period = many or "by" in options, check_count(period, "period", 1)
-    request = Request(
-        data, many, *(options.get(name) for name in ("columns", "by", "order")), every=options.get("every")
-    )
+    request = Request(data, many, **{name: options.get(name) for name in ("columns", "by", "order", "every")})
     batch = arima(regressors=regressors)._bind(request).grouped.batch
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         found = [
             _differences(y, d, seasonal_d, period)
             for y in np.split(batch.flat(batch.columns[0]), np.cumsum(batch.lengths))[:-1]
         ]
-    needs, fits, eligible = np.array(found, int).reshape(-1, 2), dict[str, Any](), dict[str, NDArray]()
+    needs, fits = np.array(found, int).reshape(-1, 2), dict[str, Any]()
     settings: dict[str, tuple[Any, ...]] = {}
 
     def add(candidates: Sequence[tuple[Any, ...]]) -> Selection:
@@ -102,10 +101,10 @@ def best_arima(
         for order, seasonal, constant in candidates:
             model: Any = arima(order, (*seasonal, period), regressors, constant)
             if (name := str(model.recursion)) not in fits:
-                models[name], settings[name] = model, (order, seasonal, constant)
-                eligible[name] = (needs == (order[1], seasonal[1])).all(axis=1)
+                others = np.flatnonzero((needs != (order[1], seasonal[1])).any(axis=1)).tolist()
+                models[name], settings[name] = SeriesModel(model.recursion, others), (order, seasonal, constant)
         fits.update(_fitted(models, data, many, options))
-        return Selection(fits, criterion, np.array(list(eligible.values())))
+        return Selection(fits, criterion)
 
     shorts, seasonals = (
         list(np.ndindex(p + 1, q + 1)) for p, q in (max_order, max_seasonal_order if period > 1 else (0, 0))

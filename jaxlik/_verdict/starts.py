@@ -60,6 +60,17 @@ def _rescue(site: Site, members: NDArray, findings: Findings, seed: int) -> None
         put(findings, members[higher[usable]], take(again, usable))
 
 
+def highest(status: NDArray, loglik: NDArray) -> tuple[NDArray, NDArray]:
+    """Among the tries on axis 1: which to keep, and how many there were, reached it, and diverged."""
+    # A collapsed component is higher than any maximum, and is no candidate.
+    height = np.where(status <= LAST_WITH_CRITERIA, loglik, -np.inf)
+    at_best = (height > -np.inf) & (height >= height.max(axis=1, keepdims=True) - _SAME_MAXIMUM)
+    tally = np.column_stack(
+        [np.full(len(status), status.shape[1]), at_best.sum(axis=1), (status > LAST_CONVERGED).sum(axis=1)]
+    )
+    return np.where(at_best, np.maximum(status, LAST_CONVERGED), len(Status)).argmin(axis=1), tally
+
+
 def _best(site: Site, first: Findings, extra: int, seed: int) -> Findings:
     status, loglik, count = first.outcome.status[:, None], first.outcome.loglik[:, None], len(site)
     if extra:
@@ -68,11 +79,7 @@ def _best(site: Site, first: Findings, extra: int, seed: int) -> Findings:
         others = examine(site.engine, site.series[owners], task)
         status = np.hstack([status, others.outcome.status.reshape(count, extra)])
         loglik = np.hstack([loglik, others.outcome.loglik.reshape(count, extra)])
-    # A collapsed component is higher than any maximum, and is no candidate.
-    height = np.where(status <= LAST_WITH_CRITERIA, loglik, -np.inf)
-    at_best = (height > -np.inf) & (height >= height.max(axis=1, keepdims=True) - _SAME_MAXIMUM)
-    tally = np.column_stack([np.full(count, extra + 1), at_best.sum(axis=1), (status > LAST_CONVERGED).sum(axis=1)])
-    chosen = np.where(at_best, np.maximum(status, LAST_CONVERGED), len(Status)).argmin(axis=1)
+    chosen, tally = highest(status, loglik)
     if (moved := np.flatnonzero(chosen)).size:
         put(first, moved, take(others, moved * extra + chosen[moved] - 1))
     return first._replace(starts=tally)
