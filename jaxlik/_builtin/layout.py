@@ -38,6 +38,8 @@ class Block(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
+    """A family with its predictors, callable as a log-likelihood."""
+
     family: Family
     observation: Observation
     blocks: tuple[Block, ...] = ()

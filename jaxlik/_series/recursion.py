@@ -97,6 +97,8 @@ class Recursion:
 
 @dataclasses.dataclass(frozen=True)
 class _Loglik:
+    """A recursion, callable as a log-likelihood."""
+
     recursion: Recursion
 
     @property
