@@ -62,10 +62,11 @@ class Period(NamedTuple):
             return later.astype(times.dtype) if self.size % 1 == 0 else later
         counts, times = np.round(steps * self.size).astype(int), times.astype("datetime64[us]")
         if self.unit == "microseconds":
-            return times + counts
+            return times + counts.astype("timedelta64[us]")
         days, months = times.astype("datetime64[D]"), times.astype("datetime64[M]")
         if self.unit == "weekdays":
             return np.busday_offset(days, counts) + (times - days)
-        ends = (months + counts + 1).astype("datetime64[D]") - 1
-        same_day = (months + counts).astype("datetime64[D]") + (days - months)
-        return np.where(days + 1 == months + 1, ends, np.minimum(same_day, ends)) + (times - days)
+        day, month = np.timedelta64(1, "D"), np.timedelta64(1, "M")
+        ends = (months + (counts + 1) * month).astype("datetime64[D]") - day
+        same_day = (months + counts * month).astype("datetime64[D]") + (days - months)
+        return np.where(days + day == months + month, ends, np.minimum(same_day, ends)) + (times - days)
