@@ -314,3 +314,11 @@ def test_choosing_a_model_for_each_series():
 def test_errors(call, message):
     with pytest.raises(jl.InputError, match=message):
         call()
+
+
+def test_default_starts_find_the_best_of_nearly_cancelling_roots():
+    random = np.random.default_rng(5)
+    y = random.normal(size=(100, 80)).cumsum(axis=1) + random.normal(size=(100, 80))
+    model = jl.arima((2, 1, 2))
+    with warnings.catch_warnings(action="ignore", category=jl.FitWarning):
+        assert np.mean(model.fit_many(y).loglik > model.fit_many(y, starts=32).loglik - 0.01) >= 0.97

@@ -97,12 +97,14 @@ class Arima(Recursion):
         )
 
     def options(self) -> dict[str, Any]:
-        """Roots that nearly cancel give several maxima."""
+        """Roots that nearly cancel give several maxima: real ones, and complex pairs at any frequency."""
         lags, starts = self._lags, []
+        real = [([root], [-0.95 * root]) for root in (0.9, -0.9)]
+        pairs = [([1.8 * c, -0.81], [-1.94 * c, 0.94]) for c in np.cos(np.pi * (np.arange(10) + 0.5) / 10)]
         for ar, ma in ((lags["ar"], lags["ma"]), (lags["sar"], lags["sma"])):
-            roots = [[0.9], [-0.9], *([[1.2, -0.8], [-1.2, -0.8], [0, -0.8]] if min(len(ar), len(ma)) > 1 else [])]
-            for values in map(np.array, roots if ar and ma else ()):
-                first = dict(zip(ar, values, strict=False)) | dict(zip(ma, -0.95 * values, strict=False))
+            shared = min(len(ar), len(ma))
+            for of_ar, of_ma in real * (shared > 0) + pairs * (shared > 1):
+                first = dict(zip(ar, of_ar, strict=False)) | dict(zip(ma, of_ma, strict=False))
                 starts.append(dict.fromkeys(ar + ma, 0.0) | first)
         return {"starts": starts, "retries": 3}
 
