@@ -1,10 +1,12 @@
 """Runs pieces of work on all cores, while the calling thread stays free to take Ctrl-C."""
 
+import contextlib
 import ctypes
 import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
 Piece = TypeVar("Piece")
@@ -12,13 +14,42 @@ _RESULTS_AT_ONCE = 64
 _BLAS_LIMIT = threading.Lock()  # the limit is global, so two callers would restore it in the wrong order
 
 
+class _Role(threading.local):
+    cancelled: ctypes.c_bool | None = None  # the flag of the run that this thread works for
+    cores: int | None = None
+
+
+_role = _Role()
+
+
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _role.cores or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
+@contextlib.contextmanager
+def working_for(cancelled: ctypes.c_bool, own_cores: int | None = None) -> Iterator[None]:
+    """Pieces that this thread runs meanwhile stop once the flag is set, and keep to so many cores."""
+    before, _role.cancelled, _role.cores = (_role.cancelled, _role.cores), cancelled, own_cores
+    try:
+        yield
+    finally:
+        _role.cancelled, _role.cores = before
 
 
 def run_pieces(work: Callable[[Piece, ctypes.c_bool], None], pieces: Iterable[Piece]) -> None:
     """Call `work(piece, cancelled)` for every piece. Compiled code can watch the flag and return early."""
-    waiting, cancelled, errors = list(pieces)[::-1], ctypes.c_bool(False), list[BaseException]()
+    waiting, outer = list(pieces)[::-1], _role.cancelled
+    if outer is not None and min(cores(), len(waiting)) == 1:
+        while waiting and not outer.value:
+            work(waiting.pop(), outer)
+    else:
+        _in_threads(work, waiting, ctypes.c_bool(False) if outer is None else outer)
+    if outer is not None and outer.value:
+        raise CancelledError
+
+
+def _in_threads(work: Callable[[Piece, ctypes.c_bool], None], waiting: list[Piece], outer: ctypes.c_bool) -> None:
+    cancelled, errors = ctypes.c_bool(False), list[BaseException]()
 
     def drain() -> None:
         try:
@@ -40,6 +71,8 @@ def run_pieces(work: Callable[[Piece, ctypes.c_bool], None], pieces: Iterable[Pi
         for thread in threads:
             while thread.is_alive():
                 thread.join(0.2)
+                if outer.value:
+                    raise CancelledError
     except BaseException:
         cancelled.value = True
         for thread in filter(threading.Thread.is_alive, threads):

@@ -32,7 +32,7 @@ def compiled(name, *columns, constants=()):
         kernel = cpu.CpuKernel(
             Graph([node("field", (), FLOAT, "length"), *fields], [result], 0, lift(1, INT)), cpu.simd_width()
         )
-    return kernel(np.column_stack([np.ones(len(columns[0])), *columns]), [])[:, 0]
+    return kernel([np.ones(len(columns[0])), *columns], [])[0]
 
 
 def exact(function, *columns):

@@ -1,6 +1,7 @@
 """Series of any lengths as flat float64 columns and offsets. Nothing is padded."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -91,12 +92,24 @@ class Batch:
         columns = tuple(dataclasses.replace(column, starts=column.starts[series]) for column in self.columns)
         return Batch(columns, self.lengths[series])
 
+    def gathered(self) -> "Batch":
+        """With columns that hold these series alone. Where they already lie together, nothing is copied."""
+
+        def own(column: Column) -> Column:
+            sizes = self.lengths if column.along_rows else np.ones(len(self), int)
+            first, end = column.starts.min(), (column.starts + sizes).max()
+            if end - first <= sizes.sum():
+                return dataclasses.replace(column, values=column.values[first:end], starts=column.starts - first)
+            values = column.values[row_positions(column.starts, sizes)]
+            return dataclasses.replace(column, values=values, starts=starts_of(sizes))
+
+        return Batch(tuple(c if c.shared or not len(self) else own(c) for c in self.columns), self.lengths)
+
     def on(self, device: Any) -> "Batch":
-        """With the data on an accelerator, so that they travel once however often they are read."""
-        if device.platform == "cpu":
-            return self
-        columns = tuple(dataclasses.replace(c, values=jax.device_put(c.values, device)) for c in self.columns)
-        return Batch(columns, self.lengths)
+        """With the data where they are to be fitted, so that they travel once however often they are read."""
+        move = np.asarray if device.platform == "cpu" else functools.partial(jax.device_put, device=device)
+        moved = ((column, move(column.values)) for column in self.columns)
+        return Batch(tuple(c if v is c.values else dataclasses.replace(c, values=v) for c, v in moved), self.lengths)
 
     def stacked(self, rows: int, only_first: Sequence[bool]) -> list[Any]:
         """For each column, so many rows of every series or of the first. Past its end a series repeats its last row."""

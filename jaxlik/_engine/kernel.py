@@ -1,6 +1,7 @@
 """The kernel back end: one series stays in one SIMD lane or GPU thread from its start to its errors."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,18 +12,21 @@ from numpy.typing import NDArray
 from jaxlik._data.batch import Batch
 from jaxlik._engine import graphs
 from jaxlik._engine.members import joined, put, take
+from jaxlik._errors import is_out_of_memory
 from jaxlik._kernel import cpu, gpu
-from jaxlik._kernel.builder import Builder, split_fields
+from jaxlik._kernel.builder import Builder
 from jaxlik._kernel.graph import Unsupported, new_graph
+from jaxlik._kernel.source import Graph
 from jaxlik._params.space import Space
 from jaxlik._solver.conclude import Outcome
 from jaxlik._solver.task import Task
+from jaxlik._status import Status
 from jaxlik._trace.function import Function
 
 MOST_PARAMETERS = 20
 _SPLIT_FROM = 2**12  # rows from which a series with independent terms is dealt out over the lanes
 _UNSTAGED_FROM = 2**18  # rows from which any other series runs alone, to save memory
-_CHECKED_ON_CPU = 8
+_CHECKED_SERIES, _CHECKED_ROWS = 8, 1024
 
 Recipe = tuple[Any, ...]  # a function of `graphs`, and its arguments before the builder
 
@@ -34,15 +38,23 @@ class _Compiled(NamedTuple):
 
     def run(self, batch: Batch, inputs: Any, parts: int = 1, into: Sequence[NDArray] = ()) -> Any:
         """With several parts, each lane takes one stretch of a member's rows."""
-        edges = batch.lengths[:, None] * np.arange(parts + 1) // parts
-        starts = [column.starts[:, None] + edges[:, :-1] * column.along_rows for column in batch.columns]
-        own = np.column_stack([array.reshape(len(array), -1) for array in jax.tree.leaves(inputs)])
-        fields = np.empty((len(batch), parts, 2 + len(starts) + own.shape[1]))
-        for position, field in enumerate([np.diff(edges), parts > 1, *starts]):
-            fields[..., position] = field
-        fields[..., 2 + len(starts) :] = own[:, None]
+        lengths, starts = batch.lengths, [column.starts for column in batch.columns]
+        own = [line for array in jax.tree.leaves(inputs) for line in array.reshape(len(array), -1).T]
+        if parts > 1:
+            edges = lengths[:, None] * np.arange(parts + 1) // parts
+            starts = [(c.starts[:, None] + edges[:, :-1] * c.along_rows).ravel() for c in batch.columns]
+            lengths, own = np.diff(edges).ravel(), [line.repeat(parts) for line in own]
         buffers = [*(column.values for column in batch.columns), *self.constants, *into]
-        return split_fields(self.launch(fields.reshape(-1, fields.shape[-1]), buffers)[::parts], self.results)
+        return _tree_of(self.launch([lengths, parts > 1, *starts, *own], buffers)[:, ::parts], self.results)
+
+
+def _tree_of(table: NDArray, specs: Any) -> Any:
+    """Arrays with a leading member axis, from one line of floats for each of their elements."""
+    (leaves, structure), arrays, first = jax.tree.flatten(specs), [], 0
+    for spec in leaves:
+        lines = table[first : (first := first + math.prod(spec.shape))]
+        arrays.append(lines.T.reshape(table.shape[1], *spec.shape).astype(spec.dtype, copy=False))
+    return jax.tree.unflatten(structure, arrays)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,17 +92,19 @@ class Kernel:
         compiled.run(self.batch.take(order), (points[order], firsts[order]), into=[into])
 
     def _map(self, recipe: Recipe, inputs: Any) -> Any:
-        if _is_gpu(self.device):
-            ways = [(np.argsort(self.batch.lengths, kind="stable"), self.device, 1)]
+        lengths, on_gpu = self.batch.lengths, _is_gpu(self.device)
+        target, width = (self.device, gpu.WIDTH) if on_gpu else (cpu.simd_width(),) * 2
+        if self.function.is_separable(self.batch.signature):
+            long_from, way_for_long = _SPLIT_FROM, (target, width)
         else:
-            splits, width = self.function.is_separable(self.batch.signature), cpu.simd_width()
-            count = np.count_nonzero(self.batch.lengths < (_SPLIT_FROM if splits else _UNSTAGED_FROM))
-            order = np.argsort(self.batch.lengths, kind="stable")  # so that the lanes of a tile end together
-            ways = [(order[:count], width, 1), (order[count:], width, width) if splits else (order[count:], 1, 1)]
-        pieces = []
-        for members, target, parts in ways:
+            long_from, way_for_long = _UNSTAGED_FROM, (target if on_gpu else 1, 1)
+        if lengths[0] < long_from and (len(lengths) == 1 or (lengths == lengths[0]).all()):
+            return self._compiled(recipe, target, inputs).run(self.batch, inputs)
+        order, count = np.argsort(lengths, kind="stable"), np.count_nonzero(lengths < long_from)
+        pieces = []  # in order of length, so that the lanes of a tile end together
+        for members, (where, parts) in ((order[:count], (target, 1)), (order[count:], way_for_long)):
             if len(members):
-                compiled = self._compiled(recipe, target, inputs)
+                compiled = self._compiled(recipe, where, inputs)
                 pieces.append((members, compiled.run(self.batch.take(members), take(inputs, members), parts)))
         return joined(pieces)
 
@@ -116,25 +130,35 @@ class Kernel:
         with new_graph():
             builder = Builder(program, signature, self.rows)
             graph, results = builder.finish(recipe[0](*recipe[1:], builder, builder.inputs(specs)))
-            launch = cpu.CpuKernel(graph, target) if isinstance(target, int) else gpu.GpuKernel(graph, target)
-        compiled = _Compiled(launch, builder.frame.constants, results)
-        if not isinstance(target, int):
-            self._check(compiled, self._compiled(recipe, 1, inputs), inputs)
-        return compiled
+            on_cpu = cpu.CpuKernel(graph, target if isinstance(target, int) else 1)
+            compiled = _Compiled(on_cpu, builder.frame.constants, results)
+            return compiled if isinstance(target, int) else self._on_gpu(graph, compiled, inputs)
 
-    def _check(self, on_gpu: _Compiled, on_cpu: _Compiled, inputs: Any) -> None:
+    def _on_gpu(self, graph: Graph, on_cpu: _Compiled, inputs: Any) -> _Compiled:
         """No test runs on the user's GPU, so each of its kernels must first agree with the CPU's."""
-        few = np.argsort(self.batch.lengths)[:_CHECKED_ON_CPU]
+        few = np.argsort(self.batch.lengths)[:_CHECKED_SERIES]
         batch, inputs = self.batch.take(few), take(inputs, few)
+        batch = Batch(batch.columns, np.minimum(batch.lengths, self.rows or _CHECKED_ROWS)).gathered()
+        inputs = (inputs[0], np.zeros(len(few), bool)) if isinstance(inputs, tuple) else inputs  # none may leave
         try:
+            on_gpu = on_cpu._replace(launch=gpu.GpuKernel(graph, self.device))
             found = on_gpu.run(batch, inputs)
-        except RuntimeError as error:
+        except (RuntimeError, OSError) as error:
+            if is_out_of_memory(error):
+                raise
             raise Unsupported(f"the GPU refused its kernel ({error})") from error
         expected = on_cpu.run(batch, inputs)
         if isinstance(found, tuple):
-            found, expected = (np.minimum(outcome.loglik, 1e6) for outcome, _ in (found, expected))
+            found, expected = _heights(found[0], expected[0])
         if not np.allclose(found, expected, rtol=1e-6, atol=1e-3, equal_nan=True):
             raise Unsupported("its GPU kernel disagreed with the CPU's")
+        return on_gpu
+
+
+def _heights(ours: Outcome, theirs: Outcome) -> tuple[NDArray, NDArray]:
+    """A search that ends at no maximum may stop anywhere, by the luck of rounding."""
+    either = (ours.status <= Status.ON_BOUND) | (theirs.status <= Status.ON_BOUND)
+    return ours.loglik[either], theirs.loglik[either]
 
 
 def _is_gpu(device: Any) -> bool:

@@ -1,7 +1,6 @@
 """Builds the graph of one member's work from the user's program and from plain JAX functions."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -130,13 +129,3 @@ def finished(results: Sequence[Node]) -> list[Node]:
 
 def scalar(x: Node) -> Cells:
     return cells_of([x], ())
-
-
-def split_fields(table: Any, specs: Any) -> Any:
-    """A tree of per-member arrays, from a table with one row of floats for each member."""
-    leaves, structure = jax.tree.flatten(specs)
-    parts: Sequence[Any] = np.split(table, np.cumsum([math.prod(leaf.shape) for leaf in leaves])[:-1], axis=1)
-    arrays = [
-        part.reshape(len(table), *s.shape).astype(s.dtype, copy=False) for part, s in zip(parts, leaves, strict=True)
-    ]
-    return jax.tree.unflatten(structure, arrays)

@@ -1,18 +1,19 @@
 """What the CPU and the GPU share: the body of a kernel, its tables, and LLVM's passes.
 
-A kernel reads fields from one table and writes fields to another. Both are float64, laid out as
-(tile, field, lane), and the data stay in flat buffers of their own.
+A kernel reads fields from one table and writes fields to another. Both are float64, with one line for each field
+and one column for each member. The data stay in flat buffers of their own.
 """
 
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._kernel.emit import Function
 from jaxlik._kernel.graph import FLOAT, Node
+
+_WIDEST_TILE = 32
 
 
 class Graph(NamedTuple):
@@ -24,12 +25,13 @@ class Graph(NamedTuple):
     rows: Node
 
 
-def write_body(function: Function, graph: Graph, lanes_per_tile: int, pointer: str = "ptr") -> None:
-    """`%fields` and `%outputs` point at this member's, or this tile's, first field."""
+def write_body(function: Function, graph: Graph, pointer: str = "ptr") -> None:
+    """`%fields` and `%outputs` point at this member's, or this tile's, first field. Lines are `%stride` apart."""
     real, root = function.lanes.type(FLOAT), function.root
 
     def address(table: str, field: int) -> str:
-        return function.assign(root, f"getelementptr double, {pointer} {table}, i64 {field * lanes_per_tile}")
+        offset = function.assign(root, f"mul i64 %stride, {field}")
+        return function.assign(root, f"getelementptr double, {pointer} {table}, i64 {offset}")
 
     for field, x in enumerate(graph.fields):
         root.values[x] = function.assign(root, f"load {real}, {pointer} {address('%fields', field)}, align 8")
@@ -38,15 +40,17 @@ def write_body(function: Function, graph: Graph, lanes_per_tile: int, pointer: s
         root.lines.append(f"store {real} {value}, {pointer} {address('%outputs', field)}, align 8")
 
 
-def to_tiles(table: NDArray, lanes: int) -> NDArray:
-    """From one row per member. The last member is repeated to fill the last tile."""
-    if spare := -len(table) % lanes:
-        table = np.concatenate([table, table[[-1] * spare]])
-    return np.ascontiguousarray(table.reshape(-1, lanes, table.shape[1]).swapaxes(1, 2))
+def stride_for(members: int) -> int:
+    """With room for the last tile, and an odd number of them, so that lines do not compete for the cache."""
+    return (-(-members // _WIDEST_TILE) | 1) * _WIDEST_TILE
 
 
-def from_tiles(tiles: NDArray, members: int) -> NDArray:
-    return tiles.swapaxes(1, 2).reshape(-1, tiles.shape[1])[:members]
+def fill(table: NDArray, columns: Sequence[Any], members: int) -> NDArray:
+    """From one array or number for each field. The last member is repeated to fill the last tile."""
+    for line, column in zip(table, columns, strict=True):
+        line[:members] = column
+    table[:, members:] = table[:, members - 1 : members]
+    return table
 
 
 @functools.cache

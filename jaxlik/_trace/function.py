@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+import threading
 import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from jaxlik._trace.rows import is_independent
 from jaxlik._trace.run import run
 from jaxlik._trace.symbolic import evaluate_size, is_symbolic, trace_for_any_length
 
+_MAKING = threading.RLock()  # threads that need the same program wait for one of them to compile it
 _REMEDIES: dict[type[Exception], str] = {
     jax.errors.TracerArrayConversionError: "calls NumPy or SciPy on a traced value. Use jax.numpy or jax.scipy",
     jax.errors.TracerBoolConversionError: "has a Python `if`, `and`, `or`, `min` or `max` on a traced value. "
@@ -67,7 +69,9 @@ class Function:
     def remember(self, key: Any, make: Callable[[], Any]) -> Any:
         """Keep what was derived from this function, compiled code included, as long as it lives."""
         if key not in self.cache:
-            self.cache[key] = make()
+            with _MAKING:
+                if key not in self.cache:
+                    self.cache[key] = make()
         return self.cache[key]
 
     def for_any_length(self, signature: Signature) -> Traced | None:
