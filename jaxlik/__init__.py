@@ -9,9 +9,9 @@ from jaxlik._builtin.regression import regression
 from jaxlik._builtin.stepwise import Stepwise, stepwise
 from jaxlik._data.numbers import shared
 from jaxlik._errors import DataError, FileError, FitWarning, InputError, ModelError, NotComparableError, ShapeError
+from jaxlik._fitting.pure import Solution
 from jaxlik._load import load
-from jaxlik._model.model import Model
-from jaxlik._model.pure import Solution
+from jaxlik._model import Model
 from jaxlik._params.constraints import bounded, covariance, invertible, ordered, positive, simplex, stationary
 from jaxlik._results.choice import Comparison, compare
 from jaxlik._results.fit import Fit, Fits

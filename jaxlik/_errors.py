@@ -1,7 +1,15 @@
 """The exceptions and the warning that users can catch."""
 
+import contextlib
+import contextvars
 import numbers
+import threading
+import warnings
+from collections.abc import Iterator
 from typing import Any
+
+_is_quiet = contextvars.ContextVar("is_quiet", default=False)
+_FILTERS = threading.RLock()
 
 
 class InputError(ValueError):
@@ -33,6 +41,29 @@ class FitWarning(UserWarning):
 
     start: dict[str, Any] | None = None
     """If a profile found a higher maximum, its parameters."""
+
+
+def warn(text: str) -> None:
+    """With a `FitWarning` at the line that called our caller."""
+    if not _is_quiet.get():
+        warnings.warn(text, FitWarning, stacklevel=3)
+
+
+@contextlib.contextmanager
+def unwarned() -> Iterator[None]:
+    """Silences `warn`, in this thread alone."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
+@contextlib.contextmanager
+def ignoring(category: type[Warning]) -> Iterator[None]:
+    """For a library's warnings. The filters are global, so two threads would restore them in the wrong order."""
+    with _FILTERS, warnings.catch_warnings(action="ignore", category=category):
+        yield
 
 
 def check_count(value: Any, name: str, least: int) -> int:

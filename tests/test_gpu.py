@@ -1,19 +1,23 @@
 """The GPU kernel. Without a GPU, its PTX must at least assemble, and a failed launch must fall back."""
 
 import importlib.util
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
-from helpers import GARCH, LOCATION_SCALE, assert_same_fit, draws, garch, garch_returns, normal, weibull
+from helpers import GARCH, LOCATION_SCALE, NORMAL, draws, garch, garch_returns, normal, unwarned, weibull
 from jax.scipy import special, stats
 
 import jaxlik as jl
 from jaxlik._engine import kernel
 from jaxlik._kernel import cpu, gpu
 
+HAS_GPU = jax.default_backend() == "gpu"
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 ONE = jl.positive(1.0)
 MODELS = {
     "weibull": (weibull, {"shape": ONE, "scale": ONE}, abs(draws(4, 50)), draws(4, 50, seed=1) < 1),
@@ -59,8 +63,9 @@ def test_ptx_assembles(name, ptxas, monkeypatch, tmp_path):
         assert "entry function 'run'" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
 
+@pytest.mark.skipif(HAS_GPU, reason="needs a machine without the driver")
 def test_a_refused_launch_falls_back_to_xla(monkeypatch):
-    """The CPU is passed off as a GPU. It has no such custom call."""
+    """The CPU is passed off as a GPU."""
     monkeypatch.setattr(kernel, "_is_gpu", lambda device: True)
     fit = jl.Model(normal, LOCATION_SCALE).fit(draws(20), device="cpu")
     assert fit.backend == "xla" and "refused its kernel" in fit.backend_reason
@@ -69,19 +74,69 @@ def test_a_refused_launch_falls_back_to_xla(monkeypatch):
 
 def test_a_wrong_gpu_kernel_is_caught(monkeypatch):
     monkeypatch.setattr(kernel, "_is_gpu", lambda device: True)
-    monkeypatch.setattr(gpu, "_launch", lambda code, outputs, fields, *_: jax.numpy.zeros((len(fields), outputs)))
+    monkeypatch.setattr(gpu, "GpuKernel", lambda graph, _: lambda c, _: np.zeros((len(graph.outputs), len(c[0]))))
     fit = jl.Model(normal, LOCATION_SCALE).fit(draws(20), device="cpu")
     assert "disagreed" in fit.backend_reason and fit.params["mu"] == pytest.approx(draws(20).mean())
 
 
-@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
-@pytest.mark.parametrize("on_device", [False, True])
-def test_gpu_agrees_with_cpu(on_device):
-    returns = garch_returns(200, 500)
-    fits, expected = (
-        GARCH.fit_many(jax.device_put(returns) if on_device else returns, device="gpu"),
-        GARCH.fit_many(returns, device="cpu"),
+def assert_agree(model, *data, on_device=False, backend="auto", **options):
+    with unwarned():
+        fits = model.fit_many(*(jax.device_put(data) if on_device else data), device="gpu", backend=backend, **options)
+        expected = model.fit_many(*data, device="cpu", **options)
+    assert set(fits.backend) == {backend.replace("auto", "kernel")}
+    np.testing.assert_array_equal(fits.status, expected.status)
+    assert (ok := expected.status == "ok").any()
+    np.testing.assert_allclose(fits.loglik[ok], expected.loglik[ok], rtol=1e-10)
+    np.testing.assert_allclose(fits.cov[ok], expected.cov[ok], rtol=1e-3, atol=1e-8)
+    return fits, expected
+
+
+@needs_gpu
+@pytest.mark.parametrize(("on_device", "backend"), [(False, "auto"), (True, "auto"), (True, "xla")])
+def test_gpu_agrees_with_cpu(on_device, backend):
+    assert_agree(GARCH, garch_returns(200, 500), on_device=on_device, backend=backend)
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", ["weibull", "student", "loops"])
+def test_each_kind_of_program_agrees(name):
+    loglik, params, *data = MODELS[name]
+    assert_agree(jl.Model(loglik, params), *data)
+
+
+@needs_gpu
+def test_ragged_long_and_sick_series_agree():
+    series = [draws(n, seed=n) for n in [*range(5, 100), 5_000, 70_001]] + [np.ones(9), np.array([np.nan, 1, 2, 4])]
+    fits, expected = assert_agree(NORMAL, series, cov="sandwich", starts=2)
+    assert fits.message.tolist() == expected.message.tolist()
+
+
+@needs_gpu
+def test_built_in_models_and_their_inference_agree_from_the_device():
+    y = draws(30_000, 150).astype(np.float32).cumsum(axis=1) + 3 * draws(30_000, 150, seed=1)
+    fits, expected = assert_agree(jl.arima((0, 1, 1)), y, on_device=True)
+    np.testing.assert_allclose(fits[-1].forecast(2)["mean"], expected[-1].forecast(2)["mean"], rtol=1e-5)
+
+
+@needs_gpu
+def test_small_jobs_stay_on_the_cpu_and_large_ones_do_not(monkeypatch):
+    launches, launch = [], gpu.GpuKernel.__call__
+    monkeypatch.setattr(gpu.GpuKernel, "__call__", lambda *a: launches.append(1) or launch(*a))
+    NORMAL.fit_many(jax.device_put(draws(600, 20)))
+    assert not launches
+    NORMAL.fit_many(jax.device_put(draws(20_000, 200)))
+    assert launches
+
+
+@needs_gpu
+def test_a_batch_is_halved_until_it_fits_in_the_memory_that_is_left():
+    script = """
+import numpy as np, jaxlik as jl
+y = np.random.default_rng(0).standard_normal((8000, 1000))
+fits = jl.Model(lambda p, y: -(y - p["mu"]) ** 2, {"mu": 0.0}).fit_many(y, device="gpu")
+np.testing.assert_allclose(fits.params["mu"], y.mean(axis=1), atol=1e-9)
+"""
+    share = 40e6 / jax.devices()[0].memory_stats()["bytes_limit"] * 0.75  # the one chunk has 64 MB
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"XLA_PYTHON_CLIENT_MEM_FRACTION": f"{share:f}"}, check=True
     )
-    assert set(fits.backend) == {"kernel"}
-    for position in np.flatnonzero(expected.status == "ok"):
-        assert_same_fit(fits[position], expected[position])

@@ -1,6 +1,7 @@
 """What the result of a built-in model remembers beyond its likelihood."""
 
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from jaxlik._inference.resampling import Draw
 from jaxlik._results.boundary import IRREGULAR
 from jaxlik._results.live import LiveRecord
 from jaxlik._results.record import Record
+from jaxlik._results.stored import Packed, StoredRecord
 from jaxlik.families._mixture import Mixture
 
 # Families that become another as one parameter grows without limit.
@@ -31,6 +33,13 @@ class About(NamedTuple):
     formula: str = ""
     designs: Mapping[str, Any] = {}  # a `Design` for each matrix argument
     obstacle: str = ""  # why a loaded result cannot predict
+
+    def take(self, series: NDArray) -> "About":
+        return self
+
+    def form(self) -> Any:
+        """What the data decided about the model."""
+        return self.levels, [design.saved() for design in self.designs.values()]
 
     def description(self) -> list[str]:
         family = self.layout.family
@@ -125,6 +134,13 @@ class About(NamedTuple):
     def check_usable(self) -> None:
         if self.obstacle:
             raise InputError(self.obstacle)
+
+
+def restored(contents: Packed, context: Mapping[str, Any]) -> StoredRecord:
+    record = StoredRecord(*contents, About.loaded(contents.header["model"], context))
+    if record.about.formula:
+        record.remember(glm.Figures, lambda: SimpleNamespace(**{name: contents.arrays[name] for name in glm.SAVED}))
+    return record
 
 
 class _Absent(families.Family):

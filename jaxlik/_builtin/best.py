@@ -1,6 +1,5 @@
 """A search for the family that fits a sample best."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,8 @@ from jaxlik._builtin import response
 from jaxlik._builtin.distribution import distribution
 from jaxlik._builtin.observation import sources_of
 from jaxlik._data.read import Request
-from jaxlik._errors import DataError, FitWarning, InputError
+from jaxlik._errors import DataError, InputError
+from jaxlik._progress import counted, counting
 from jaxlik._results.choice import Comparison
 from jaxlik.families import ALL, Family
 
@@ -37,25 +37,25 @@ def best_distribution(
         options: Those of `jl.distribution`, and of `fit` or `fit_many`.
     """
     observed = {name: options.pop(name) for name in _OBSERVATION if name in options}
-    many, counted = many or "by" in options, "trials" in sources_of(**observed)
+    many, has_trials = many or "by" in options, "trials" in sources_of(**observed)
     request = Request(data, many, options.get("columns"), options.get("by"), weights=options.get("weights"))
-    batch = distribution("binomial" if counted else "normal", **observed)._bind(request).grouped.batch
+    batch = distribution("binomial" if has_trials else "normal", **observed)._bind(request).grouped.batch
     if families is None:
         y = batch.flat(batch.columns[0])
         y = y[np.isfinite(y)]
         discrete = bool(np.all((y >= 0) & (y % 1 == 0))) if discrete is None else discrete
-        suitable = [f for f in ALL.values() if (f.support.discrete, bool(f.known)) == (discrete, counted)]
+        suitable = [f for f in ALL.values() if (f.support.discrete, bool(f.known)) == (discrete, has_trials)]
         # Its threshold would leave rows out.
         families = [
             f for f in suitable if f.name not in _LEFT_OUT and not (f.name == "gpd" and "threshold" in observed)
         ]
     fits = {}
     options.setdefault("backend", "host" if len(batch) <= _FEW_SERIES else "auto")
-    for family in map(response.named, families):
-        model = distribution(family, **observed)
-        if len(model._bind(request).grouped.faults) < len(batch):
-            with warnings.catch_warnings(action="ignore", category=FitWarning):  # the comparison shows each status
-                fits[getattr(family, "name", family)] = (model.fit_many if many else model.fit)(*data, **options)
+    with counting("families", wanted=options.get("progress")) as count:
+        for family in counted(list(map(response.named, families)), count):
+            model, name = distribution(family, **observed), str(getattr(family, "name", family))
+            if len(model._bind(request).grouped.faults) < len(batch):
+                fits[name] = model._fit_candidate(name, data, many, options)
     if not fits:
         raise (DataError if len(batch) else InputError)(
             "No family's support holds these data. Look for infinite values."

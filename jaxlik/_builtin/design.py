@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import re
-import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +18,7 @@ from numpy.typing import NDArray
 from jaxlik._builtin.safety import refusal
 from jaxlik._data.categories import as_pandas, settled
 from jaxlik._data.tables import Table
-from jaxlik._errors import DataError, ModelError
+from jaxlik._errors import DataError, ModelError, ignoring
 from jaxlik._threads import run_pieces
 
 MOST_COLUMNS = 2000
@@ -120,7 +119,7 @@ class Reader(PandasMaterializer):
 
     def guarded(self, work: Any) -> Any:
         try:
-            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            with np.errstate(all="ignore"), ignoring(DeprecationWarning):
                 return work()
         except DataError:
             raise
@@ -137,7 +136,7 @@ class Reader(PandasMaterializer):
         return found
 
     def _encode_evaled_factor(self, factor: Any, spec: Any, drop_rows: Any, reduced_rank: bool = False) -> Any:
-        with warnings.catch_warnings(action="ignore", category=DataMismatchWarning):
+        with ignoring(DataMismatchWarning):
             encoded = super()._encode_evaled_factor(factor, spec, drop_rows, reduced_rank)
         if levels := spec.encoder_state.get(factor.expr, (None, {}))[1].get("categories"):
             values = pd.Series(factor.values.__wrapped__)

@@ -5,18 +5,21 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxlik import families
 from jaxlik._builtin import response
-from jaxlik._builtin.about import About
+from jaxlik._builtin.about import About, restored
 from jaxlik._builtin.layout import Layout, model_of
 from jaxlik._builtin.observation import Observation, sources_of
 from jaxlik._builtin.results import FamilyFit, FamilyFits
-from jaxlik._data.batch import row_positions
 from jaxlik._data.read import Arguments, Request
-from jaxlik._data.tables import Table
+from jaxlik._data.tables import Grouped, Table
 from jaxlik._errors import ModelError
-from jaxlik._model.model import Bound, Model
+from jaxlik._fitting.definition import Bound
+from jaxlik._model import Model
+from jaxlik._results.record import Record
+from jaxlik._results.stored import Packed, concatenated
 from jaxlik.families import Family
 
 
@@ -37,6 +40,15 @@ class Distribution(Model):
         options = "".join(f", {role}={source!r}" for role, source in self._sources.items())
         return f"distribution({getattr(self._family, 'name', self._family)!r}{options})"
 
+    def _binds_in_parts(self) -> bool:
+        return isinstance(self._family, Family)
+
+    def _column_names(self, available: list[Any]) -> list[Any]:
+        return ["y", *(source for source in self._sources.values() if isinstance(source, str))]
+
+    def _restored(self, parts: list[Packed]) -> Record:
+        return restored(concatenated(parts), {"family": getattr(self._family, "base", self._family)})
+
     def _bind(self, request: Request) -> Bound:
         observation = Observation.of(self._sources)
         arguments = Arguments(Layout(families.normal, observation))
@@ -49,9 +61,7 @@ class Distribution(Model):
             y, levels = response.coded(self._family, column, name)
             table.add(name, y)
             grouped = request.read_table(table, sources | {"y": name})
-            batch = grouped.batch
-            rows = np.arange(batch.lengths.sum())[grouped.table_rows]
-            rows = rows[row_positions(batch.columns[0].starts, batch.lengths)]
+            rows = functools.partial(_table_rows, grouped, request.first_row)
         else:
             arguments.named(request.data)
             (y, levels), name, rows = response.coded(self._family, request.data[0], "y"), "y", None
@@ -63,6 +73,11 @@ class Distribution(Model):
                 batch=batch, faults=response.faults(layout.family, observation, batch, name, rows)
             )
         return Bound(model_of(layout)._definition, grouped, About(layout, name, levels, self._sources))
+
+
+def _table_rows(grouped: Grouped, first_row: int, series: NDArray, rows: NDArray) -> NDArray:
+    places = grouped.batch.columns[0].starts[series] + rows
+    return first_row + (places if isinstance(grouped.table_rows, slice) else grouped.table_rows[places])
 
 
 def distribution(

@@ -1,7 +1,7 @@
 """From a table and formulas to a batch: by groups, or many responses over one design."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from jaxlik._builtin import response
 from jaxlik._builtin.design import Design, Reader, Variables, expression, factors_of, parse, with_intercept
 from jaxlik._builtin.observation import Check, Observation
-from jaxlik._data.batch import Batch, Column
+from jaxlik._data.batch import Batch
 from jaxlik._data.categories import as_pandas, holds_numbers
 from jaxlik._data.missing import clean
 from jaxlik._data.numbers import Shared, is_frame, is_nested, numbers, shared
@@ -91,10 +91,16 @@ def read(model: Any, request: Request, observation: Observation, family_of: Call
     for argument, terms in formulas.items():
         designs[argument], matrix = Design.of(terms, _fresh(reader), argument == "X" and model.has_cuts)
         matrices += [dataclasses.replace(row, name=argument, values=matrix, dtype=matrix.dtype)] * bool(matrix.shape[1])
-    more = [check for column in matrices for check in _finite(batch, column, designs[column.name])]
-    faults = response.faults(family, observation, batch, name, batch.flat(row), more)
-    count = len(columns)
+    count, doubtful = len(columns), [column.name for column in matrices if not _is_finite(column.values)]
     batch = Batch((*batch.columns[:count], *matrices, *batch.columns[count + 1 :]), batch.lengths)
+    faults = response.faults(
+        family,
+        observation,
+        batch,
+        name,
+        lambda series, rows: request.first_row + row.values[row.starts[series] + rows],
+        lambda some: [_finite(some, argument, designs[argument]) for argument in doubtful],
+    )
     if missing is None:
         batch, missing = clean(batch, True, False, ())
         missing = dataclasses.replace(missing, dropped=missing.dropped + table.length - reader.nrows)
@@ -164,16 +170,18 @@ def _as_floats(batch: Batch) -> Batch:
     return Batch(tuple(dataclasses.replace(column, dtype=np.dtype(float)) for column in batch.columns), batch.lengths)
 
 
-def _finite(batch: Batch, column: Column, design: Design) -> Iterator[Check]:
+def _is_finite(matrix: NDArray) -> bool:
     with np.errstate(all="ignore"):
-        sums = np.einsum("ij->i", column.values)
-    if np.isfinite(sums).all():
-        return
-    first = batch.flat(dataclasses.replace(column, values=np.isfinite(column.values).argmin(axis=1)))
-    places = batch.flat(dataclasses.replace(column, values=np.arange(len(sums))))
+        return bool(np.isfinite(np.einsum("ij->", matrix)))
+
+
+def _finite(batch: Batch, argument: str, design: Design) -> Check:
+    column = batch.named(argument)
+    assert column
+    matrix = batch.flat(column)
 
     def describe(row: Mapping[str, Any]) -> str:
-        term = first[row["position"]]
-        return f"the term {design.names[term]} is {column.values[places[row['position']], term]}"
+        term = np.isfinite(matrix[row["position"]]).argmin()
+        return f"the term {design.names[term]} is {matrix[row['position'], term]}"
 
-    yield ~np.isfinite(sums[places]), describe
+    return ~np.isfinite(matrix).all(axis=1), describe

@@ -13,7 +13,7 @@ from jax import lax
 from jaxlik._builtin.observation import CENSORING, Observation
 from jaxlik._errors import ModelError
 from jaxlik._kernel.rowwise import Rowwise
-from jaxlik._model.model import Model
+from jaxlik._model import Model
 from jaxlik._params.constraints import bounded
 from jaxlik._params.space import names_in
 from jaxlik.families import Family

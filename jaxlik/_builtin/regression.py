@@ -2,17 +2,21 @@
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from jaxlik._builtin import response
-from jaxlik._builtin.about import About
+from jaxlik._builtin.about import About, restored
 from jaxlik._builtin.layout import Block, Layout, model_of
 from jaxlik._builtin.observation import Observation, sources_of
 from jaxlik._builtin.results import RegressionFit, RegressionFits
 from jaxlik._data.read import Request
 from jaxlik._errors import ModelError
-from jaxlik._model.model import Bound, Model
+from jaxlik._fitting.definition import Bound
+from jaxlik._model import Model
+from jaxlik._results.record import Record
+from jaxlik._results.stored import Packed, concatenated
 from jaxlik.families import Family
 from jaxlik.families._categorical import Ordinal
 from jaxlik.families._derived import LogOf
@@ -54,6 +58,19 @@ class Regression(Model):
             raise ModelError(f"link={self.link!r} {problem}. Use one of {list(suitable)}.")
         chosen = dict.fromkeys(family.predicted, links[main] if built_in else self.link or links[main])
         return family, chosen | {name: links[name] for name in links if name in self.formulas}
+
+    def _binds_in_parts(self) -> bool:
+        return False
+
+    def _column_names(self, available: list[Any]) -> list[Any]:
+        """A lone dot stands for all."""
+        text = " ".join(
+            [self.formula, *self.formulas.values(), *(s for s in self.sources.values() if isinstance(s, str))]
+        )
+        return [name for name in available if str(name) in text or re.search(r"[~+(\s]\.(?!\w)", text)]
+
+    def _restored(self, parts: list[Packed]) -> Record:
+        return restored(concatenated(parts), {**self.context, "family": self.family})
 
     def _bind(self, request: Request) -> Bound:
         from jaxlik._builtin.frames import read

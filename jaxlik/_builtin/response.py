@@ -2,7 +2,7 @@
 
 import difflib
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from jaxlik import families
 from jaxlik._builtin.observation import Check, Observation
-from jaxlik._data.batch import Batch, starts_of
+from jaxlik._data.batch import Batch, chunks, starts_of
 from jaxlik._data.categories import as_pandas, holds_numbers, levels_of
 from jaxlik._data.extras import WEIGHTS
 from jaxlik._data.numbers import Shared, as_array, is_nested
@@ -28,7 +28,7 @@ _ALIASES = {
     "generalised_pareto": "gpd",
 }
 _CATEGORICAL = ("ordinal", "multinomial")
-_MOST_LEVELS = 100
+_MOST_LEVELS, _ROWS_AT_ONCE = 100, 2**20
 
 
 def named(family: str | Family) -> str | Family:
@@ -78,6 +78,8 @@ def coded(family: str | Family, y: Any, name: str) -> tuple[Any, tuple[Any, ...]
         return y, ()
     if isinstance(family, Family) and holds_numbers(y[0] if is_nested(y) else y):
         return y, ()
+    if binary and isinstance(y, np.ndarray) and y.dtype == bool:
+        return y, (False, True)
     parts = list(y) if is_nested(y) else None
     column = as_pandas(y if parts is None else np.concatenate(list(map(as_array, parts))), name)
     levels = tuple(family.levels) if isinstance(family, Categorical) else levels_of(column)
@@ -100,7 +102,7 @@ def coded(family: str | Family, y: Any, name: str) -> tuple[Any, tuple[Any, ...]
 
 def below_threshold_missing(family: Family, observation: Observation, batch: Batch) -> Batch:
     """The generalised Pareto describes the peaks over its threshold, so the other rows are left out."""
-    if family is not families.gpd or not observation.has("threshold"):
+    if type(family) is not type(families.gpd) or not observation.has("threshold"):
         return batch
     columns = _flat(observation, batch)
     return batch.with_flat("y", np.where(columns["y"] > columns["threshold"], columns["y"], np.nan))
@@ -115,28 +117,43 @@ def _flat(observation: Observation, batch: Batch) -> dict[str, NDArray]:
 
 
 def faults(
-    family: Family, observation: Observation, batch: Batch, name: str, rows: NDArray | None, more: Sequence[Check] = ()
+    family: Family,
+    observation: Observation,
+    batch: Batch,
+    name: str,
+    rows: Callable[[NDArray, NDArray], NDArray] | None,
+    more: Callable[[Batch], Iterable[Check]] | None = None,
 ) -> dict[int, str]:
     """For each series that cannot be fitted, its first bad value and where it stands.
 
-    `rows` numbers the rows of all series as the user knows them. By default they count within each series.
+    `rows(series, rows)` gives the numbers by which the user knows some rows. By default they count within each series.
     """
+    found: dict[int, str] = {}
+    for series in chunks(batch.lengths, _ROWS_AT_ONCE):
+        some = batch.take(series)
+        for one, row, text, count in _failures(family, observation, some, name, more(some) if more else ()):
+            row = row if rows is None else int(rows(series[one], row))
+            text = f"In row {row}, counted from 0, {text}." + f" {count} rows fail so." * int(count > 1)
+            found.setdefault(int(series[one]), text)
+    return found
+
+
+def _failures(
+    family: Family, observation: Observation, batch: Batch, name: str, more: Iterable[Check]
+) -> Iterator[tuple[Any, Any, str, int]]:
+    """For each check and each series that fails it: the series, its first such row, the fault and their number."""
     columns = _flat(observation, batch)
     absent = [np.isnan(values) for role, values in columns.items() if role not in ("y", "upper")]
     no_value, no_end = np.isnan(columns["y"]), np.isnan(columns.get("upper", columns["y"]))
     counted = ~functools.reduce(np.logical_or, absent, no_value & no_end)
     remedy = "Write -inf or inf for an open end, or drop the row"
     half_open: Check = (no_value != no_end, lambda _: f"only one of {name} and its upper end is missing. {remedy}")
-    found, firsts = dict[int, str](), starts_of(batch.lengths)
+    firsts = starts_of(batch.lengths)
     with np.errstate(all="ignore"):
         checks: Iterable[Check] = [*more, half_open, *observation.checks(family, name, columns)]
     for failed, describe in checks:
-        bad = np.flatnonzero(failed & counted)
-        series, first, counts = np.unique(
-            np.searchsorted(firsts, bad, "right") - 1, return_index=True, return_counts=True
-        )
-        for one, position, count in zip(series.tolist(), bad[first], counts, strict=True):
-            row = position - firsts[one] if rows is None else int(rows[position])
-            text = describe({role: values[position] for role, values in columns.items()} | {"position": position})
-            found.setdefault(one, f"In row {row}, counted from 0, {text}." + f" {count} rows fail so." * int(count > 1))
-    return found
+        if len(bad := np.flatnonzero(failed & counted)):
+            owners = np.searchsorted(firsts, bad, "right") - 1
+            for one, first, count in zip(*np.unique(owners, return_index=True, return_counts=True), strict=True):
+                row = {role: values[bad[first]] for role, values in columns.items()} | {"position": bad[first]}
+                yield one, bad[first] - firsts[one], describe(row), count

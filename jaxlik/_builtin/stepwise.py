@@ -13,14 +13,16 @@ from jaxlik._data.batch import Batch
 from jaxlik._data.tables import Grouped
 from jaxlik._engine.members import put, take
 from jaxlik._errors import InputError
+from jaxlik._fitting.definition import Bound
+from jaxlik._fitting.options import Options
+from jaxlik._fitting.setup import fit_batch
 from jaxlik._inference.covariance import with_uncertainty
-from jaxlik._model.definition import Options
-from jaxlik._model.fitting import fit_batch
-from jaxlik._model.model import Model
+from jaxlik._model import Model
+from jaxlik._progress import counting
 from jaxlik._results.fit import checked_criterion
 from jaxlik._results.live import LiveRecord
 from jaxlik._solver.task import Task
-from jaxlik._status import LAST_WITH_CRITERIA, Status
+from jaxlik._status import Status
 from jaxlik._verdict.findings import Findings
 from jaxlik._verdict.search import search
 
@@ -111,23 +113,27 @@ def stepwise(
         put(findings, active, terms.fits(series[active], present[active]))
     score = _scores(findings, criterion)
     steps = [(np.arange(len(series)), np.full(len(series), "start", object), score.copy())]
-    while len(active):
-        here = present[active]
-        drops = here & ~terms.kept & ~(here @ terms.within.T) & (direction != "forward")
-        owners, moves = np.nonzero(drops | ~here & ~(~here @ terms.within) & (direction != "backward"))
-        if not len(owners):
-            break
-        owners, flips = active[owners], moves[:, None] == np.arange(len(terms.names))
-        found = terms.fits(series[owners], present[owners] ^ flips)
-        values = _scores(found, criterion)
-        order = np.lexsort([values, owners])
-        best = order[np.unique(owners[order], return_index=True)[1]]
-        best = best[values[best] < score[owners[best]] - 1e-7]
-        active = owners[best]
-        words = [f"{'-' if present[o, m] else '+'} {terms.names[m]}" for o, m in zip(active, moves[best], strict=True)]
-        present[active], score[active] = present[active] ^ flips[best], values[best]
-        put(findings, active, take(found, best))
-        steps.append((active, np.array(words, object), values[best]))
+    with counting("steps", wanted=options.get("progress")) as count:
+        while len(active):
+            count.done += 1
+            here = present[active]
+            drops = here & ~terms.kept & ~(here @ terms.within.T) & (direction != "forward")
+            owners, moves = np.nonzero(drops | ~here & ~(~here @ terms.within) & (direction != "backward"))
+            if not len(owners):
+                break
+            owners, flips = active[owners], moves[:, None] == np.arange(len(terms.names))
+            found = terms.fits(series[owners], present[owners] ^ flips)
+            values = _scores(found, criterion)
+            order = np.lexsort([values, owners])
+            best = order[np.unique(owners[order], return_index=True)[1]]
+            best = best[values[best] < score[owners[best]] - 1e-7]
+            active = owners[best]
+            words = [
+                f"{'-' if present[o, m] else '+'} {terms.names[m]}" for o, m in zip(active, moves[best], strict=True)
+            ]
+            present[active], score[active] = present[active] ^ flips[best], values[best]
+            put(findings, active, take(found, best))
+            steps.append((active, np.array(words, object), values[best]))
 
     chosen = [tuple(name for name, is_in in zip(terms.names, row, strict=True) if is_in) for row in present]
     formulas = np.array([record.about.formula_with(names) for names in chosen], object)
@@ -135,7 +141,7 @@ def stepwise(
     order = np.argsort(members, kind="stable")
     table = full._frame([*full._key_columns(members[order]), ("move", texts[order]), (criterion, values[order])])
     if full._is_batch:
-        with_uncertainty(record.engine, findings, record.uncertainty, findings.outcome.status <= LAST_WITH_CRITERIA)
+        with_uncertainty(record.engine, findings, record.uncertainty)
         fit: Any = RegressionFits(
             dataclasses.replace(record, findings=findings, task=terms.task(series, present)), slice(None)
         )
@@ -170,8 +176,6 @@ def _reduced(record: LiveRecord, series: NDArray, names: Sequence[str], point: N
     values = {renamed.get(name, name): value for name, value in space.natural(point).items()}
     held = [renamed.get(name, name) for name in np.array(space.labels)[record.task.fixed[series[0]]].tolist()]
     fixed = {name: values[name] for name in held if name in definition.space.shapes}
-    grouped = Grouped(batch, record.labels._replace(keys=np.arange(1)), missing=record.missing.of(series[0]))
-    options = Options(
-        None, fixed, None, 0, "newton", None, record.engine.backend, "cpu", record.uncertainty.method, False
-    )
-    return fit_batch(definition, grouped, options, False, about)
+    grouped = Grouped(batch, record.labels._replace(keys=np.arange(1)), missing=record.missing.take(series))
+    options = Options(fixed=fixed, backend=record.engine.backend, cov=record.uncertainty.method)
+    return fit_batch(Bound(definition, grouped, about), options.resolved(definition.space, None))

@@ -1,8 +1,10 @@
 """Batches from arrays and lists. Shapes are never guessed: axis 0 is rows for one fit, and series for many."""
 
-from collections.abc import Hashable, Mapping
+import math
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxlik._data.batch import Batch, Column, starts_of
@@ -73,6 +75,30 @@ def many_series(arguments: Mapping[str, Any]) -> Batch:
         )
 
     return Batch(tuple(map(column, arguments)), lengths)
+
+
+def measured(arguments: Sequence[Any], labels: Sequence[Any]) -> tuple[np.ndarray, int] | None:
+    """Each series' rows and the numbers in a row, without reading any. None unless all is plain and consistent."""
+    rows, width, counts = [], 0, {len(value) for value in labels if isinstance(value, np.ndarray | list | tuple)}
+    if any(not isinstance(value, np.ndarray | list | tuple) and not is_common(value) for value in labels):
+        return None
+    for value in (value for value in arguments if not is_common(value)):
+        if isinstance(value, list | tuple) and set(map(type, value)) == {np.ndarray}:
+            kinds = {(part.dtype.kind, part.shape[1:], part.ndim) for part in value}
+        elif isinstance(value, np.ndarray | jax.Array):
+            kinds = {(value.dtype.kind, value.shape[2:], value.ndim - 1)}
+        else:
+            return None
+        (kind, shape, axes), *others = kinds
+        if others or kind not in "biuf":
+            return None
+        counts.add(len(value))
+        if axes:
+            is_list = isinstance(value, list | tuple)
+            rows.append(np.fromiter(map(len, value), int) if is_list else np.full(len(value), value.shape[1]))
+            width += math.prod(shape)
+    alike = rows and len(counts) == 1 and all(np.array_equal(rows[0], other) for other in rows[1:])
+    return (rows[0], width) if alike else None
 
 
 def _per_series(name: str, value: Any) -> tuple[Numbers, np.ndarray | None]:

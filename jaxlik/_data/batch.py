@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.numbers import BORROWED_FROM
+from jaxlik._errors import DataError
 from jaxlik._trace.function import Argument, Signature
 
 
@@ -81,11 +82,15 @@ class Batch:
     def sums(self, flat: NDArray) -> NDArray:
         return sums_by_series(flat, self.lengths)
 
-    def fingerprint(self) -> bytes:
+    def fingerprint(self, least_bytes: int = BORROWED_FROM) -> bytes:
         """Changes if the user writes to an array that was too large to copy."""
         arrays = [column.values for column in self.columns if isinstance(column.values, np.ndarray)]
-        large = [a for a in arrays if a.nbytes >= BORROWED_FROM and (a.flags.writeable or not a.flags.owndata)]
+        large = [a for a in arrays if a.nbytes >= least_bytes and (a.flags.writeable or not a.flags.owndata)]
         return b"".join(values.view(np.uint64).sum().tobytes() + values.flat[::4099].tobytes() for values in large)
+
+    def check_unchanged(self, fingerprint: bytes, least_bytes: int = BORROWED_FROM) -> None:
+        if self.fingerprint(least_bytes) != fingerprint:
+            raise DataError("An array has changed since it was fitted. Large arrays are not copied: pass a copy.")
 
     def take(self, series: NDArray | slice) -> "Batch":
         """Some of the series, in any order and with repeats. The data are not copied."""

@@ -26,8 +26,12 @@ class Missing:
     _lengths: NDArray | None = None
     _kept: NDArray | None = None  # for every row as given, series after series
 
-    def of(self, series: int) -> "Missing":
-        return Missing(self.dropped[[series]], self.gaps[[series]], self.incomplete[[series]])
+    def take(self, series: NDArray) -> "Missing":
+        counts = Missing(self.dropped[series], self.gaps[series], self.incomplete[series])
+        if self._lengths is None or self._kept is None:
+            return counts
+        rows = row_positions(starts_of(self._lengths)[series], self._lengths[series])
+        return dataclasses.replace(counts, _lengths=self._lengths[series], _kept=self._kept[rows])
 
     def original_rows(self, series: int, rows: NDArray) -> NDArray:
         """Row numbers as the user knows them."""
@@ -42,7 +46,7 @@ def clean(batch: Batch, independent: bool, keep: bool, response: Sequence[str]) 
     in_rows = {}
     for column in batch.columns:
         if column.name in holes and column.along_rows:
-            in_rows[column.name] = holes[column.name][row_positions(column.starts, batch.lengths)]
+            in_rows[column.name] = batch.flat(dataclasses.replace(column, values=holes[column.name]))
         elif column.name in holes and not column.shared:
             incomplete |= holes[column.name][column.starts]
     if not in_rows:

@@ -75,7 +75,10 @@ def numbers(value: Any, name: str) -> Numbers:
             import narwhals
 
             kind = "bool" if column.dtype.is_boolean() else "int64" if column.dtype.is_integer() else "float64"
-            return Numbers(np.array(column.cast(narwhals.Float64).to_numpy(), float), np.dtype(kind))
+            column = (
+                column.cast(narwhals.Float64) if column.dtype != narwhals.Float64 and column.null_count() else column
+            )
+            return Numbers(_from_array(np.asarray(column.to_numpy(), float), name).values, np.dtype(kind))
         value = column.to_numpy()
         if value.dtype == object:
             value = np.where(column.is_null().to_numpy(), np.array(None), value)

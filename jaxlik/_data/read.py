@@ -9,8 +9,10 @@ import numpy as np
 from jaxlik._data.arrays import is_common, many_series, one_series
 from jaxlik._data.batch import Batch
 from jaxlik._data.extras import CLUSTER, WEIGHTS, along_rows, checked_weights
-from jaxlik._data.numbers import shared
-from jaxlik._data.tables import Grouped, Labels, Names, Table, cluster_numbers, is_table
+from jaxlik._data.keys import cluster_numbers
+from jaxlik._data.numbers import Shared, shared
+from jaxlik._data.streams import is_stream
+from jaxlik._data.tables import Grouped, Labels, Names, Table, is_table, names_in
 from jaxlik._errors import DataError, ModelError
 
 
@@ -25,21 +27,46 @@ class Request(NamedTuple):
     weights: Any = None
     cluster: Any = None
     every: Any = None
+    first_row: int = 0  # of a piece of a stream, for messages
+
+    @property
+    def is_stream(self) -> bool:
+        return len(self.data) == 1 and is_stream(self.data[0], self.by is not None)
 
     @property
     def is_table(self) -> bool:
         return len(self.data) == 1 and is_table(self.data[0])
 
+    def key_columns(self) -> list[Any]:
+        if not (by := names_in(self.by)):
+            raise DataError("fit_many on a table needs by=, the column that tells the series apart.")
+        return by
+
+    def columns_read(self, names: list[Any], available: list[Any]) -> list[Any]:
+        """Of a model that reads these. If one is absent all are read, so that the error can list them."""
+        columns, read = self.columns or {}, {*names_in(self.by), *names_in(self.order)}
+        for source in (*(name for name in names if name not in columns), *columns.values(), self.weights, self.cluster):
+            read |= set(names_in(source)) if isinstance(source, str | list | tuple) else set()
+        return [name for name in available if name in read or not read.issubset(available)]
+
+    def take(self, series: slice) -> "Request":
+        """Of arrays or lists."""
+        weights, cluster, *data = (v if is_common(v) else v[series] for v in (self.weights, self.cluster, *self.data))
+        return self._replace(data=data, weights=weights, cluster=cluster)
+
+    def shared(self) -> list[Shared]:
+        given = (*self.data, self.weights, self.cluster, *(self.columns or {}).values())
+        return [value for value in given if isinstance(value, Shared)]
+
     def read_table(self, table: Table, sources: Mapping[str, Any]) -> Grouped:
         """`sources` is as in `Table.read`. The weights and clusters follow them."""
-        if self.many and not np.size(self.by if self.by is not None else []):
-            raise DataError("fit_many on a table needs by=, the column that tells the series apart.")
+        by = self.key_columns() if self.many else None
         extras = self.extras(table)
         for name, value in extras.items():
             if not is_common(value):
                 table.add(name, value)
         sources = {**sources, **{name: value if is_common(value) else name for name, value in extras.items()}}
-        grouped = table.read(sources, self.by, self.order, self.every)
+        grouped = table.read(sources, by, self.order, self.every)
         return grouped._replace(batch=_with_checked_extras(grouped.batch))
 
     def read_arrays(self, arrays: Mapping[str, Any], extras: Mapping[str, Any]) -> Grouped:

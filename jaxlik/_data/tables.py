@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from jaxlik._data.arrays import check_labels, common_column
 from jaxlik._data.batch import Batch, Column
+from jaxlik._data.keys import arrangement, complete, listed, repeats, run_starts, series_of_runs, sortable
 from jaxlik._data.missing import Missing
-from jaxlik._data.numbers import Numbers, Shared, as_array, is_frame, is_nested, numbers, side_by_side, wrapped
+from jaxlik._data.numbers import Numbers, Shared, is_frame, numbers, side_by_side, wrapped
 from jaxlik._data.periods import Period
 from jaxlik._errors import DataError
 
@@ -36,6 +37,21 @@ class Grouped(NamedTuple):
     statuses: Mapping[int, int] = {}  # of those faults that are results, and not bad input
     times: NDArray | None = None  # of each entry of the columns, if one column orders them
     period: Period | None = None
+
+    def take(self, series: NDArray) -> "Grouped":
+        """What a fit needs of these series, which are in increasing order."""
+
+        def own(by_series: Mapping[int, Any]) -> dict[int, Any]:
+            kept = np.intersect1d(series, list(by_series), assume_unique=True, return_indices=True)[1]
+            return {place: by_series[series[place]] for place in kept.tolist()}
+
+        batch, labels = self.batch.take(series).gathered(), self.labels._replace(keys=self.labels.keys[series])
+        missing = self.missing and self.missing.take(series)
+        return Grouped(batch, labels, self.tie, None, missing, own(self.faults), own(self.statuses))
+
+
+def names_in(names: Names) -> list[Any]:
+    return [names] if isinstance(names, str | int) else [] if names is None else list(names)
 
 
 def is_table(value: Any) -> bool:
@@ -75,14 +91,15 @@ class Table:
     def read(self, sources: Mapping[str, Any], by: Names, order: Names, every: Any = None) -> Grouped:
         """`sources` maps each argument to a column, a list of columns, or a value that all series share."""
         own = {name: self._numbers(name, s) for name, s in sources.items() if isinstance(s, str | list | tuple)}
-        by, order = ([names] if isinstance(names, str | int) else list(names or ()) for names in (by, order))
+        by, order = names_in(by), names_in(order)
         keys = [self._present(name, "by") for name in by]
-        times = [_sortable(self._present(name, "order"), name) for name in order]
+        times = [sortable(self._present(name, "order"), name) for name in order]
         if len(set(self._rows.values())) > 1:
             raise DataError(f"The columns differ in length: {self._rows}. Give each one entry per observation.")
         rows = max(self._rows.values(), default=0)
-        runs, series, labels = _runs(keys, rows) if keys else (np.zeros(1, int), np.zeros(1, int), np.arange(1))
-        sorting, starts, lengths = _arrangement(runs, series, times, rows)
+        runs = run_starts(keys) if keys else np.zeros(1, int)
+        series, labels = series_of_runs(keys, runs) if keys else (runs, np.arange(1))
+        sorting, starts, lengths = arrangement(runs, series, times, rows)
 
         def column(name: str) -> Column:
             if name not in own:
@@ -90,9 +107,9 @@ class Table:
             return Column(name, own[name].values[sorting], starts, own[name].dtype, along_rows=True)
 
         tie = ""
-        if times and (tied := np.setdiff1d(np.flatnonzero(_repeats([t[sorting] for t in times])) + 1, starts)).size:
+        if times and (tied := np.setdiff1d(np.flatnonzero(repeats([t[sorting] for t in times])) + 1, starts)).size:
             row = np.arange(rows)[sorting][tied[0]]
-            tie = ", ".join(f"{name}={_listed(self._columns[name], [row])[0]}" for name in by + order)
+            tie = ", ".join(f"{name}={listed(self._columns[name], [row])[0]}" for name in by + order)
         batch = Batch(tuple(map(column, sources)), lengths)
         grouped = Grouped(batch, Labels(labels, tuple(by) or ("series",), self.library), tie, sorting)
         if every is not None and len(order) != 1:
@@ -110,7 +127,7 @@ class Table:
 
     def keys(self, by: Sequence[str]) -> list[Any]:
         """Of the series that each row belongs to."""
-        values = [_listed(self._present(name, "by"), np.arange(self.length)) for name in by]
+        values = [listed(self._present(name, "by"), np.arange(self.length)) for name in by]
         return values[0] if len(by) == 1 else list(zip(*values, strict=True))
 
     def column(self, name: Any, wanted_by: str, remedy: str = "Name one of these.") -> Any:
@@ -133,22 +150,22 @@ class Table:
         return numbers(self.column(source, f"the argument {argument}", remedy), f"Column {source.rstrip('=')!r}")
 
     def _present(self, name: Any, option: str) -> Any:
-        return _complete(self.column(name, f"{option}="), f"The {option}= column {name!r}")
+        return complete(self.column(name, f"{option}="), f"The {option}= column {name!r}")
 
 
-def _clock_times(column: Any, sortable: NDArray) -> NDArray:
+def _clock_times(column: Any, ordered: NDArray) -> NDArray:
     """Days and months are counted on the local clock, whose days are not all 24 hours long."""
     series = wrapped(column)
     if series is not None and getattr(series.dtype, "time_zone", None):
         local = series.dt.replace_time_zone(None).to_numpy()
-        return local if len(np.unique(local - local.astype("datetime64[D]"))) <= 1 else sortable
+        return local if len(np.unique(local - local.astype("datetime64[D]"))) <= 1 else ordered
     raw = np.asarray(column[:1]) if series is None else series.head(1).to_numpy()
     if raw.dtype == object and len(raw) and not isinstance(raw[0], str):
         values = np.asarray(column) if series is None else series.to_numpy()
         if hasattr(raw[0], "to_timestamp"):  # pandas periods
             return np.array([value.to_timestamp() for value in values], "datetime64[us]")
-        return values.astype("datetime64[us]") if hasattr(raw[0], "toordinal") else sortable
-    return sortable
+        return values.astype("datetime64[us]") if hasattr(raw[0], "toordinal") else ordered
+    return ordered
 
 
 def _on_grid(grouped: Grouped, starts: NDArray, every: Any) -> Grouped:
@@ -178,94 +195,3 @@ def _on_grid(grouped: Grouped, starts: NDArray, every: Any) -> Grouped:
     batch = Batch(tuple(columns), places[starts + batch.lengths - 1] - places[starts] + 1)
     rows = spread(np.arange(len(times))[grouped.table_rows], 0)
     return grouped._replace(batch=batch, table_rows=rows, times=spread(times, times[0]), period=period)
-
-
-def _complete(column: Any, role: str) -> Any:
-    """A column of keys or times, as a narwhals series or an array."""
-    if (series := wrapped(column)) is None:
-        column = as_array(column)
-        absent = (column != column) | (column.dtype == object and np.equal(column, np.array(None)))
-    else:
-        column, absent = series, series.is_null().to_numpy()
-        absent = absent | np.isnan(series.to_numpy().astype(float)) if series.dtype.is_float() else absent
-    if absent.any():
-        raise DataError(
-            f"{role} is null or missing in {absent.sum()} rows, first in row {absent.argmax()}. "
-            "Fill these in or drop them."
-        )
-    return column
-
-
-def cluster_numbers(labels: Any) -> Any:
-    """Labels of any kind as numbers, in the same arrangement."""
-    if isinstance(labels, Shared):
-        return Shared(cluster_numbers(labels.value))
-    if is_nested(labels):
-        return list(map(cluster_numbers, labels))
-    return _ranks(_as_array(_complete(labels, "cluster=")))
-
-
-def _listed(column: Any, rows: Any) -> list[Any]:
-    series = wrapped(column)
-    return np.asarray(column)[rows].tolist() if series is None else series[np.asarray(rows)].to_list()
-
-
-def _as_array(column: Any) -> NDArray:
-    return column if isinstance(column, np.ndarray) else column.to_numpy()
-
-
-def _ranks(values: NDArray) -> NDArray:
-    """Each value's place among the distinct values, in sorted order."""
-    if values.dtype != object:
-        return np.unique(values, return_inverse=True)[1]
-    items = values.tolist()
-    distinct = sorted(set(items), key=lambda item: (isinstance(item, str), item))
-    return np.fromiter(map({item: rank for rank, item in enumerate(distinct)}.__getitem__, items), int, len(items))
-
-
-def _sortable(column: Any, name: str) -> NDArray:
-    times = _as_array(column)
-    if len(times) and isinstance(times[0], str):
-        try:
-            return times.astype("datetime64[us]")
-        except ValueError as error:
-            raise DataError(
-                f"The order= column {name!r} holds text whose order is unclear ({error}). "
-                "Convert it to dates or numbers."
-            ) from None
-    return _ranks(times) if times.dtype == object else times
-
-
-def _repeats(columns: Sequence[Any]) -> NDArray:
-    """Whether each row after the first equals the one before."""
-    return np.logical_and.reduce([_as_array(column[1:] == column[:-1]).astype(bool) for column in columns])
-
-
-def _runs(keys: list[Any], rows: int) -> tuple[NDArray, NDArray, NDArray]:
-    """Where each run of equal keys starts, which series it belongs to, and the sorted keys of the series."""
-    if not rows:
-        return np.zeros(0, int), np.zeros(0, int), np.zeros(0, object)
-    runs = np.flatnonzero(np.r_[True, ~_repeats(keys)])
-    series = np.zeros(len(runs), int)
-    for key in keys:
-        ranks = _ranks(_as_array(key[runs]))
-        series = _ranks(series * len(runs) + ranks) if series.any() else ranks
-    first_rows = np.empty(series.max() + 1, int)
-    first_rows[series] = runs
-    values = [_listed(key, first_rows) for key in keys]
-    labels = np.fromiter(values[0] if len(keys) == 1 else zip(*values, strict=True), object, len(first_rows))
-    return runs, series, labels
-
-
-def _arrangement(runs: NDArray, series: NDArray, times: list[NDArray], rows: int) -> tuple[Any, NDArray, NDArray]:
-    """How to sort the rows, and the start and length of each series once they are."""
-    lengths = np.diff(runs, append=rows)
-    backwards = np.zeros(max(rows - 1, 0), bool)
-    for time in reversed(times):
-        backwards = (time[1:] < time[:-1]) | (time[1:] == time[:-1]) & backwards
-    if len(runs) == series.max(initial=-1) + 1 and np.isin(np.flatnonzero(backwards) + 1, runs).all():
-        place = np.argsort(series)  # the usual case: each series is in one piece, in order
-        return slice(None), runs[place], lengths[place]
-    series_of_rows = np.repeat(series, lengths)
-    lengths = np.bincount(series_of_rows)
-    return np.lexsort([*times[::-1], series_of_rows]), np.cumsum(lengths) - lengths, lengths

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jaxlik._data.batch import Batch, groups, starts_of
 from jaxlik._engine.kernel import MOST_PARAMETERS, Kernel
-from jaxlik._engine.members import joined, take
+from jaxlik._engine.members import as_slice, joined, take
 from jaxlik._engine.predictors import Predictors, linear_split
 from jaxlik._engine.xla import Xla
 from jaxlik._errors import ModelError
@@ -57,6 +57,9 @@ class Engine:
     @property
     def on_cpu(self) -> bool:
         return self._device.platform == "cpu"
+
+    def on_host(self) -> "Engine":
+        return dataclasses.replace(self, batch=self.batch.on(jax.devices("cpu")[0]), device=None)
 
     def maximise(self, series: NDArray, task: Task) -> Outcome:
         def operation(backend: Backend, task: Task) -> Outcome:
@@ -105,7 +108,7 @@ class Engine:
         return any(value.rounded for step in self.program().walk() for value in step.inputs)
 
     def _map(self, function: Function, series: NDArray, operation: Operation, inputs: Any) -> Any:
-        batch = self.batch.take(series)
+        batch = self.batch.take(as_slice(series))
         found = self._prefers_predictors(batch) and linear_split(function, batch.signature)
         if found and (found.predictors or self.backend == "host"):
             with contextlib.suppress(Unsupported):

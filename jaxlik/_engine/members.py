@@ -11,6 +11,13 @@ def take(tree: Any, members: Any) -> Any:
     return jax.tree.map(lambda array: array[members], tree)
 
 
+def as_slice(members: Any) -> Any:
+    """If they are consecutive, so that what only reads them needs no copy."""
+    if len(members) and members[-1] - members[0] == len(members) - 1 and (members[1:] > members[:-1]).all():
+        return slice(members[0], members[-1] + 1)
+    return members
+
+
 def put(tree: Any, members: Any, values: Any) -> None:
     jax.tree.map(lambda array, value: array.__setitem__(members, value), tree, values)
 
@@ -18,10 +25,10 @@ def put(tree: Any, members: Any, values: Any) -> None:
 def joined(pieces: Sequence[tuple[Any, Any]]) -> Any:
     """One tree from pairs of members and their trees, which between them cover every member once."""
     members, first = pieces[0]
-    if len(pieces) == 1 and (isinstance(members, slice) or np.all(members[1:] > members[:-1])):
+    if len(pieces) == 1 and (isinstance(members, slice) or (members[1:] > members[:-1]).all()):
         return first
     count = sum(len(members) for members, _ in pieces)
-    whole = jax.tree.map(lambda array: np.empty((count, *array.shape[1:]), array.dtype), first)
+    whole = jax.tree.map(lambda array: np.empty_like(array, shape=(count, *array.shape[1:])), first)
     for members, values in pieces:
-        put(whole, members, values)
+        put(whole, as_slice(members), values)
     return whole

@@ -22,7 +22,8 @@ from jaxlik._trace.derived import has_kinks
 from jaxlik._verdict.findings import Findings
 from jaxlik._verdict.kinks import at_width
 
-METHODS = ("observed", "opg", "sandwich")
+METHODS = ("observed", "opg", "sandwich", "cluster")
+_OBSERVED, _OPG = 0, 1
 _NUMBERS_AT_ONCE, _POINTS_AT_ONCE = 2**22, 512
 # A cusp's score is infinite, and a kink has no curvature, so each is taken with the kink rounded. The widths shrink
 # as n^(-1/2) and n^(-1/3), which is consistent; their factors, by the kink's power, give the best simulated coverage.
@@ -37,8 +38,10 @@ class Uncertainty(NamedTuple):
     cluster: Column | None = None
 
     def methods(self, findings: Findings) -> NDArray:
-        names = np.array([self.method or "observed", self.method or "opg"], object)
-        return np.where(self.cluster is None, names[1 * findings.rough], np.array("cluster", object))
+        """Each member's position in `METHODS`."""
+        method = self.method if self.cluster is None else "cluster"
+        smooth, rough = (np.int8(METHODS.index(method or default)) for default in ("observed", "opg"))
+        return np.where(findings.rough, rough, smooth)
 
 
 def inverse(information: NDArray, held: NDArray) -> NDArray:
@@ -66,10 +69,10 @@ def of_coordinates(engine: Engine, series: NDArray, findings: Findings, uncertai
         uncertainty.methods(findings),
     )
     information, meat = -findings.outcome.hessian, np.empty_like(findings.outcome.hessian)
-    if (methods == "observed").all():
+    if (methods == _OBSERVED).all():
         return inverse(information, held)
-    rough = findings.rough & (methods != "observed")
-    if (members := np.flatnonzero(~rough & (methods != "observed"))).size:
+    rough = findings.rough & (methods != _OBSERVED)
+    if (members := np.flatnonzero(~rough & (methods != _OBSERVED))).size:
         meat[members] = _outer_products(engine, series[members], point[members], uncertainty)
     if (members := np.flatnonzero(rough)).size:
         rows, factors = np.maximum(sums_of_weights(engine.batch), 1), np.ones(len(engine.batch))
@@ -79,7 +82,7 @@ def of_coordinates(engine: Engine, series: NDArray, findings: Findings, uncertai
         if uncertainty.method == "sandwich":
             rounded = at_width(engine, _CURVATURE_WIDTH / np.cbrt(rows))
             information[members] = -rounded.maximise(series[members], Task.to_evaluate(point[members])).hessian
-    bread = inverse(np.where((methods == "opg")[:, None, None], meat, information), held)
+    bread = inverse(np.where((methods == _OPG)[:, None, None], meat, information), held)
     if uncertainty.method != "sandwich":
         return bread
     return bread @ np.where(held[:, :, None] | held[:, None], 0.0, meat) @ bread
@@ -175,11 +178,12 @@ def spread_and_freedom(
     return jacobian @ inner @ jacobian.swapaxes(1, 2), jacobian @ freedom
 
 
-def with_uncertainty(engine: Engine, findings: Findings, uncertainty: Uncertainty, usable: Any) -> None:
-    """Replace the standard errors of the usable series, where they are not to come from the Hessian alone."""
+def with_uncertainty(engine: Engine, findings: Findings, uncertainty: Uncertainty) -> None:
+    """Replace the standard errors where they are not to come from the Hessian alone."""
     space, outcome = engine.space, findings.outcome
-    if (series := np.flatnonzero(usable & (uncertainty.methods(findings) != "observed"))).size:
-        some = take(findings, series)
+    usable = outcome.status <= LAST_WITH_CRITERIA.value
+    if (series := np.flatnonzero(usable & (uncertainty.methods(findings) != _OBSERVED))).size:
+        engine, some = engine.on_host(), take(findings, series)
         jacobian = _jacobian(space, some.outcome.point)
         outcome.cov[series] = propagated(space, some, jacobian, of_coordinates(engine, series, some, uncertainty))
         outcome.se[series] = np.sqrt(outcome.cov[series].diagonal(axis1=1, axis2=2).clip(min=0))

@@ -13,6 +13,7 @@ from jaxlik._data.extras import WEIGHTS, repeated_rows, with_weights
 from jaxlik._engine.engine import Engine
 from jaxlik._inference.covariance import Uncertainty
 from jaxlik._inference.profile import Peak
+from jaxlik._progress import counting
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, Status
 from jaxlik._trace.derived import weighted
 from jaxlik._trace.function import Function
@@ -99,24 +100,26 @@ def replicated(peak: Peak, scheme: Scheme, replicates: int, seed: int) -> tuple[
         for member, size in enumerate(np.maximum(_ROWS_AT_ONCE // lengths, 1).tolist())
         for first in range(0, replicates, size)
     ]
-    for chunk in chunks(np.array([lengths[member] * count for member, _, count in blocks]), _ROWS_AT_ONCE):
-        some = blocks[chunk[0] : chunk[-1] + 1]
-        flat = [
-            scheme.draw(peak.series[m], count, np.random.default_rng([seed, first + 1])).ravel()
-            for m, first, count in some
-        ]
-        place = some[0][0] * replicates + some[0][1] + np.arange(sum(count for *_, count in some))
-        members = owners[place]
-        likelihood, batch = scheme.apply(scheme.batch.take(peak.series[members]), np.concatenate(flat))
-        other = dataclasses.replace(engine, likelihood=likelihood, batch=batch, obstacles={})
-        outcome = peak.search(members, starts[members], engine=other).outcome
-        off = np.copysign(np.inf, outcome.estimate - original[members])
-        ran_off = (outcome.status == Status.NO_FINITE_MAXIMUM)[:, None]
-        values = np.where(
-            outcome.voided & (outcome.status > LAST_CONVERGED)[:, None],
-            np.where(ran_off, off, np.nan),
-            outcome.estimate,
-        )
-        estimates[place] = np.where((outcome.status <= LAST_WITH_CRITERIA)[:, None], values, np.nan)
-        converged[place] = outcome.status <= LAST_CONVERGED
+    with counting("replicates", len(owners)) as progress:
+        for chunk in chunks(np.array([lengths[member] * count for member, _, count in blocks]), _ROWS_AT_ONCE):
+            some = blocks[chunk[0] : chunk[-1] + 1]
+            flat = [
+                scheme.draw(peak.series[m], count, np.random.default_rng([seed, first + 1])).ravel()
+                for m, first, count in some
+            ]
+            place = some[0][0] * replicates + some[0][1] + np.arange(sum(count for *_, count in some))
+            members = owners[place]
+            likelihood, batch = scheme.apply(scheme.batch.take(peak.series[members]), np.concatenate(flat))
+            other = dataclasses.replace(engine, likelihood=likelihood, batch=batch, obstacles={})
+            outcome = peak.search(members, starts[members], engine=other).outcome
+            off = np.copysign(np.inf, outcome.estimate - original[members])
+            ran_off = (outcome.status == Status.NO_FINITE_MAXIMUM)[:, None]
+            values = np.where(
+                outcome.voided & (outcome.status > LAST_CONVERGED)[:, None],
+                np.where(ran_off, off, np.nan),
+                outcome.estimate,
+            )
+            estimates[place] = np.where((outcome.status <= LAST_WITH_CRITERIA)[:, None], values, np.nan)
+            converged[place] = outcome.status <= LAST_CONVERGED
+            progress.done += len(place)
     return estimates.reshape(len(original), replicates, -1), converged.reshape(len(original), replicates)

@@ -11,35 +11,27 @@ from jaxlik._params.constraints import as_floats
 from jaxlik._params.space import Space
 
 
-def apply_given(
-    space: Space, given: Mapping[str, Any] | None, option: str, points: NDArray, keys: NDArray | None
-) -> NDArray:
-    """Write the given values into `points`, one row per series, and return which coordinates were set.
-
-    `keys` is None for a single fit, whose values cannot be per series.
-    """
-    touched = np.zeros(points.shape, bool)
+def given_values(space: Space, given: Mapping[str, Any] | None, option: str, keys: NDArray | None) -> NDArray | None:
+    """As coordinates, with NaN for those that are not given: one row for each series, or without keys one for all."""
     if given is not None and not isinstance(given, Mapping):
         raise ModelError(f"{option}= must be a dict from parameter names to values, not {given!r}.")
-    for name, value in space.packed(given or {}, f"{option}=").items():
+    if not given:
+        return None
+    points = np.full((1 if keys is None else len(keys), space.size), np.nan)
+    for name, value in space.packed(given, f"{option}=").items():
         parent = name if name in space.slices else str(name).partition("[")[0]
         element = _element(space, name, parent, option)
         constraint, part = space.constraints[parent], space.slices[parent]
         series, values = _per_series(value, constraint.shape if element is None else (), f"{option}[{name!r}]", keys)
         if element is not None:
-            whole = np.array(constraint.natural(points[series, part]))
+            whole = np.repeat(constraint.value[None], len(values), axis=0)
             whole.reshape(len(whole), constraint.value.size)[:, element] = values
             values = whole
         space.check(parent, values, option)
-        points[series, part] = np.clip(constraint.coordinates(values), constraint.lower, constraint.upper)
-        touched[series, part if element is None else part.start + element] = True
-    return touched
-
-
-def given_values(space: Space, given: Mapping[str, Any], option: str) -> NDArray:
-    """As coordinates, with NaN for those that are not given."""
-    point = space.start[None].copy()
-    return np.where(apply_given(space, given, option, point, None), point, np.nan)[0]
+        coordinates = np.clip(constraint.coordinates(values), constraint.lower, constraint.upper)
+        elements = slice(None) if element is None else slice(element, element + 1)
+        points[:, part][:, elements][series] = coordinates[:, elements]
+    return points
 
 
 def _element(space: Space, name: Any, parent: Any, option: str) -> int | None:
@@ -58,6 +50,8 @@ def _per_series(value: Any, shape: tuple[int, ...], role: str, keys: NDArray | N
     """Which series a value is for, and the value with a leading axis."""
     series: Any = slice(None)
     expected = [shape] if keys is None else [shape, (len(keys), *shape)]
+    if keys is None and isinstance(value, Mapping):
+        raise ModelError(f"{role} is keyed by series, which needs fit_many on data that are all in memory.")
     if keys is not None and hasattr(value, "items"):  # a dict, or a pandas series
         positions, pairs = {key: i for i, key in enumerate(keys.tolist())}, dict(value.items())
         for key in pairs.keys() - positions.keys():

@@ -1,5 +1,6 @@
 """The container of saved results: a zip of one JSON header and NumPy arrays. docs/files.md describes it."""
 
+import contextlib
 import datetime
 import decimal
 import json
@@ -7,9 +8,9 @@ import os
 import secrets
 import uuid
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from jaxlik._errors import FileError
 
 FORMAT, VERSION = "jaxlik", 1
 _HEADER = "header.json"
+_DAMAGE = (zipfile.BadZipFile, EOFError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 # For each type that JSON lacks: how it becomes a value that JSON has, and back.
 _TAGS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "datetime": (datetime.datetime, lambda value: value.isoformat(), datetime.datetime.fromisoformat),
@@ -59,20 +61,16 @@ def decoded(value: Any) -> Any:
     return value
 
 
-def write(path: str | os.PathLike, header: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> None:
+@contextlib.contextmanager
+def atomic(path: str | os.PathLike) -> Iterator[BinaryIO]:
     """The file appears whole or not at all, and what was there stays until then."""
-    text = json.dumps({"format": FORMAT, "version": VERSION} | {name: encoded(value) for name, value in header.items()})
     path = Path(path).resolve()
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with open(partial, "xb") as file:
             if path.exists():
                 partial.chmod(path.stat().st_mode)
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(zipfile.ZipInfo(_HEADER), text)
-                for name, array in arrays.items():
-                    with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -82,9 +80,34 @@ def write(path: str | os.PathLike, header: Mapping[str, Any], arrays: Mapping[st
         partial.unlink(missing_ok=True)
 
 
+def remove_partial(folder: Path) -> None:
+    """What a killed process was writing."""
+    for path in folder.glob(f".{'[0-9a-f]' * 16}.partial"):
+        path.unlink(missing_ok=True)
+
+
+def write(path: str | os.PathLike, header: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> None:
+    text = json.dumps({"format": FORMAT, "version": VERSION} | {name: encoded(value) for name, value in header.items()})
+    with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), text)
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+
+@contextlib.contextmanager
+def blaming(path: str | os.PathLike) -> Iterator[None]:
+    """Whatever the libraries raise while a file is read and understood becomes a `FileError`."""
+    try:
+        yield
+    except FileError:
+        raise
+    except (*_DAMAGE, RuntimeError, MemoryError) as error:
+        raise FileError(f"{path} is truncated or damaged ({type(error).__name__}: {error}).") from error
+
+
 def read(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, NDArray]]:
-    """Raises `FileError` for a foreign or newer file, and whatever the libraries raise for a damaged one."""
-    with open(path, "rb") as file:
+    with blaming(path), open(path, "rb") as file:
         is_zip = file.read(2) == b"PK"
         archive = zipfile.ZipFile(file) if is_zip else None
         if archive and any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
@@ -100,4 +123,4 @@ def read(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, NDArray]]:
                 with archive.open(name) as member:
                     arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
                     member.read()  # the checksum is tested at the end
-    return {name: decoded(value) for name, value in header.items()}, arrays
+        return {name: decoded(value) for name, value in header.items()}, arrays

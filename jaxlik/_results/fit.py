@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from jaxlik._errors import InputError, check_count
 from jaxlik._params.space import labels
-from jaxlik._results import intervals, stored, summary
+from jaxlik._results import files, intervals, stored, summary
 from jaxlik._results.intervals import Bootstrap, Derived, Profile
 from jaxlik._results.view import View
 
@@ -155,7 +155,7 @@ class Result(View):
             pointwise: Whether to include each observation's term. By default for one fit, and not for a batch.
         """
         available = self._record.has_terms and (not self._is_batch or isinstance(self._record, stored.StoredRecord))
-        stored.save(self, path, available if pointwise is None else pointwise)
+        files.write(path, *stored.packed(self, available if pointwise is None else pointwise))
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()  # type: ignore[attr-defined]
@@ -224,11 +224,14 @@ class Fits(Result):
 
         A column whose name is already taken, as `k` may be by a parameter, gets a trailing underscore.
         """
+        return self._frame(self._table())
+
+    def _table(self) -> list[tuple[str, Any]]:
         pairs = self._key_columns(self._series)
         pairs += zip(self.names, self._get("estimate").T, strict=True)
         pairs += zip([f"{name}_se" for name in self.names], self._get("se").T, strict=True)
         pairs += [(name, self._get(name)) for name in (*_STATISTICS, "status", "converged", "iterations")]
-        return self._frame(pairs)
+        return pairs
 
     def summary(self) -> summary.Summary:
         """The count of each status, and the spread of the estimates over the series that converged."""

@@ -14,17 +14,16 @@ from jaxlik._data.missing import Missing
 from jaxlik._data.tables import Labels
 from jaxlik._engine.engine import Engine
 from jaxlik._engine.members import take
-from jaxlik._errors import DataError, ModelError
+from jaxlik._errors import ModelError
 from jaxlik._inference.covariance import Uncertainty, spread_and_freedom
 from jaxlik._inference.profile import Peak
 from jaxlik._params.space import Shapes
+from jaxlik._results.columns import Columns, Solved
 from jaxlik._results.record import Observations, Record, Texts
 from jaxlik._solver.task import Task
-from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, LAST_WITH_POINT, Status
+from jaxlik._status import LAST_WITH_CRITERIA, LAST_WITH_POINT, Status
 from jaxlik._verdict.findings import Findings
 from jaxlik._verdict.messages import explain
-
-_STATUS_NAMES = np.array([status.name.lower() for status in Status], object)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,8 +43,7 @@ class LiveRecord(Record):
     about: Any
 
     def live(self, feature: str) -> "LiveRecord":
-        if self.engine.batch.fingerprint() != self.fingerprint:
-            raise DataError("An array has changed since it was fitted. Large arrays are not copied: pass a copy.")
+        self.engine.batch.check_unchanged(self.fingerprint)
         return self
 
     def peak(self, series: NDArray) -> tuple[NDArray, Peak]:
@@ -65,43 +63,9 @@ class LiveRecord(Record):
         return Observations(self.response, tuple(names), self.uncertainty.sampled)
 
     @functools.cached_property
-    def columns(self) -> dict[str, NDArray]:
-        findings, outcome, codes = self.findings, self.findings.outcome, self.findings.outcome.status
-
-        def up_to(last: Status, values: NDArray) -> NDArray:
-            if (void := codes > last).any():
-                values = values.copy()
-                values[void] = np.nan
-            return values
-
-        # A parameter that is not identified, or has no finite maximum, has no estimate either.
-        adrift = np.isin(codes, (Status.NO_FINITE_MAXIMUM, Status.NOT_IDENTIFIED))[:, None] & outcome.voided
-        on_xla = np.isin(self.engine.batch.lengths, list(self.engine.obstacles)) | (self.engine.backend == "xla")
-        # Sampling weights make a pseudo-likelihood, for which no criterion holds.
-        criteria = {n: v * np.nan if self.uncertainty.sampled else v for n, v in outcome.criteria._asdict().items()}
-        columns = {
-            "estimate": np.where(adrift, np.nan, up_to(LAST_WITH_POINT, outcome.estimate)),
-            "limit": up_to(LAST_WITH_CRITERIA, outcome.estimate),  # where the fit ended, even far along a plateau
-            "se": up_to(LAST_WITH_CRITERIA, outcome.se),
-            "cov": up_to(LAST_WITH_CRITERIA, outcome.cov),
-            "loglik": up_to(LAST_WITH_POINT, outcome.loglik),
-            **{name: up_to(LAST_WITH_CRITERIA, values) for name, values in criteria.items()},
-            "cov_method": self.uncertainty.methods(findings),
-            "k": findings.k.astype(int),
-            "nobs": self.task.nobs if np.any(self.task.nobs % 1) else self.task.nobs.astype(int),
-            "dropped": self.missing.dropped,
-            "status": _STATUS_NAMES[codes],
-            "converged": codes <= LAST_CONVERGED,
-            "iterations": outcome.iterations.astype(int),
-            "backend": np.array(["kernel", "xla"], object)[1 * on_xla],
-            "starts": findings.starts[:, 0],
-            "starts_at_best": findings.starts[:, 1],
-            "starts_diverged": findings.starts[:, 2],
-            "keys": self.labels.keys,
-        }
-        for array in columns.values():
-            array.flags.writeable = False
-        return columns
+    def columns(self) -> Columns:
+        solved = Solved.of(self.engine, self.findings, self.task, self.missing, self.uncertainty)
+        return Columns([solved], self.labels.keys, self.uncertainty.sampled)
 
     def texts(self, name: str, series: NDArray) -> Texts:
         findings, lengths = self.findings, self.engine.batch.lengths

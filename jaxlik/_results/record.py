@@ -2,9 +2,10 @@
 
 import abc
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.tables import Labels
@@ -19,6 +20,12 @@ class Texts(NamedTuple):
 
     values: list[Any]
     codes: NDArray
+
+    @staticmethod
+    def joined(parts: Sequence["Texts"]) -> "Texts":
+        distinct: dict[Any, int] = {}
+        codes = [np.array([distinct.setdefault(v, len(distinct)) for v in p.values], int)[p.codes] for p in parts]
+        return Texts(list(distinct), np.concatenate(codes))
 
 
 class Observations(NamedTuple):

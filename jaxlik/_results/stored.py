@@ -1,17 +1,16 @@
 """What a saved result holds, and the record that reads it."""
 
-import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.batch import row_positions, starts_of
+from jaxlik._data.keys import key_order
 from jaxlik._data.tables import Labels
 from jaxlik._errors import InputError
 from jaxlik._params.space import Shapes
-from jaxlik._results import files
 from jaxlik._results.live import LiveRecord
 from jaxlik._results.record import Observations, Record, Texts
 from jaxlik._results.view import View
@@ -20,10 +19,18 @@ _TEXTS = ("suspects", "message", "backend_reason")
 _WORDS = ("status", "backend", "cov_method")
 _COUNTS = ("k", "nobs", "dropped", "converged", "iterations", "starts", "starts_at_best", "starts_diverged")
 _FIGURES = ("loglik", "deviance", "aic", "aicc", "bic", "bicc", "hqic", "bic_deviance")
+_OF_IRREGULAR = ("irregular", "spread", "freedom")
 _OF_PARAMETERS = {"estimate": 1, "limit": 1, "se": 1, "cov": 2}  # and how many axes run over them
 
 
-def save(view: View, path: str | os.PathLike, pointwise: bool) -> None:
+class Packed(NamedTuple):
+    """The contents of a file."""
+
+    header: dict[str, Any]
+    arrays: dict[str, NDArray]
+
+
+def packed(view: View, pointwise: bool) -> Packed:
     record, series = view._record, view._series
     arrays = {name: record.columns[name][series] for name in (*_COUNTS, *_FIGURES, *_OF_PARAMETERS)}
     texts = {name: record.texts(name, series) for name in _TEXTS}
@@ -54,7 +61,26 @@ def save(view: View, path: str | os.PathLike, pointwise: bool) -> None:
         "observations": (response, columns, sampled),
         "model": model,
     }
-    files.write(path, header, arrays | more)
+    return Packed(header, arrays | more)
+
+
+def concatenated(parts: Sequence[Packed]) -> Packed:
+    """Of batches with one model and without their terms, in the order of their keys."""
+    keys = [key for part in parts for key in part.header["keys"]]
+    order, firsts = key_order(keys), starts_of(np.array([len(part.header["keys"]) for part in parts]))
+    header: dict[str, Any] = parts[0].header | {"keys": [keys[i] for i in order.tolist()], "texts": {}}
+    arrays = {}
+    for name in parts[0].arrays:
+        pieces = [part.arrays[name] for part in parts]
+        if name in parts[0].header["texts"]:
+            texts = Texts.joined([Texts(part.header["texts"][name], part.arrays[name]) for part in parts])
+            header["texts"][name], pieces = texts.values, [texts.codes]
+        shape = np.broadcast_shapes(*(piece.shape[1:] for piece in pieces))  # a part without fits has no states
+        arrays[name] = np.concatenate([np.broadcast_to(piece, (len(piece), *shape)) for piece in pieces])
+    irregular = np.concatenate([part.arrays["irregular"] + first for part, first in zip(parts, firsts, strict=True)])
+    arrays["irregular"] = np.argsort(order)[irregular]
+    by_place = np.argsort(arrays["irregular"])
+    return Packed(header, {name: a[by_place if name in _OF_IRREGULAR else order] for name, a in arrays.items()})
 
 
 class StoredRecord(Record):

@@ -1,7 +1,6 @@
 """What the result of a time-series model remembers beyond its likelihood."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from jaxlik._inference.resampling import Draw
 from jaxlik._results.boundary import IRREGULAR
 from jaxlik._results.live import LiveRecord
 from jaxlik._results.record import Record
+from jaxlik._results.stored import Packed, StoredRecord
 from jaxlik._series import recursion, running
 from jaxlik._series.arima import Arima
 from jaxlik._series.ets import Ets
@@ -41,6 +41,12 @@ class SeriesAbout(NamedTuple):
     last_times: NDArray | None
     stored: Origin | None = None
     discrete: bool = False
+
+    def take(self, series: NDArray) -> "SeriesAbout":
+        return self if self.last_times is None else self._replace(last_times=self.last_times[series])
+
+    def form(self) -> None:
+        """The data decide nothing about the model."""
 
     def description(self) -> list[str]:
         return [str(self.recursion)]
@@ -99,12 +105,14 @@ class SeriesAbout(NamedTuple):
             arrays["points"], arrays["states"], header["row_shape"] = self.origin(record, series)
         return header, arrays
 
-    @staticmethod
-    def loaded(header: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> "SeriesAbout":
-        model, fields, stored = header["title"], header["fields"], None
-        if fields is not None:
-            fields = {name: response.named(value) if name == "family" else value for name, value in fields.items()}
-            model = _KINDS.get(header["series"], StateSpace.ready_made)(**fields)
-            stored = Origin(arrays["points"], arrays["states"], header["row_shape"])
-        period = header["period"] and Period(*header["period"])
-        return SeriesAbout(model, period, header["time"], arrays.get("last_times"), stored, header["discrete"])
+
+def restored(contents: Packed) -> StoredRecord:
+    header, arrays = contents.header["model"], contents.arrays
+    model, fields, stored = header["title"], header["fields"], None
+    if fields is not None:
+        fields = {name: response.named(value) if name == "family" else value for name, value in fields.items()}
+        model = _KINDS.get(header["series"], StateSpace.ready_made)(**fields)
+        stored = Origin(arrays["points"], arrays["states"], header["row_shape"])
+    period = header["period"] and Period(*header["period"])
+    about = SeriesAbout(model, period, header["time"], arrays.get("last_times"), stored, header["discrete"])
+    return StoredRecord(*contents, about)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxlik import families
 from jaxlik._builtin import response
 from jaxlik._errors import ModelError, check_count
-from jaxlik._model.model import Model
+from jaxlik._model import Model
 from jaxlik._params.constraints import Constraint
 from jaxlik._series.arima import Arima
 from jaxlik._series.ets import UNIT_MEAN, Ets

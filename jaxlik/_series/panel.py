@@ -14,8 +14,11 @@ from jaxlik._data.periods import Period
 from jaxlik._data.read import Request
 from jaxlik._data.tables import Grouped
 from jaxlik._errors import DataError
-from jaxlik._model.model import Bound, Model
-from jaxlik._series.about import SeriesAbout
+from jaxlik._fitting.definition import Bound
+from jaxlik._model import Model
+from jaxlik._results.record import Record
+from jaxlik._results.stored import Packed, concatenated
+from jaxlik._series.about import SeriesAbout, restored
 from jaxlik._series.recursion import Recursion, model_of
 from jaxlik._series.results import SeriesFit, SeriesFits
 from jaxlik._status import Status
@@ -31,6 +34,19 @@ class SeriesModel(Model):
 
     def __repr__(self) -> str:
         return f"Model({self.recursion})"
+
+    def _binds_in_parts(self) -> bool:
+        return not self.skipped
+
+    def _column_names(self, available: list[Any]) -> list[Any]:
+        return ["y", *self.recursion.regressors]
+
+    def _restored(self, parts: list[Packed]) -> Record:
+        if len({part.header["model"]["period"] for part in parts}) > 1:  # then the whole has no period
+            for header, arrays in parts:
+                header["model"]["period"] = None
+                arrays.pop("last_times", None)
+        return restored(concatenated(parts))
 
     def _bind(self, request: Request) -> Bound:
         definition, regressors = model_of(self.recursion)._definition, self.recursion.regressors

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlik._model.model import Model
+from jaxlik._model import Model
 from jaxlik._params.space import Space
 from jaxlik._trace.function import Function
 

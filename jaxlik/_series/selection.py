@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.read import Request
-from jaxlik._errors import FitWarning, InputError, check_count
-from jaxlik._model.model import Model
+from jaxlik._errors import FitWarning, InputError, check_count, ignoring
+from jaxlik._model import Model
+from jaxlik._progress import Count, counted, counting
 from jaxlik._results.choice import Comparison
 from jaxlik._series.models import arima, ets
 from jaxlik._series.panel import SeriesModel
@@ -34,9 +35,10 @@ class Selection(Comparison):
         return self._first._frame([*self._first._key_columns(members), *table.items(), ("model", best[members])])
 
 
-def _fitted(models: Mapping[str, Model], data: Sequence[Any], many: bool, options: Mapping[str, Any]) -> dict[str, Any]:
-    with warnings.catch_warnings(action="ignore", category=FitWarning):  # the comparison shows each status
-        return {name: (model.fit_many if many else model.fit)(*data, **options) for name, model in models.items()}
+def _fitted(
+    models: Mapping[str, Model], data: Sequence[Any], many: bool, options: Mapping[str, Any], count: Count
+) -> dict[str, Any]:
+    return {name: models[name]._fit_candidate(name, data, many, options) for name in counted(models, count)}
 
 
 def _reported(selection: Selection) -> Selection:
@@ -63,7 +65,8 @@ def best_ets(
         forms = ["".join(f) for f in itertools.product("AM", ("N", "A", "Ad"), seasons) if (f[0], f[2]) != ("A", "M")]
     if not len(forms):
         raise InputError("forms= needs at least one form, such as ['ANN'].")
-    fits = _fitted({form: ets(form, period) for form in forms}, data, many or "by" in options, options)
+    with counting("models", wanted=options.get("progress")) as count:
+        fits = _fitted({form: ets(form, period) for form in forms}, data, many or "by" in options, options, count)
     return _reported(Selection(fits, criterion))
 
 
@@ -86,9 +89,11 @@ def best_arima(
     average, and then the seasonal ones with each series' best.
     """
     many, period = many or "by" in options, check_count(period, "period", 1)
-    request = Request(data, many, **{name: options.get(name) for name in ("columns", "by", "order", "every")})
+    request = Request(
+        data, many, options.get("columns"), options.get("by"), options.get("order"), every=options.get("every")
+    )
     batch = arima(regressors=regressors)._bind(request).grouped.batch
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+    with np.errstate(all="ignore"), ignoring(RuntimeWarning):
         found = [
             _differences(y, d, seasonal_d, period)
             for y in np.split(batch.flat(batch.columns[0]), np.cumsum(batch.lengths))[:-1]
@@ -103,22 +108,23 @@ def best_arima(
             if (name := str(model.recursion)) not in fits:
                 others = np.flatnonzero((needs != (order[1], seasonal[1])).any(axis=1)).tolist()
                 models[name], settings[name] = SeriesModel(model.recursion, others), (order, seasonal, constant)
-        fits.update(_fitted(models, data, many, options))
+        fits.update(_fitted(models, data, many, options, count))
         return Selection(fits, criterion)
 
     shorts, seasonals = (
         list(np.ndindex(p + 1, q + 1)) for p, q in (max_order, max_seasonal_order if period > 1 else (0, 0))
     )
-    selection = add(
-        [
-            ((p, short, q), (0, long, min(seasonals[-1][1], 1)), constant)
-            for short, long in np.unique(needs, axis=0).tolist() or [[0, 0]]
-            for constant in ([True], [False, True], [False])[min(short + long, 2)]
-            for p, q in shorts
-        ]
-    )
-    winners = [settings[name] for name in fits if np.any(np.array(selection.best, object) == name)]
-    return _reported(add([(order, (p, seasonal[1], q), c) for order, seasonal, c in winners for p, q in seasonals]))
+    first = [
+        ((p, short, q), (0, long, min(seasonals[-1][1], 1)), constant)
+        for short, long in np.unique(needs, axis=0).tolist() or [[0, 0]]
+        for constant in ([True], [False, True], [False])[min(short + long, 2)]
+        for p, q in shorts
+    ]
+    with counting("models", wanted=options.get("progress")) as count:
+        best = np.array(add(first).best, object)
+        winners = [settings[name] for name in fits if np.any(best == name)]
+        selection = add([(order, (p, seasonal[1], q), c) for order, seasonal, c in winners for p, q in seasonals])
+    return _reported(selection)
 
 
 def _differences(y: NDArray, d: int | None, seasonal_d: int | None, period: int) -> tuple[int, int]:

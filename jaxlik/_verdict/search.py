@@ -17,7 +17,7 @@ from jaxlik._verdict.findings import Detail, Findings
 from jaxlik._verdict.kinks import WIDEST, at_width, fit_with_kinks
 from jaxlik._verdict.starts import fit_from_starts
 
-_HESSIAN_ENTRIES_PER_CHUNK = 2**19, 2**24  # on the CPU and on an accelerator; this bounds the working memory
+_HESSIAN_ENTRIES_PER_CHUNK = 2**19, 2**22  # on the CPU and on an accelerator; this bounds the working memory
 
 
 def _settled(engine: Engine, series: NDArray, task: Task, trials: Sequence[NDArray]) -> NDArray:
@@ -40,14 +40,16 @@ def search(
 ) -> Findings:
     """`trials` is as in `_settled`."""
     hold, involved = aliased(engine, series, task.fixed)
-    task = task._replace(fixed=task.fixed | hold, void=task.void | involved, k=task.k - hold.sum(axis=1))
+    if is_aliased := hold.any():
+        task = task._replace(fixed=task.fixed | hold, void=task.void | involved, k=task.k - hold.sum(axis=1))
     if len(trials):
         task = task._replace(start=_settled(engine, series, task, trials))
     fit = fit_with_kinks if has_kinks(engine.program()) else fit_from_starts
     size = max(_HESSIAN_ENTRIES_PER_CHUNK[not engine.on_cpu] // (starts * max(engine.space.size**2, 16)), 1)
-    chunks = np.split(np.arange(len(series)), range(size, len(series), size))
-    findings = joined([(chunk, fit(engine, series[chunk], take(task, chunk), starts, seed)) for chunk in chunks])
-
+    chunks, members = [slice(first, first + size) for first in range(0, len(series), size)], np.arange(len(series))
+    findings = joined([(members[c], fit(engine, series[c], take(task, c), starts, seed)) for c in chunks])
+    if not is_aliased:
+        return findings
     status, adrift = findings.outcome.status, hold.any(axis=1)
     milder = adrift & (status < Status.NOT_IDENTIFIED)
     findings.suspects[milder], findings.detail[milder], status[milder] = False, Detail.NONE, Status.NOT_IDENTIFIED

@@ -1,7 +1,6 @@
 """From a batch as it was read to the series that can be fitted, and a task for each."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +12,9 @@ from jaxlik._data.missing import Missing, clean
 from jaxlik._data.tables import Grouped
 from jaxlik._engine.engine import Engine
 from jaxlik._errors import DataError, ModelError, ShapeError
-from jaxlik._model.definition import Definition, start_point
-from jaxlik._model.readings import interpret
-from jaxlik._params.given import apply_given
+from jaxlik._fitting.definition import Definition, start_point
+from jaxlik._fitting.options import Options
+from jaxlik._fitting.readings import interpret
 from jaxlik._solver.task import DEFAULT_TAIL, Task
 from jaxlik._status import Status
 from jaxlik._trace.derived import weighted
@@ -115,19 +114,10 @@ def _count_terms(definition: Definition, batch: Batch) -> tuple[NDArray, bool]:
     return terms, gives_terms
 
 
-def tasks(
-    definition: Definition,
-    prepared: Prepared,
-    engine: Engine,
-    start: Mapping[str, Any] | None,
-    fixed: Mapping[str, Any] | None,
-    keys: NDArray | None,
-    budget: int,
-) -> Task:
+def tasks(definition: Definition, prepared: Prepared, engine: Engine, options: Options) -> Task:
     space, count = definition.space, len(prepared.batch)
-    usable = np.flatnonzero(prepared.status == Status.OK)
-    points, nobs, saturated = np.tile(space.start, (count, 1)), prepared.nobs.astype(float), np.zeros(count)
-    if len(usable):
+    points, nobs, saturated = np.tile(space.start[:, None], count).T, prepared.nobs.astype(float), np.zeros(count)
+    if (usable := np.flatnonzero(prepared.status == Status.OK.value)).size:
         nowhere = np.zeros((len(usable), 1))
         if definition.start:
             points[usable] = _starts_from_data(definition, engine, usable)
@@ -135,19 +125,15 @@ def tasks(
             saturated[usable] = engine.totals(usable, nowhere, definition.saturated)
         if definition.nobs:
             nobs[usable] = engine.totals(usable, nowhere, definition.nobs)
-    apply_given(space, start, "start", points, keys)
-    held = apply_given(space, fixed, "fixed", points, keys) | space.pinned
+    for values in (options.start, options.fixed):
+        if values is not None:
+            np.copyto(points, values, where=~np.isnan(values))
+    held = space.pinned[None] if options.fixed is None else space.pinned | ~np.isnan(options.fixed)
     k = space.degrees_of_freedom(held) + float(definition.concentrated)
-    return Task(
-        points,
-        held,
-        np.zeros_like(held),
-        np.full(count, float(budget)),
-        np.full(count, DEFAULT_TAIL),
-        k,
-        nobs,
-        saturated,
-    )
+    # What all series share is stored once.
+    held, void = (np.broadcast_to(mask, points.shape) for mask in (held, False))
+    budget, tail, k = (np.broadcast_to(value, count) for value in (float(options.budget), DEFAULT_TAIL, k))
+    return Task(points, held, void, budget, tail, k, nobs, saturated)
 
 
 def _starts_from_data(definition: Definition, engine: Engine, series: NDArray) -> NDArray:

@@ -4,34 +4,22 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._data.read import Arguments
+from jaxlik._data.read import Arguments, Request
+from jaxlik._data.tables import Grouped
 from jaxlik._errors import ModelError, ShapeError
 from jaxlik._params.space import Space
+from jaxlik._results.record import Record
+from jaxlik._results.stored import Packed
 from jaxlik._trace.derived import unweighted, weighted
 from jaxlik._trace.function import Function, Signature
 from jaxlik._trace.program import Program
 from jaxlik._trace.rows import broadcasts_rows_by_accident
-
-
-class Options(NamedTuple):
-    """Of one call."""
-
-    start: Mapping[str, Any] | None
-    fixed: Mapping[str, Any] | None
-    starts: int | None
-    seed: int
-    optimizer: Any
-    max_iterations: int | None
-    backend: str
-    device: Any
-    cov: str | None
-    sampled: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +55,10 @@ class Definition:
             nobs=None,
         )
 
+    def count_starts(self, asked: int | None) -> int:
+        """Without the variants."""
+        return asked or self.starts
+
     def has_independent_terms(self, signature: Signature) -> bool:
         return self.likelihood.is_independent(signature) if self.independent is None else self.independent
 
@@ -86,6 +78,33 @@ class Definition:
             cause = f"{' and '.join(columns)} has shape ({rows}, 1)" if columns else "Something has shape (n, 1)"
             remedy = f"{cause}, which broadcasts against a vector to n by n. Flatten it with .ravel()."
         raise ShapeError(f"The log-likelihood {found}, but needs one term per observation, shape (n,). {remedy}")
+
+
+class Bound(NamedTuple):
+    """A model with its data read. A formula's parameters are known only then."""
+
+    definition: Definition
+    grouped: Grouped
+    about: Any = None
+
+    def take(self, series: NDArray) -> "Bound":
+        """These series with their own data alone, to be fitted apart from the others."""
+        return Bound(self.definition, self.grouped.take(series), self.about and self.about.take(series))
+
+
+class Binder(Protocol):
+    """A `Model`, as far as the steps of a call need it. Built-in models override these."""
+
+    def _bind(self, request: Request) -> Bound: ...
+
+    def _binds_in_parts(self) -> bool:
+        """Whether some of the series in arrays are read as they would be among all."""
+
+    def _column_names(self, available: list[Any]) -> list[Any]:
+        """Those that it reads of a table, unless `columns=` says otherwise."""
+
+    def _restored(self, parts: list[Packed]) -> Record:
+        """From the saved results of the pieces of a stream."""
 
 
 # The functions below are built from partials and not closures, so that models and results can be pickled.

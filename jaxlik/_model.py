@@ -1,44 +1,43 @@
 """The class that users build."""
 
-import warnings
+import os
+import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from jaxlik._data.read import Arguments, Request
-from jaxlik._data.tables import Grouped, Names
+from jaxlik._data.tables import Names
 from jaxlik._engine.objective import Objective
-from jaxlik._errors import DataError, FitWarning, ModelError, check_count
-from jaxlik._model import pure
-from jaxlik._model.definition import (
+from jaxlik._errors import DataError, ModelError, check_count, unwarned, warn
+from jaxlik._fitting import pure
+from jaxlik._fitting.definition import (
+    Bound,
     Definition,
-    Options,
     data_function,
     likelihood_function,
     response_names,
     start_function,
     trial_values,
 )
-from jaxlik._model.fitting import fit_batch
+from jaxlik._fitting.options import Options
+from jaxlik._fitting.setup import fit_batch
 from jaxlik._params.given import given_values
 from jaxlik._params.space import Report, Space, unflatten
+from jaxlik._progress import counting
 from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.record import Record
+from jaxlik._results.stored import Packed, StoredRecord, concatenated
 from jaxlik._results.summary import tally
+from jaxlik._scale import devices
+from jaxlik._scale.chunks import size_of
+from jaxlik._scale.run import Placement, Run
 from jaxlik._solver.task import DEFAULT_ITERATIONS
 from jaxlik._verdict.messages import OUT_OF_RANGE
 
 Backend = Literal["auto", "kernel", "xla", "host"]
 Cov = Literal["observed", "opg", "sandwich"] | None
-
-
-class Bound(NamedTuple):
-    """A model with its data read. A formula's parameters are known only then."""
-
-    definition: Definition
-    grouped: Grouped
-    about: Any = None
 
 
 class Model:
@@ -112,7 +111,7 @@ class Model:
             independent=independent,
             keeps_missing=missing == "keep",
             starts=1 if listed is starts else check_count(starts, "starts", 1),
-            variants=[given_values(space, values, "starts") for values in listed],
+            variants=[v[0] for values in listed if (v := given_values(space, values, "starts", None)) is not None],
             retries=check_count(retries, "retries", 0),
             hold_first=trial_values(hold_first or {}, space),
             relabel=relabel,
@@ -165,16 +164,20 @@ class Model:
             max_iterations: By default 1,000 for Newton's method and 20,000 for optax.
             backend: `"auto"` takes the kernel wherever it applies, and XLA otherwise. `"host"` compiles
                 the least, for a model that is fitted once.
-            device: A JAX device, or `"cpu"` or `"gpu"`. By default a GPU for large batches, if there is one.
+            device: A JAX device, or `"cpu"` or `"gpu"`. By default the CPU, unless there are very many starts.
         """
         request = Request(data, False, columns, None, order, _either(weights, sampling_weights), cluster, every)
         sampled = sampling_weights is not None
-        options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, device, cov, sampled)
-        fit = self._results[0](self._fit(request, options), 0)
+        options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, cov, sampled).checked()
+        bound = self._bind(request)
+        if bound.grouped.faults and not bound.grouped.statuses:
+            raise DataError(bound.grouped.faults[0])
+        device = devices.chosen(device, size_of(bound, options))[0]
+        fit = self._results[0](fit_batch(bound, options.resolved(bound.definition.space, None), device), 0)
         if fit.status == "bad_start" and OUT_OF_RANGE in fit.message:
             raise DataError(fit.message)
         if fit.status != "ok":
-            warnings.warn(f"{fit.status}: {fit.message}", FitWarning, stacklevel=2)
+            warn(f"{fit.status}: {fit.message}")
         return fit
 
     def fit_many(
@@ -196,23 +199,38 @@ class Model:
         max_iterations: int | None = None,
         backend: Backend = "auto",
         device: Any = None,
-    ) -> Fits:
-        """Fit each series on its own. One `FitWarning` gives the counts if any has not converged.
+        progress: bool | None = None,
+        executor: Any = None,
+        checkpoint: str | os.PathLike | None = None,
+        output: str | os.PathLike | None = None,
+    ) -> Any:
+        """Fit each series on its own, and return `Fits`. One `FitWarning` gives the counts if any has not converged.
 
-        The data are arrays with series on axis 0, lists of arrays of unequal length, or one long table
-        whose column or columns `by` tell the series apart. Scalars and `jl.shared` arrays are common to
-        all series. A value in `start` or `fixed` may have a leading series axis, or be a dict keyed by
-        series. The other options are those of `fit`.
+        The other options are those of `fit`. A value in `start` or `fixed` may have a leading series axis, or be a
+        dict keyed by series.
+
+        Args:
+            data: Arrays with series on axis 0, or lists of arrays of unequal length; scalars and `jl.shared` arrays
+                are common to all series. Or one long table, which may be larger than memory if it is a Parquet path
+                or data set, an iterator of tables or a Dask DataFrame.
+            by: For a table, the column or columns that tell the series apart.
+            device: `"cpu"`, `"gpu"`, or one JAX device or a list of them. By default all GPUs for a large batch.
+            progress: Whether to show a bar. By default after two seconds, in a terminal or a notebook.
+            executor: A Dask `Client` or a `concurrent.futures.Executor`, whose workers fit the chunks.
+            checkpoint: A folder that keeps each finished chunk, and from which the same call continues.
+            output: A folder to write the rows of `to_frame()` to as Parquet, chunk by chunk. They are then not
+                kept in memory, and the call returns them as a `pyarrow.dataset.Dataset`.
         """
         request = Request(data, True, columns, by, order, _either(weights, sampling_weights), cluster, every)
         sampled = sampling_weights is not None
-        options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, device, cov, sampled)
-        fits = self._results[1](self._fit(request, options), slice(None))
-        if failed := np.count_nonzero(~fits.converged):
-            counts = tally(fits.status[~fits.converged])
-            text = f"{failed} of {len(fits)} series did not converge: {counts}. See fits.status and fits.message."
-            warnings.warn(text, FitWarning, stacklevel=2)
-        return fits
+        options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, cov, sampled).checked()
+        with counting("series", wanted=progress) as count:
+            run = Run(self, request, options, Placement(device, executor, checkpoint, output), count)
+            result = run.result()
+        if len(failures := np.concatenate(run.failures)):
+            remedy = "See fits.status and fits.message." if output is None else "See the column status."
+            warn(f"{len(failures)} of {count.done} series did not converge: {tally(failures)}. {remedy}")
+        return self._results[1](result, slice(None)) if output is None else result
 
     def solve(self, *arrays: Any, max_iterations: int = DEFAULT_ITERATIONS) -> pure.Solution:
         """One fit as a pure JAX function of arrays, for use inside `jax.jit` and `jax.vmap`.
@@ -240,14 +258,27 @@ class Model:
         definition, grouped, _ = self._bind(Request(data))
         return pure.on_grid(definition, operation, params, grouped.batch), definition.space
 
+    def _fit_candidate(self, name: str, data: Sequence[Any], many: bool, options: Mapping[str, Any]) -> Any:
+        """As one of the models of a search, whose comparison shows each status."""
+        if Request(data, many, by=options.get("by")).is_stream or options.get("output") is not None:
+            raise DataError("A search needs its data and its results in memory. Run it on one piece at a time.")
+        own = {option: value for option, value in options.items() if option != "progress"}
+        if own.get("checkpoint") is not None:
+            own["checkpoint"] = os.path.join(own["checkpoint"], urllib.parse.quote(name, safe=""))
+        with unwarned():
+            return (self.fit_many if many else self.fit)(*data, **own)
+
     def _bind(self, request: Request) -> Bound:
         return Bound(self._definition, self._definition.arguments.read(request))
 
-    def _fit(self, request: Request, options: Options) -> Record:
-        definition, grouped, about = self._bind(request)
-        if grouped.faults and not grouped.statuses and not request.many:
-            raise DataError(grouped.faults[0])
-        return fit_batch(definition, grouped, options, request.many, about)
+    def _binds_in_parts(self) -> bool:
+        return True
+
+    def _column_names(self, available: list[Any]) -> list[Any]:
+        return self._definition.arguments.names
+
+    def _restored(self, parts: list[Packed]) -> Record:
+        return StoredRecord(*concatenated(parts), None)
 
 
 def _either(weights: Any, sampling_weights: Any) -> Any:

@@ -14,8 +14,8 @@ from jaxlik._data.batch import Batch
 from jaxlik._data.missing import clean
 from jaxlik._engine.objective import Objective, solve, whole_blocks
 from jaxlik._errors import DataError, ModelError
-from jaxlik._model.definition import Definition
-from jaxlik._model.readings import interpret
+from jaxlik._fitting.definition import Definition
+from jaxlik._fitting.readings import interpret
 from jaxlik._params.space import Space, unflatten
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_POINT, Status

@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from jaxlik._engine.engine import Engine
 from jaxlik._engine.members import put, take
-from jaxlik._model.definition import Definition, Options
+from jaxlik._fitting.definition import Definition
+from jaxlik._fitting.options import Options
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, Status
 from jaxlik._verdict.findings import Findings
@@ -14,8 +15,8 @@ from jaxlik._verdict.starts import highest
 
 
 def maxima(definition: Definition, engine: Engine, series: NDArray, task: Task, options: Options) -> Findings:
-    trials = () if options.start or options.max_iterations is not None else definition.hold_first
-    found = search(engine, series, task, options.starts or definition.starts, options.seed, trials)
+    trials = () if options.start is not None or options.max_iterations is not None else definition.hold_first
+    found = search(engine, series, task, definition.count_starts(options.starts), options.seed, trials)
     if definition.variants and options.starts != 1:
         owners = np.repeat(np.arange(len(series)), len(definition.variants))
         values, tasks = np.tile(definition.variants, (len(series), 1)), take(task, owners)

@@ -1,0 +1,164 @@
+"""The columns that tell series apart and order their rows. Each is a narwhals series or an array."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._data.batch import starts_of
+from jaxlik._data.numbers import Shared, as_array, is_nested, wrapped
+from jaxlik._errors import DataError
+
+_HASHED_FROM = 2**15  # rows; fewer are not worth importing pandas for
+
+
+def complete(column: Any, role: str) -> Any:
+    """The column, which must have no missing value."""
+    if (series := wrapped(column)) is None:
+        column = as_array(column)
+        absent = (column != column) | (column.dtype == object and np.equal(column, np.array(None)))
+    else:
+        column, absent = series, series.is_null().to_numpy() if series.null_count() else np.zeros(1, bool)
+        absent = absent | np.isnan(series.to_numpy().astype(float)) if series.dtype.is_float() else absent
+    if absent.any():
+        raise DataError(
+            f"{role} is null or missing in {absent.sum()} rows, first in row {absent.argmax()}. "
+            "Fill these in or drop them."
+        )
+    return column
+
+
+def cluster_numbers(labels: Any) -> Any:
+    """Labels of any kind as numbers, in the same arrangement."""
+    if isinstance(labels, Shared):
+        return Shared(cluster_numbers(labels.value))
+    if is_nested(labels):
+        return list(map(cluster_numbers, labels))
+    return _ranks_of_repeated(complete(labels, "cluster="))
+
+
+def listed(column: Any, rows: Any) -> list[Any]:
+    series = wrapped(column)
+    return np.asarray(column)[rows].tolist() if series is None else series[np.asarray(rows)].to_list()
+
+
+def values_of(column: Any) -> NDArray:
+    return column if isinstance(column, np.ndarray) else column.to_numpy()
+
+
+def key_order(keys: list[Any]) -> NDArray:
+    """The positions in sorted order. Where types are mixed, numbers come before text."""
+    try:
+        return np.array(sorted(range(len(keys)), key=keys.__getitem__), int)
+    except TypeError:
+        parts = [key if isinstance(key, tuple) else (key,) for key in keys]
+        return key_order([[(isinstance(part, str), part) for part in key] for key in parts])
+
+
+def _ranks(values: NDArray) -> NDArray:
+    """Each value's place among the distinct values, in sorted order."""
+    if values.dtype != object:
+        is_sorted = (values[1:] > values[:-1]).all()
+        return np.arange(len(values)) if is_sorted else np.unique(values, return_inverse=True)[1]
+    distinct = list(dict.fromkeys(items := values.tolist()))
+    ranks = np.empty(len(distinct), int)
+    ranks[key_order(distinct)] = np.arange(len(distinct))
+    if len(distinct) == len(items):
+        return ranks
+    return np.fromiter(map(dict(zip(distinct, ranks.tolist(), strict=True)).__getitem__, items), int, len(items))
+
+
+def _ranks_of_repeated(column: Any) -> NDArray:
+    """The same for a column with many repeats, which its library tells apart without making an object of each."""
+    if len(column) < _HASHED_FROM:
+        return _ranks(values_of(column))
+    import narwhals
+    import pandas as pd
+
+    native: Any = column if isinstance(column, np.ndarray) else column.to_native()
+    if native is not column and column.implementation.is_polars():
+        native = column.cast(narwhals.Categorical).to_native() if column.dtype == narwhals.String else native
+        native = native.to_physical().to_numpy()
+    elif native is not column and column.implementation.is_pyarrow():
+        native = pd.arrays.ArrowExtensionArray(native)
+    codes = pd.factorize(native)[0]
+    return _ranks(values_of(column[_places(codes)]))[codes]
+
+
+def _places(codes: NDArray) -> NDArray:
+    """Somewhere that each code stands."""
+    places = np.empty(codes.max() + 1, int)
+    places[codes] = np.arange(len(codes))
+    return places
+
+
+def sortable(column: Any, name: str) -> NDArray:
+    times = values_of(column)
+    if len(times) and isinstance(times[0], str):
+        try:
+            return times.astype("datetime64[us]")
+        except ValueError as error:
+            raise DataError(
+                f"The order= column {name!r} holds text whose order is unclear ({error}). "
+                "Convert it to dates or numbers."
+            ) from None
+    return _ranks_of_repeated(times) if times.dtype == object else times
+
+
+def repeats(columns: Sequence[Any]) -> NDArray:
+    """Whether each row after the first equals the one before."""
+
+    def of(column: Any) -> NDArray:
+        is_numpy = isinstance(column, np.ndarray) or isinstance(getattr(column.to_native(), "dtype", None), np.dtype)
+        column = np.asarray(getattr(column, "to_native", lambda: column)()) if is_numpy else column
+        return values_of(column[1:] == column[:-1]).astype(bool, copy=False)
+
+    first, *others = map(of, columns)
+    return np.logical_and.reduce([first, *others]) if others else first
+
+
+def run_starts(keys: Sequence[Any]) -> NDArray:
+    """Where each run of equal keys begins."""
+    return np.r_[0, np.flatnonzero(~repeats(keys)) + 1] if len(keys[0]) else np.zeros(0, int)
+
+
+def series_of_runs(keys: Sequence[Any], runs: NDArray) -> tuple[NDArray, NDArray]:
+    """Which series each run belongs to, and the sorted keys of the series."""
+    if not len(runs):
+        return np.zeros(0, int), np.zeros(0, object)
+    series, scattered = np.zeros(len(runs), int), 2 * len(runs) > len(keys[0])
+    for key in keys:
+        ranks = _ranks_of_repeated(key)[runs] if scattered else _ranks(values_of(key[runs]))
+        series = _ranks(series * len(runs) + ranks) if series.any() else ranks
+    values = [listed(key, runs[_places(series)]) for key in keys]
+    return series, np.fromiter(values[0] if len(keys) == 1 else zip(*values, strict=True), object, len(values[0]))
+
+
+def arrangement(runs: NDArray, series: NDArray, times: list[NDArray], rows: int) -> tuple[Any, NDArray, NDArray]:
+    """How to sort the rows, and the start and length of each series once they are."""
+    lengths = np.diff(runs, append=rows)
+    if len(runs) == series.max(initial=-1) + 1 and _is_in_order(times, runs):
+        place = _places(series) if len(series) else series  # the usual case: each series is in one piece, in order
+        return slice(None), runs[place], lengths[place]
+    series_of_rows = np.repeat(series, lengths)
+    lengths, sorting = np.bincount(series_of_rows), _stable_order(series_of_rows)
+    if not _is_in_order([time[sorting] for time in times], starts_of(lengths)):
+        by_time = np.lexsort(times[::-1])
+        sorting = by_time[_stable_order(series_of_rows[by_time])]
+    return sorting, starts_of(lengths), lengths
+
+
+def _stable_order(series: NDArray) -> NDArray:
+    """NumPy sorts numbers several times as fast as it sorts by them, so each number carries its position."""
+    bits = len(series).bit_length()
+    if bits + int(series.max()).bit_length() > 63:
+        return np.argsort(series, kind="stable")
+    return np.sort(series << bits | np.arange(len(series))) & (1 << bits) - 1
+
+
+def _is_in_order(times: list[NDArray], starts: NDArray) -> bool:
+    backwards: Any = False
+    for time in reversed(times):
+        backwards = (time[1:] < time[:-1]) | (backwards is not False and (time[1:] == time[:-1]) & backwards)
+    return not times or np.count_nonzero(backwards) == np.count_nonzero(backwards[starts[starts > 0] - 1])

@@ -1,0 +1,207 @@
+"""Data that need not fit in memory: a Parquet data set or any iterator of tables, cut into pieces of whole series."""
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._data.batch import chunks, starts_of
+from jaxlik._data.keys import complete, listed, run_starts, values_of
+from jaxlik._data.numbers import wrapped
+from jaxlik._data.tables import Table, is_table
+from jaxlik._errors import DataError
+
+MOST_ROWS, _FEWEST_ROWS = 2**21, 2**14  # of a piece, unless its series are longer
+_MOST_HELD_ROWS, _ROWS_READ_AT_ONCE = 2**26, 2**17
+Selection = Callable[[list[Any]], list[Any]]  # from all columns to those that a call reads
+
+
+def is_partitioned(source: Any) -> bool:
+    """Whether it is a Dask DataFrame."""
+    return hasattr(source, "to_delayed") and hasattr(source, "columns")
+
+
+def _is_parquet(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) or hasattr(source, "get_fragments")
+
+
+def is_stream(source: Any, has_keys: bool) -> bool:
+    """Without keys, a list of tables is one series for each."""
+    if isinstance(source, list | tuple):
+        return has_keys and bool(source) and is_table(source[0])
+    return isinstance(source, Iterator) or _is_parquet(source) or is_partitioned(source)
+
+
+def tables_of(source: Any, select: Selection) -> Iterator[Any]:
+    """As narwhals frames."""
+    import narwhals
+
+    for table in _parquet(source, select) if _is_parquet(source) else source:
+        if not is_table(table):
+            raise DataError(f"Each piece of the data must be a table, but one is a {type(table).__name__}.")
+        frame = narwhals.from_dict(table, backend="pandas") if isinstance(table, Mapping) else wrapped(table)
+        yield frame[:, select(frame.columns)]
+
+
+def _parquet(source: Any, select: Selection) -> Iterator[Any]:
+    import pyarrow as pa
+    from pyarrow import dataset
+
+    try:
+        if isinstance(source, str | os.PathLike):
+            found = dataset.dataset(os.fspath(source), format="parquet", partitioning="hive")
+            files = sorted(found.get_fragments(), key=lambda file: _in_natural_order(file.path))
+            source = dataset.FileSystemDataset(files, found.schema, found.format, found.filesystem)
+        unbuffered = dataset.ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True, buffer_size=2**20)
+        is_parquet = isinstance(getattr(source, "format", None), dataset.ParquetFileFormat)
+        batches = source.to_batches(
+            columns=select(source.schema.names),
+            batch_size=_ROWS_READ_AT_ONCE,
+            batch_readahead=1,
+            fragment_readahead=0,
+            fragment_scan_options=unbuffered if is_parquet else None,
+        )
+        yield from (pa.Table.from_batches([batch]) for batch in batches)
+    except pa.ArrowInvalid as error:
+        raise DataError(f"The data cannot be read as Parquet. {error}") from error
+
+
+def _in_natural_order(path: str) -> list[Any]:
+    """So that part 10 follows part 9."""
+    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", path))]
+
+
+class Piece(NamedTuple):
+    """Some rows, in runs of equal keys."""
+
+    frame: Any
+    lengths: NDArray
+    hashes: NDArray
+
+    @staticmethod
+    def of(frame: Any, by: list[Any]) -> "Piece":
+        table = Table(frame)
+        keys = [complete(table.column(name, "by="), f"The by= column {name!r}") for name in by]
+        runs, hashes = run_starts(keys), np.uint64(0)
+        for key in keys:
+            hashes = hashes * np.uint64(0x9E3779B97F4A7C15) + _hashes(values_of(key[runs]))
+        return Piece(frame, np.diff(runs, append=len(frame)), np.asarray(hashes))
+
+    def take(self, runs: NDArray) -> "Piece":
+        """Those that a mask selects."""
+        places, starts = np.flatnonzero(runs), np.r_[0, np.cumsum(self.lengths)]
+        first, end = (places[0], places[-1] + 1) if len(places) else (0, 0)
+        together = end - first == len(places)
+        rows = slice(starts[first], starts[end]) if together else np.flatnonzero(runs.repeat(self.lengths))
+        return Piece(self.frame[rows], self.lengths[runs], self.hashes[runs])
+
+    def key(self, run: Any, by: list[Any]) -> str:
+        return ", ".join(f"{name}={listed(self.frame[:, name], starts_of(self.lengths)[[run]])[0]!r}" for name in by)
+
+
+def _hashes(keys: NDArray) -> NDArray:
+    """A key's hash does not depend on the type that one piece happens to give it."""
+    import pandas as pd
+
+    if keys.dtype == object and len(keys) and not isinstance(keys[0], str):
+        keys = pd.Series(keys).infer_objects().to_numpy()
+    if keys.dtype.kind == "f":
+        with np.errstate(invalid="ignore"):
+            keys = np.where(keys % 1 == 0, keys.astype(np.int64), keys.astype(float).view(np.int64))
+    kind = keys.dtype.kind
+    keys = keys.astype(np.int64 if kind in "biu" else f"{kind}8[us]" if kind in "mM" else object)
+    return pd.util.hash_array(keys, categorize=False)
+
+
+def stacked(frames: list[Any]) -> Any:
+    import narwhals
+
+    try:
+        return narwhals.concat([frame[:, frames[0].columns] for frame in frames]) if len(frames) > 1 else frames[0]
+    except Exception as error:  # each library has its own
+        raise DataError(f"The pieces of the data must have the same columns and types. {error}") from error
+
+
+class _Seen:
+    """The hashes of all keys so far: 8 bytes for each, in a few sorted arrays of doubling sizes."""
+
+    def __init__(self) -> None:
+        self._levels: list[NDArray] = []
+
+    def add(self, hashes: NDArray) -> NDArray:
+        """Returns those that were there already."""
+        new = np.unique(hashes)
+        known = [new[level.take(np.searchsorted(level, new), mode="clip") == new] for level in self._levels]
+        while self._levels and len(self._levels[-1]) <= len(new):
+            new = np.concatenate([self._levels.pop(), new])
+            new.sort(kind="stable")
+        self._levels.append(new)
+        return np.concatenate([new[:0], *known])
+
+
+def whole_series(frames: Iterable[Any], by: list[Any], start_small: bool) -> Iterator[Any]:
+    """Frames that no series spans. A series is joined across pieces that follow each other.
+
+    With `start_small` the first are small, so that a short run has several.
+    """
+    sizes = (min(_FEWEST_ROWS << i // 2, MOST_ROWS) if start_small else MOST_ROWS for i in itertools.count())
+    size, seen = next(sizes), _Seen()
+    for piece in _without_shared_series(_with_one_kind_of_key(frames, by), by, lambda: size):  # noqa: B023
+        for known in seen.add(piece.hashes)[:1]:
+            raise DataError(
+                f"The series {piece.key(np.argmax(piece.hashes == known), by)} comes up again after other pieces, so "
+                f"its earlier fit had only some of its rows. Sort or partition the data by {by}, and run again."
+            )
+        contiguous = len(np.unique(piece.hashes)) == len(piece.hashes)
+        starts = np.r_[0, np.cumsum(piece.lengths)]
+        count = max(round(len(piece.frame) / size), 1) if contiguous else 1
+        for runs in chunks(piece.lengths, len(piece.frame) / count):
+            yield piece.frame[starts[runs[0]] : starts[runs[-1] + 1]]
+            size = next(sizes)
+
+
+def _with_one_kind_of_key(frames: Iterable[Any], by: list[Any]) -> Iterator[Any]:
+    """The text "7" in one piece and the number 7 in another would pass for two series."""
+    kinds: dict[Any, bool] = {}
+    for frame in filter(len, frames):
+        for name in by:
+            is_text = isinstance(Table(frame).column(name, "by=")[0], str)
+            if kinds.setdefault(name, is_text) != is_text:
+                raise DataError(f"The by= column {name!r} holds text in some pieces only. Give it one type.")
+        yield frame
+
+
+def _without_shared_series(frames: Iterator[Any], by: list[Any], size: Callable[[], int]) -> Iterator[Piece]:
+    """One piece is held back, and hands on to the next the rows of the series that go on there."""
+    held: Piece | None = None
+    carried = 0
+    while waiting := _at_least(max(size(), carried), frames):  # as many as were carried, so that copying stays linear
+        piece = Piece.of(stacked(waiting), by)
+        if held is not None:
+            goes_on = np.isin(held.hashes, piece.hashes)
+            if not goes_on.all():
+                yield held.take(~goes_on)
+            if (carried := held.lengths[goes_on].sum()) > _MOST_HELD_ROWS:
+                raise DataError(f"Over {_MOST_HELD_ROWS:,} rows belong to unfinished series. Sort the data by {by}.")
+            piece = _joined(held.take(goes_on), piece) if carried else piece
+        held = piece
+    if held is not None:
+        yield held
+
+
+def _at_least(rows: int, frames: Iterator[Any]) -> list[Any]:
+    taken = []
+    while rows > 0 and (frame := next(frames, None)) is not None:
+        taken.append(frame)
+        rows -= len(frame)
+    return taken
+
+
+def _joined(first: Piece, second: Piece) -> Piece:
+    lengths, hashes = np.r_[first.lengths, second.lengths], np.r_[first.hashes, second.hashes]
+    runs = np.flatnonzero(np.r_[True, hashes[1:] != hashes[:-1]])
+    return Piece(stacked([first.frame, second.frame]), np.add.reduceat(lengths, runs), hashes[runs])

@@ -1,0 +1,57 @@
+"""The options of one call that decide its results."""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from jaxlik._errors import ModelError, check_count
+from jaxlik._params.given import given_values
+from jaxlik._params.space import Space
+from jaxlik._solver.task import DEFAULT_ITERATIONS
+
+_OPTAX_ITERATIONS = 20_000
+
+
+class Options(NamedTuple):
+    start: Any = None  # by name; once resolved, as `given_values` returns them
+    fixed: Any = None
+    starts: int | None = None
+    seed: int = 0
+    optimizer: Any = None  # None is Newton's method
+    max_iterations: int | None = None
+    backend: str = "auto"
+    cov: str | None = None
+    sampled: bool = False
+
+    def checked(self) -> "Options":
+        """From the values that the user gave."""
+        if self.backend not in ("auto", "kernel", "xla", "host"):
+            raise ModelError(f"backend={self.backend!r} must be 'auto', 'kernel', 'xla' or 'host'.")
+        if self.cov not in (None, "observed", "opg", "sandwich"):
+            raise ModelError(f"cov={self.cov!r} must be 'observed', 'opg' or 'sandwich'.")
+        check_count(self.seed, "seed", 0)
+        for name, least in (("max_iterations", 0), ("starts", 1)):
+            if (value := getattr(self, name)) is not None:
+                check_count(value, name, least)
+        if isinstance(self.optimizer, str) and self.optimizer == "newton":
+            return self._replace(optimizer=None)
+        if not (hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")):
+            raise ModelError(
+                f"optimizer={self.optimizer!r} must be 'newton' or an optax optimiser, such as optax.lbfgs()."
+            )
+        return self
+
+    def resolved(self, space: Space, keys: NDArray | None) -> "Options":
+        """`keys` is None where values cannot be given per series."""
+        start, fixed = (given_values(space, getattr(self, name), name, keys) for name in ("start", "fixed"))
+        return self._replace(start=start, fixed=fixed)
+
+    def take(self, series: Any) -> "Options":
+        """Of resolved options."""
+        start, fixed = (v if v is None or len(v) == 1 else v[series] for v in (self.start, self.fixed))
+        return self._replace(start=start, fixed=fixed)
+
+    @property
+    def budget(self) -> int:
+        default = DEFAULT_ITERATIONS if self.optimizer is None else _OPTAX_ITERATIONS
+        return default if self.max_iterations is None else self.max_iterations

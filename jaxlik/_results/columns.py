@@ -1,0 +1,98 @@
+"""What a search leaves behind, and the public numbers that follow from it."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._data.missing import Missing
+from jaxlik._engine.engine import Engine
+from jaxlik._engine.members import joined
+from jaxlik._inference.covariance import METHODS, Uncertainty
+from jaxlik._solver.conclude import Criteria
+from jaxlik._solver.task import Task
+from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, LAST_WITH_POINT, Status
+from jaxlik._verdict.findings import Findings
+
+
+class Solved(NamedTuple):
+    """It holds neither data nor functions, so it is cheap to keep and to send."""
+
+    findings: Findings
+    task: Task  # as the user set it
+    dropped: NDArray
+    on_xla: NDArray
+    cov_method: NDArray  # positions in `METHODS`
+    obstacles: dict[int, str]  # as in `Engine`
+
+    @staticmethod
+    def of(engine: Engine, findings: Findings, task: Task, missing: Missing, uncertainty: Uncertainty) -> "Solved":
+        on_xla = np.full(len(engine.batch), engine.backend == "xla")
+        if engine.obstacles:
+            on_xla |= np.isin(engine.batch.lengths, list(engine.obstacles))
+        return Solved(findings, task, missing.dropped, on_xla, uncertainty.methods(findings), engine.obstacles)
+
+    @staticmethod
+    def joined(pieces: Sequence[tuple[NDArray, "Solved"]]) -> "Solved":
+        """From pairs of members and what was found for them."""
+        obstacles = {length: text for _, solved in pieces for length, text in solved.obstacles.items()}
+        arrays = joined([(members, solved._replace(obstacles={})) for members, solved in pieces])
+        return arrays._replace(obstacles=obstacles)
+
+
+def _up_to(last: Status, solved: Solved, values: NDArray) -> NDArray:
+    if (void := solved.findings.outcome.status > last).any():
+        values = values.copy(order="K")
+        values[void] = np.nan
+    return values
+
+
+def _estimate(solved: Solved) -> NDArray:
+    """A parameter that is not identified, or has no finite maximum, has no estimate either."""
+    outcome = solved.findings.outcome
+    adrift = (outcome.status == Status.NO_FINITE_MAXIMUM) | (outcome.status == Status.NOT_IDENTIFIED)
+    values = _up_to(LAST_WITH_POINT, solved, outcome.estimate)
+    return np.where(adrift[:, None] & outcome.voided, np.nan, values) if adrift.any() else values
+
+
+_STATUSES = np.array([status.name.lower() for status in Status], object)
+_BACKENDS, _METHODS = np.array(["kernel", "xla"], object), np.array(METHODS, object)
+_COLUMNS: dict[str, Callable[[Solved], NDArray]] = {
+    "estimate": _estimate,
+    # Where the fit ended, even far along a plateau.
+    "limit": lambda s: _up_to(LAST_WITH_CRITERIA, s, s.findings.outcome.estimate),
+    "se": lambda s: _up_to(LAST_WITH_CRITERIA, s, s.findings.outcome.se),
+    "cov": lambda s: _up_to(LAST_WITH_CRITERIA, s, s.findings.outcome.cov),
+    "loglik": lambda s: _up_to(LAST_WITH_POINT, s, s.findings.outcome.loglik),
+    "cov_method": lambda s: _METHODS[s.cov_method],
+    "k": lambda s: s.findings.k.astype(int),
+    "nobs": lambda s: s.task.nobs if np.any(s.task.nobs % 1) else s.task.nobs.astype(int),
+    "dropped": lambda s: s.dropped,
+    "status": lambda s: _STATUSES[s.findings.outcome.status],
+    "converged": lambda s: s.findings.outcome.status <= LAST_CONVERGED.value,
+    "iterations": lambda s: s.findings.outcome.iterations.astype(int),
+    "backend": lambda s: _BACKENDS[1 * s.on_xla],
+    "starts": lambda s: s.findings.starts[:, 0],
+    "starts_at_best": lambda s: s.findings.starts[:, 1],
+    "starts_diverged": lambda s: s.findings.starts[:, 2],
+}
+
+
+class Columns(dict[str, NDArray]):
+    """`Record.columns` for consecutive parts of a batch. Each is made when it is first read."""
+
+    def __init__(self, parts: Sequence[Solved], keys: NDArray, sampled: bool) -> None:
+        self._parts, self._keys, self._sampled = parts, keys, sampled
+
+    def __missing__(self, name: str) -> NDArray:
+        parts = [self._keys] if name == "keys" else [self._of(solved, name) for solved in self._parts]
+        self[name] = column = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        column.flags.writeable = False
+        return column
+
+    def _of(self, solved: Solved, name: str) -> NDArray:
+        if name not in Criteria._fields:
+            return _COLUMNS[name](solved)
+        values = _up_to(LAST_WITH_CRITERIA, solved, getattr(solved.findings.outcome.criteria, name))
+        return values * np.nan if self._sampled else values  # no criterion holds for a pseudo-likelihood

@@ -1,0 +1,159 @@
+"""One call of `fit_many`: has its chunks fitted, stores them as they finish, and joins them."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._data import streams
+from jaxlik._data.read import Request
+from jaxlik._errors import DataError, ModelError
+from jaxlik._fitting.definition import Binder
+from jaxlik._fitting.options import Options
+from jaxlik._fitting.setup import Setup
+from jaxlik._progress import Count
+from jaxlik._results.record import Record
+from jaxlik._scale import devices, identity, partitions, workers
+from jaxlik._scale.checkpoint import Checkpoint
+from jaxlik._scale.chunks import Chunk, Done, Wanted, failures_in, solve
+from jaxlik._scale.memory import Sliced, Whole, in_memory
+from jaxlik._scale.output import Output
+from jaxlik._scale.parcels import Common
+
+
+class Placement(NamedTuple):
+    """The options that do not change the results."""
+
+    device: Any = None
+    executor: Any = None
+    checkpoint: str | os.PathLike | None = None
+    output: str | os.PathLike | None = None
+
+
+class Run:
+    def __init__(self, model: Binder, request: Request, options: Options, where: Placement, count: Count) -> None:
+        self._model, self._request, self._options, self._count = model, request, options, count
+        self._device, self._executor = where.device, where.executor
+        self._workers = 0 if where.executor is None else workers.count_workers(where.executor)
+        if self._workers and not isinstance(where.device, str | None):
+            raise ModelError("With executor=, device= must be 'cpu' or 'gpu'. Each worker has its own devices.")
+        self._checkpoint = None if where.checkpoint is None else Checkpoint(where.checkpoint)
+        self._stored = self._checkpoint.stored if self._checkpoint else frozenset[int]()
+        self._output = None if where.output is None else Output(where.output, self._stored, request.weights is not None)
+        self._done: dict[int, Done] = {}
+        self.failures: list[NDArray] = []  # the statuses of the series that did not converge
+
+    def result(self) -> Any:
+        """A record, or the data set that was written."""
+        request = self._request
+        record = (
+            self._from_stream() if request.is_stream else self._from(in_memory(self._model, request, self._options))
+        )
+        return self._output.dataset() if self._output else record
+
+    def _from(self, data: Whole | Sliced) -> Record | None:
+        self._count.total = len(data.size.lengths)
+        chosen = [] if self._workers else devices.chosen(self._device, data.size)
+        if self._workers or self._checkpoint:
+            count, numbers = devices.portable_cut(data.size, 0 if self._checkpoint else self._workers)
+        else:
+            count, numbers = devices.local_cut(data.size, chosen)
+            if count == 1 and isinstance(data, Whole) and chosen[0].platform == "cpu" and not self._output:
+                return self._at_once(Setup(data.head, data.options, chosen[0]))
+        size, order = data.ordered()
+        members = [np.sort(order[run], kind="stable") for run in devices.runs(size, count, numbers)]
+        keeps = self._checkpoint is not None
+        wanted = Wanted(solved=keeps or not self._output, packed=keeps, table=bool(self._output))
+        found = None
+        if self._checkpoint:
+            chunks = (data.chunk(series, wanted, None) for series in members)
+            found = identity.of(Setup(chunk.bound(), chunk.options) for chunk in chunks)
+            for index in sorted(self._stored):
+                self._accept(index, self._checkpoint.load(index, found, wanted)._replace(packed=None))
+        waiting = ((i, data.chunk(own, wanted, self._device)) for i, own in enumerate(members) if i not in self._stored)
+        for index, done in self._completed(waiting, chosen, *data.common()):
+            if self._checkpoint:
+                self._checkpoint.store(index, done._replace(identity=found))
+            self._accept(index, done._replace(packed=None))
+        return None if self._output else data.record([(series, self._done[i]) for i, series in enumerate(members)])
+
+    def _at_once(self, setup: Setup) -> Record:
+        record = setup.record(solve(setup))
+        self.failures.append(failures_in(record.columns))
+        self._count.done = len(record.labels.keys)
+        return record
+
+    def _from_stream(self) -> Record | None:
+        checkpoint, unchecked, waiting = self._checkpoint, set(self._stored), list[tuple[int, Done]]()
+        wanted = Wanted(False, bool(checkpoint) or not self._output, bool(self._output), identity=bool(checkpoint))
+        blank = Chunk(self._request._replace(data=()), self._model._bind, self._options, wanted, self._device)
+        for index, done in _of_one_form(self._pieces(blank)):
+            if checkpoint and index in unchecked:
+                self._accept(index, checkpoint.load(index, done.identity or {}, wanted))
+                unchecked.remove(index)
+            else:
+                waiting.append((index, done))
+            while waiting and not unchecked:  # only then is it known that two runs are not being mixed
+                if checkpoint:
+                    checkpoint.store(*waiting[0])
+                self._accept(*waiting.pop(0))
+        if checkpoint and unchecked:
+            raise checkpoint.refusal("data")
+        if not self._count.done:
+            raise DataError("The data have no rows. An iterator can be read only once.")
+        parts = [done.packed for _, done in sorted(self._done.items()) if done.packed]
+        return None if self._output else self._model._restored(parts)
+
+    def _pieces(self, blank: Chunk) -> Iterator[tuple[int, Done]]:
+        (source,), by = self._request.data, self._request.key_columns()
+        shared = [self._model], self._request.shared()
+
+        def select(available: list[Any]) -> list[Any]:
+            return self._request.columns_read(self._model._column_names(available), available)
+
+        if streams.is_partitioned(source):
+            parts = partitions.partitions_of(source, by, select)
+            if workers.is_dask(self._executor):
+                return partitions.fit_partitions(self._executor, parts, by, blank, self._common(*shared), self._stored)
+            source = (part.compute() for part in parts)
+
+        def chunks() -> Iterator[tuple[int, Chunk]]:
+            start_small, first_row = bool(self._workers or self._checkpoint or self._output), 0
+            for index, frame in enumerate(streams.whole_series(streams.tables_of(source, select), by, start_small)):
+                yield index, blank.with_table(frame.to_native(), first_row, index in self._stored)
+                first_row += len(frame)
+
+        return self._completed(chunks(), [] if self._workers else devices.chosen(self._device, None), *shared)
+
+    def _completed(
+        self, chunks: Iterable[tuple[int, Chunk]], chosen: list[Any], code: list[Any], data: list[Any]
+    ) -> Iterator[tuple[int, Done]]:
+        if not self._workers:
+            return workers.completed(workers.Threads(devices.slots(chosen)), chunks)
+        kind = workers.Cluster if workers.is_dask(self._executor) else workers.Pool
+        return workers.completed(kind(self._executor, self._common(code, data)), chunks)
+
+    def _common(self, code: list[Any], data: list[Any]) -> Common:
+        return Common(code, [item for item in (*data, self._options.optimizer) if item is not None])
+
+    def _accept(self, index: int, done: Done) -> None:
+        self._count.done += done.series
+        self.failures.append(done.failures)
+        if self._output:
+            self._output.write(index, done.table)
+        else:
+            self._done[index] = done
+
+
+def _of_one_form(pieces: Iterator[tuple[int, Done]]) -> Iterator[tuple[int, Done]]:
+    form = None
+    for index, done in pieces:
+        if done.form != (form := form or done.form):
+            raise DataError(
+                "The pieces of the data give the model different columns, levels or spline knots. State them, as in "
+                "C(g, levels=['a', 'b']) or bs(x, knots=[3, 6], lower_bound=0, upper_bound=9), and do without "
+                "center() and scale()."
+            )
+        yield index, done

@@ -1,0 +1,161 @@
+"""Keeps a few chunks under way at a time: on this machine's devices, or on the workers of an executor."""
+
+import ctypes
+import functools
+import itertools
+import queue
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future
+from typing import Any, Protocol
+
+from jaxlik._errors import ModelError
+from jaxlik._scale import parcels
+from jaxlik._scale.chunks import Chunk, Done, fit_chunk
+from jaxlik._scale.parcels import Parcel
+from jaxlik._threads import cores, working_for
+
+_AHEAD = 2  # chunks for each worker, so that none waits for its next
+
+
+class Workers(Protocol):
+    @property
+    def width(self) -> int:
+        """How many chunks may be under way."""
+
+    def submit(self, chunk: Chunk, again: bool) -> Any:
+        """A future, whose result is a `Done`, or None if the chunk must be submitted again."""
+
+    def stop(self) -> None: ...
+
+
+def completed(workers: Workers, chunks: Iterable[tuple[int, Chunk]]) -> Iterator[tuple[int, Done]]:
+    """As they finish. If the source or a chunk fails, the others that are under way are delivered first."""
+    finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    running: dict[int, tuple[Chunk, Any]] = {}
+    waiting, failure = iter(chunks), None
+
+    def submit(index: int, chunk: Chunk, again: bool = False) -> None:
+        running[index] = chunk, (future := workers.submit(chunk, again))
+        future.add_done_callback(lambda _: finished.put(index))
+
+    try:
+        while True:
+            try:
+                for index, chunk in itertools.islice(waiting, 0 if failure else max(workers.width - len(running), 0)):
+                    submit(index, chunk)
+                if not running:
+                    break
+                chunk, future = running.pop(index := finished.get())
+                if (done := future.result()) is None:
+                    submit(index, chunk, again=True)
+                    continue
+            except Exception as error:
+                failure = failure or error
+                continue
+            del chunk, future
+            yield index, done
+    finally:
+        workers.stop()
+        for _, future in running.values():
+            future.cancel()
+    if failure:
+        raise failure
+
+
+class Threads:
+    """Each takes a free device. They are daemons, which an executor's are not, so that Ctrl-C ends a call."""
+
+    def __init__(self, slots: Sequence[Any]) -> None:
+        self.width, self._free, self._cancelled = len(slots), list(slots), ctypes.c_bool(False)
+
+    def submit(self, chunk: Chunk, again: bool) -> Future:
+        future: Future = Future()
+        future.set_running_or_notify_cancel()
+        threading.Thread(target=self._work, args=(chunk, self._free.pop(0), future), daemon=True).start()
+        return future
+
+    def _work(self, chunk: Chunk, device: Any, future: Future) -> None:
+        try:
+            with working_for(self._cancelled):
+                settle = functools.partial(future.set_result, fit_chunk(chunk, device))
+        except BaseException as error:
+            settle = functools.partial(future.set_exception, error)
+        self._free.append(device)
+        settle()
+
+    def stop(self) -> None:
+        self._cancelled.value = True
+
+
+def fit_on_worker(chunk: Chunk) -> Done:
+    """It keeps to one core, since the executor has divided the cores already."""
+    with working_for(ctypes.c_bool(False), own_cores=1):
+        return fit_chunk(chunk)
+
+
+def _fit_sent(payload: bytes, *sent: Parcel) -> Done | None:
+    chunk = parcels.opened(payload, sent)
+    return chunk and fit_on_worker(chunk)
+
+
+def is_dask(executor: Any) -> bool:
+    return hasattr(executor, "scatter") and hasattr(executor, "nthreads")
+
+
+def count_workers(executor: Any) -> int:
+    if is_dask(executor):
+        return max(sum(executor.nthreads().values()), 1)
+    if not isinstance(executor, Executor):
+        raise ModelError(f"executor={executor!r} must be a Dask Client or a concurrent.futures.Executor.")
+    if hasattr(executor, "_mp_context") and executor._mp_context.get_start_method() == "fork":
+        raise ModelError(
+            "The executor forks its processes, which JAX does not survive. "
+            "Create it with mp_context=multiprocessing.get_context('spawn')."
+        )
+    return getattr(executor, "_max_workers", None) or cores()
+
+
+class Pool:
+    """Any executor. What all chunks share goes with the first few, and again to a worker that turns out to lack it."""
+
+    def __init__(self, executor: Executor, common: parcels.Common) -> None:
+        self._executor, self._common, self._uninformed = executor, common, count_workers(executor)
+        self.width = _AHEAD * self._uninformed
+
+    def submit(self, chunk: Chunk, again: bool) -> Future:
+        self._uninformed -= 1
+        whole = again or self._uninformed >= 0
+        sent = [parcel if whole else parcel.label() for parcel in self._common.parcels]
+        return self._executor.submit(_fit_sent, self._common.dumps(chunk.detached()), *sent)
+
+    def stop(self) -> None:
+        pass
+
+
+class Cluster:
+    """Dask moves what all chunks share once to each worker, and repeats the tasks of one that dies."""
+
+    def __init__(self, client: Any, common: parcels.Common) -> None:
+        self._client, self._common = client, common
+        with _large_tasks():
+            self.shared = [client.submit(Parcel, *parcel, pure=False) for parcel in common.parcels]
+
+    @property
+    def width(self) -> int:
+        """Workers may come and go."""
+        return _AHEAD * count_workers(self._client)
+
+    def submit(self, chunk: Chunk, again: bool) -> Any:
+        with _large_tasks():
+            return self._client.submit(_fit_sent, self._common.dumps(chunk.detached()), *self.shared, pure=False)
+
+    def stop(self) -> None:
+        pass
+
+
+def _large_tasks() -> Any:
+    """Data are sent as tasks, because scattered ones are lost with their worker."""
+    import dask
+
+    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})
