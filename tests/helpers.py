@@ -99,6 +99,24 @@ def assert_same_fit(fit, other, rtol=1e-6):
     np.testing.assert_allclose(flat(fit.se), flat(other.se), rtol=10 * rtol)
 
 
+def assert_same_fits(fits, other, rtol=0):
+    for name in ("keys", "status", "message", "nobs", "dropped", "k", "cov_method", "backend"):
+        assert getattr(fits, name).tolist() == getattr(other, name).tolist(), name
+    for name in ("loglik", "cov", "bic"):
+        np.testing.assert_allclose(getattr(fits, name), getattr(other, name), rtol=rtol, atol=rtol / 10)
+    np.testing.assert_allclose(flat(fits.params), flat(other.params), rtol=rtol, atol=rtol / 10)
+
+
+def long_table(series, rows):
+    """Its text keys do not stand in sorted order."""
+    keys, size = np.repeat([f"s{i}" for i in range(series)], rows), series * rows
+    return pd.DataFrame({"id": keys, "t": np.arange(size) % rows, "x": draws(size), "y": draws(size, seed=1)})
+
+
+def pieces_of(table, rows):
+    return (table[first : first + rows] for first in range(0, len(table), rows))
+
+
 @contextmanager
 def unwarned():
     with warnings.catch_warnings():

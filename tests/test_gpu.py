@@ -85,7 +85,8 @@ def assert_agree(model, *data, on_device=False, backend="auto", **options):
         expected = model.fit_many(*data, device="cpu", **options)
     assert set(fits.backend) == {backend.replace("auto", "kernel")}
     np.testing.assert_array_equal(fits.status, expected.status)
-    assert (ok := expected.status == "ok").any()
+    ok = expected.status == "ok"
+    assert ok.any()
     np.testing.assert_allclose(fits.loglik[ok], expected.loglik[ok], rtol=1e-10)
     np.testing.assert_allclose(fits.cov[ok], expected.cov[ok], rtol=1e-3, atol=1e-8)
     return fits, expected

@@ -102,7 +102,7 @@ def coded(family: str | Family, y: Any, name: str) -> tuple[Any, tuple[Any, ...]
 
 def below_threshold_missing(family: Family, observation: Observation, batch: Batch) -> Batch:
     """The generalised Pareto describes the peaks over its threshold, so the other rows are left out."""
-    if type(family) is not type(families.gpd) or not observation.has("threshold"):
+    if family is not families.gpd or not observation.has("threshold"):
         return batch
     columns = _flat(observation, batch)
     return batch.with_flat("y", np.where(columns["y"] > columns["threshold"], columns["y"], np.nan))

@@ -96,7 +96,7 @@ class Piece(NamedTuple):
         places, starts = np.flatnonzero(runs), np.r_[0, np.cumsum(self.lengths)]
         first, end = (places[0], places[-1] + 1) if len(places) else (0, 0)
         together = end - first == len(places)
-        rows = slice(starts[first], starts[end]) if together else np.flatnonzero(runs.repeat(self.lengths))
+        rows = slice(int(starts[first]), int(starts[end])) if together else np.flatnonzero(runs.repeat(self.lengths))
         return Piece(self.frame[rows], self.lengths[runs], self.hashes[runs])
 
     def key(self, run: Any, by: list[Any]) -> str:
@@ -160,7 +160,7 @@ def whole_series(frames: Iterable[Any], by: list[Any], start_small: bool) -> Ite
         starts = np.r_[0, np.cumsum(piece.lengths)]
         count = max(round(len(piece.frame) / size), 1) if contiguous else 1
         for runs in chunks(piece.lengths, len(piece.frame) / count):
-            yield piece.frame[starts[runs[0]] : starts[runs[-1] + 1]]
+            yield piece.frame[int(starts[runs[0]]) : int(starts[runs[-1] + 1])]
             size = next(sizes)
 
 

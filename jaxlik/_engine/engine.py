@@ -48,6 +48,7 @@ class Engine:
     backend: str
     device: Any  # None is the CPU, and can be pickled
     optimizer: Any = None  # None is Newton's method
+    peers: int = 1  # the series of the whole call, if the batch is one of its chunks
     obstacles: dict[int, str] = dataclasses.field(default_factory=dict)  # by length: why XLA had to fit it
 
     @property
@@ -129,7 +130,7 @@ class Engine:
         """They cost a few milliseconds for each member, where the others cost a second or more to compile."""
         if self.backend == "xla" or self.optimizer is not None or not self.on_cpu:
             return False
-        size, members = self.space.size, max(len(batch), len(self.batch))
+        size, members = self.space.size, max(len(batch), len(self.batch), self.peers)
         few = members < (_FEW_MEMBERS if size <= MOST_PARAMETERS else _FEW_WIDE_MEMBERS)
         return few or self.backend == "host" or batch.lengths.mean() * size**2 >= _HEAVY_PASS
 

@@ -22,6 +22,7 @@ class Options(NamedTuple):
     backend: str = "auto"
     cov: str | None = None
     sampled: bool = False
+    series: int = 1  # of the whole call, so that all of its chunks take the same back end
 
     def checked(self) -> "Options":
         """From the values that the user gave."""
@@ -44,7 +45,7 @@ class Options(NamedTuple):
     def resolved(self, space: Space, keys: NDArray | None) -> "Options":
         """`keys` is None where values cannot be given per series."""
         start, fixed = (given_values(space, getattr(self, name), name, keys) for name in ("start", "fixed"))
-        return self._replace(start=start, fixed=fixed)
+        return self._replace(start=start, fixed=fixed, series=self.series if keys is None else len(keys))
 
     def take(self, series: Any) -> "Options":
         """Of resolved options."""

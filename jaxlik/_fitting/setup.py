@@ -39,7 +39,8 @@ class Setup:
 
     def _engine(self, device: Any) -> Engine:
         definition, options, batch = self.definition, self.options, self.prepared.batch.on(device)
-        return Engine(definition.likelihood, definition.space, batch, options.backend, device, options.optimizer)
+        function, space = definition.likelihood, definition.space
+        return Engine(function, space, batch, options.backend, device, options.optimizer, options.series)
 
     def task(self, engine: Engine | None = None) -> Task:
         return tasks(self.definition, self.prepared, engine or self._engine(_host()), self.options)

@@ -6,7 +6,7 @@ Each has `logpdf`, `logcdf`, `logsf`, `log_between`, `quantile`, `mean`, `varian
 from jaxlik.families import _discrete, _positive, _real
 from jaxlik.families._categorical import multinomial, ordinal
 from jaxlik.families._derived import censored, log_of, shifted, truncated, zero_inflated
-from jaxlik.families._family import Family
+from jaxlik.families._family import ALL, Family
 from jaxlik.families._mixture import mixture
 from jaxlik.families._support import COUNTS, NON_NEGATIVE, POSITIVE, REAL, UNIT, Support
 
@@ -50,8 +50,7 @@ zero_inflated_poisson = zero_inflated(poisson)
 zero_inflated_negative_binomial = zero_inflated(negative_binomial)
 zero_inflated_geometric = zero_inflated(geometric)
 
-ALL = {family.name: family for family in list(vars().values()) if isinstance(family, Family)}
-"""By name. `ordinal` and `multinomial` are not among them, since they need their number of levels."""
+ALL.update({family.name: family for family in list(vars().values()) if isinstance(family, Family)})
 
 __all__ = [
     "ALL",

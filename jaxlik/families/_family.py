@@ -20,6 +20,14 @@ from jaxlik.special import log1mexp
 Average = Callable[[Any], Any]
 
 
+ALL: dict[str, "Family"] = {}
+"""By name. `ordinal` and `multinomial` are not among them, since they need their number of levels."""
+
+
+def _built_in(name: str) -> "Family":
+    return ALL[name]
+
+
 class Family:
     """A parametric distribution. Every method is elementwise, and takes the parameters by position or by name.
 
@@ -41,6 +49,15 @@ class Family:
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(self.arguments)})"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A built-in family arrives on a worker as that worker's own, since models tell them by identity."""
+        return (_built_in, (self.name,)) if ALL.get(self.name) is self else super().__reduce_ex__(protocol)
+
+    def __copy__(self) -> "Family":
+        twin = object.__new__(type(self))
+        vars(twin).update(self.__getstate__())
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_compiled"}
