@@ -41,6 +41,7 @@ class SeriesAbout(NamedTuple):
     last_times: NDArray | None
     stored: Origin | None = None
     discrete: bool = False
+    response: str = "y"  # the name of its column
 
     def description(self) -> list[str]:
         return [str(self.recursion)]

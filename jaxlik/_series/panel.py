@@ -80,7 +80,9 @@ class SeriesModel(Model):
             statuses={series: status for series, (status, _) in faults.items()},
         )
         name = request.order if isinstance(request.order, str) else "time"
-        return Bound(definition, grouped, SeriesAbout(self.recursion, period, name, times))
+        source = (request.columns or {}).get("y")
+        about = SeriesAbout(self.recursion, period, name, times, response=source if isinstance(source, str) else "y")
+        return Bound(definition, grouped, about)
 
     def _period(self, grouped: Grouped, request: Request) -> Period | None:
         if grouped.times is None:
