@@ -166,3 +166,27 @@ def test_the_search_for_a_distribution():
         "normal",
         "lognormal",
     ]
+
+
+def test_the_robust_score_test_far_from_the_maximum():
+    """The information under this null is not definite. The expected value is Boos's (1992) statistic."""
+    y = 3 + draws(50)
+    variance = np.mean(y**2)
+    scores = y / variance, (y**2 / variance - 1) / variance**0.5
+    efficient = scores[0] - y.mean() / variance**0.5 * scores[1]
+    null, full = (NORMAL.fit(y, cov="sandwich", fixed=fixed) for fixed in ({"mu": 0}, None))
+    assert np.linalg.eigvalsh(NORMAL.hessian(null.params, y))[-1] > 0
+    assert jl.score_test(null).statistic == pytest.approx(efficient.sum() ** 2 / (efficient @ efficient))
+    assert "assumes that the model is right" in jl.lrt(null, full).reference
+    test = jl.wald_test(full, lambda p: {"excess": p["mu"] - 3})
+    assert f"statistic={50 * (y.mean() - 3) ** 2 / y.var():.4g}, df=1, " in repr(test)
+
+
+def test_the_best_fit_of_each_series():
+    samples = {"part": np.repeat(["free", "held"], 50), "y": np.r_[3 + draws(50), draws(25), -draws(25)]}
+    fits = {name: NORMAL.fit_many(samples, by="part", fixed=f) for name, f in (("free", None), ("held", {"mu": 0}))}
+    comparison = jl.compare(fits)
+    assert (comparison.best_fit("free").k, comparison.best_fit("held").k) == (2, 1)
+    assert jl.compare({name: fit["held"] for name, fit in fits.items()}).best_fit().k == 1
+    with pytest.raises(jl.InputError, match="key of a series"):
+        comparison.best_fit()

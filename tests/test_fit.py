@@ -242,7 +242,7 @@ def test_summary_and_frame():
     x = np.append(draws(39, seed=3), np.nan)
     fit = LINE.fit(x, Y)
     text, frame = fit.summary(), fit.to_frame()
-    assert text.startswith("ok: ") and "1 rows left out" in text and f"{fit.se['b']:.6g}" in text
+    assert text.startswith("ok: ") and "1 row left out" in text and f"{fit.se['b']:.6g}" in text
     assert frame["name"].tolist() == ["a", "b", "sigma"]
     np.testing.assert_array_equal(frame[["lower", "upper"]], list(fit.confint().values()))
     with unwarned():

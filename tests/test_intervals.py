@@ -209,3 +209,33 @@ def test_a_series_in_order_is_simulated_and_never_resampled():
 def test_errors(call, message):
     with pytest.raises(jl.InputError, match=message):
         call()
+
+
+def test_the_profile_of_a_positive_quantity_spans_many_powers_of_ten():
+    """One failure among 25 leaves the B10 life wide open. No failure leaves it without an estimate."""
+    time = np.r_[400.0, np.linspace(500, 8000, 24)]
+    table = pd.DataFrame({"part": np.repeat(["one", "none"], 25), "time": np.tile(time, 2), "event": np.arange(50) < 1})
+    with unwarned():
+        b10 = WEIBULL.fit_many(table, by="part").derive(lambda p: jl.families.weibull.quantile(0.1, **p))
+    found = b10.to_frame(method="profile").set_index("part")
+    assert list(found) == ["estimate", "se", "lower", "upper", "status"] and found.loc["none"].isna().sum() == 4
+
+    def profile(life):
+        def minus_loglik(log_shape):
+            z = np.exp(log_shape) * np.log(time / life) + np.log(-np.log(0.9))
+            return np.exp(z).sum() - log_shape - z[0]
+
+        return -optimize.minimize_scalar(minus_loglik, bounds=(-10, 3)).fun
+
+    estimate, _, lower, upper, status = found.loc["one"]
+    assert status == "ok" and upper > 1e6 * lower
+    np.testing.assert_allclose([profile(lower), profile(upper)], profile(estimate) - DROP, atol=1e-3)
+
+
+def test_the_profile_of_a_quantity_that_is_seldom_negative_crosses_zero():
+    fit = NORMAL.fit(Y - Y.mean() + 510.1)
+    derived = fit.derive(lambda p: {"gap": (p["mu"] - 500) ** 2 - 100, "powers": p["sigma"] ** jnp.array([1, 2])})
+    found, ends = derived.to_frame(method="profile"), fit.confint(method="profile")
+    assert found["name"].tolist() == ["gap", "powers[0]", "powers[1]"]
+    expected = [(ends["mu"] - 500) ** 2 - 100, ends["sigma"], ends["sigma"] ** 2]
+    np.testing.assert_allclose(found[["lower", "upper"]], expected, rtol=5e-4)

@@ -18,6 +18,7 @@ from jaxlik._data.batch import Batch, Column
 from jaxlik._data.numbers import numbers
 from jaxlik._data.tables import Table
 from jaxlik._errors import DataError
+from jaxlik._results.intervals import is_undetermined
 from jaxlik._results.record import Record
 from jaxlik.families._categorical import Categorical
 from jaxlik.families._links import LINKS
@@ -108,9 +109,12 @@ class _Rows:
     series: NDArray
     columns: Mapping[str, NDArray]
 
+    @property
+    def has_one_fit(self) -> bool:
+        return bool(np.all(self.series == self.series[0]))
+
     def fitted(self) -> Fitted:
-        one = np.all(self.series == self.series[0])
-        lengths = np.array([len(self.series)]) if one else np.ones(len(self.series), int)
+        lengths = np.array([len(self.series)]) if self.has_one_fit else np.ones(len(self.series), int)
         columns = (Column(name, v, np.arange(len(lengths)), v.dtype, True) for name, v in self.columns.items())
         params = {name: values[self.series[: len(lengths)]] for name, values in self.fits.params.items()}
         return Fitted.of(self.layout, params, Batch(tuple(columns), lengths))
@@ -126,13 +130,10 @@ class _Rows:
             gradient[:, [place[name] for name in block.names]] = (
                 self.columns[block.design].T * slope[block.parameter]
             ).T
-
-        def times(vectors: NDArray, matrices: NDArray) -> NDArray:
-            same = np.all(self.series == self.series[0])
-            return vectors @ matrices[self.series[0]] if same else (vectors[:, None] @ matrices[self.series])[:, 0]
-
-        moved = abs(times(gradient, self.fits.open)) > 1e-4 * times(abs(gradient), abs(self.fits.open))
-        return np.sqrt((times(gradient, self.fits.cov) * gradient).sum(axis=1).clip(min=0)), ~moved.any(axis=1)
+        # The rows of one fit share its matrices, and are multiplied at once.
+        own, gradient = (self.series[:1], gradient[None]) if self.has_one_fit else (self.series, gradient[:, None])
+        variance = (gradient @ self.fits.cov[own] * gradient).sum(axis=-1).ravel()
+        return np.sqrt(variance.clip(min=0)), ~is_undetermined(gradient, self.fits.open[own]).ravel()
 
 
 def predictions(

@@ -10,6 +10,8 @@ from jaxlik._results.record import Record
 
 UNCHECKED, IRREGULAR = -1, -2  # in place of a count of parameters
 _FAR, _MOST_TRIED = 1e9, 4
+_AT_LIMIT = 1e-3  # how near a limit's log-likelihood is known
+_NO_GAIN = 1e-6  # a statistic below this is the mass at 0
 
 
 def on_boundary(null: Record, alternative: Record, ours: NDArray, theirs: NDArray) -> NDArray:
@@ -40,7 +42,7 @@ def on_boundary(null: Record, alternative: Record, ours: NDArray, theirs: NDArra
     for corner in itertools.product(*limits) if len(extra) <= _MOST_TRIED else ():
         point[:, extra] = corner
         values = alternative.live("A test").engine.totals(theirs, np.nan_to_num(point)) if len(ours) else 0
-        found |= abs(values - null.columns["loglik"][ours]) < 1e-3
+        found |= abs(values - null.columns["loglik"][ours]) < _AT_LIMIT
     return np.where(counts < 0, counts, np.where(found, counts + len(extra), UNCHECKED))
 
 
@@ -49,7 +51,7 @@ def tail(statistic: NDArray, df: NDArray, boundary: NDArray) -> tuple[NDArray, N
     from scipy.special import chdtrc
 
     plain = chdtrc(np.maximum(df, 1), statistic)
-    fewer = np.where(df > 1, chdtrc(np.maximum(df - 1, 1), statistic), statistic < 1e-6)
+    fewer = np.where(df > 1, chdtrc(np.maximum(df - 1, 1), statistic), statistic < _NO_GAIN)
     pvalue = np.select([boundary == 1, boundary == IRREGULAR], [(plain + fewer) / 2, np.nan], plain)
     kinds, codes = np.unique(df + 1j * boundary, return_inverse=True)
     return pvalue, plain, np.array([_reference(int(kind.real), int(kind.imag)) for kind in kinds], object)[codes]

@@ -14,11 +14,21 @@ from jaxlik._results.fit import CRITERIA, Fit, Fits, checked_criterion
 from jaxlik._results.intervals import normal_quantile
 
 _SHOWN = ("status", "loglik", "k", "deviance", *CRITERIA)
+_GRADE_LIMITS = (2, 6, 10)  # differences in BIC
+_NEGLIGIBLE_WEIGHT = 1e-12
 _GRADES = np.array(["weak", "positive", "strong", "very strong"], object)  # Raftery (1995)
 
 
 class Comparison:
-    """What `jl.compare` returns. The dicts are by model name; for `Fits`, each value has one entry per series."""
+    """Fits of the same observations, ranked by a criterion.
+
+    The dicts are keyed by the models' names. For `Fits`, each value has one entry per series.
+    """
+
+    fits: dict[Any, Any]
+    """Every candidate's result, by name."""
+    criterion: str
+    """The name of the criterion."""
 
     def __init__(self, fits: Mapping[Any, Fit | Fits], criterion: str) -> None:
         self.fits, self.criterion = dict(fits), checked_criterion(criterion)
@@ -62,12 +72,15 @@ class Comparison:
     def _evidence(self) -> NDArray:
         behind = self._behind("bic")
         return np.where(
-            behind > 0, _GRADES[np.searchsorted([2, 6, 10], behind).clip(max=3)], np.where(behind == 0, "best", "")
+            behind > 0, _GRADES[np.searchsorted(_GRADE_LIMITS, behind).clip(max=3)], np.where(behind == 0, "best", "")
         )
 
     @property
     def evidence(self) -> dict[Any, Any]:
-        """Against each model, by how far its BIC lies above the best: weak to 2, positive to 6, strong to 10."""
+        """Raftery's grade of the evidence against each model, by how far its BIC lies above the lowest.
+
+        It is weak up to 2, positive up to 6, strong up to 10, and very strong beyond.
+        """
         return self._by_model(self._evidence())
 
     @property
@@ -75,6 +88,16 @@ class Comparison:
         """The name of the best model, or None if none converged."""
         leads = self._differences == 0
         return self._first._own(np.where(leads.any(axis=0), self._names[leads.argmax(axis=0)], np.array(None)))
+
+    def best_fit(self, key: Any = None) -> Any:
+        """The `Fit` of the best model. For a batch, give the key of one series."""
+        if self._first._is_batch == (key is None):
+            raise InputError(f"best_fit takes the key of a series for a batch, and none for one fit, not key={key!r}.")
+        first: Any = self._first
+        name = self.best if key is None else self.best[first[key]._where]
+        if name is None:
+            raise InputError("No model converged, so none is the best. See the status of each in .fits.")
+        return self.fits[name] if key is None else self.fits[name][key]
 
     @property
     def order(self) -> Any:
@@ -101,6 +124,7 @@ class Comparison:
         return self._first._frame(self._table())
 
     def summary(self) -> summary.Summary:
+        """The ranking as text. For a batch, it counts the series in which each model is the best."""
         if self._first._is_batch:
             wins, weights = (self._differences == 0).sum(axis=1), np.nan_to_num(self._weights).mean(axis=1)
             rows = sorted(
@@ -143,7 +167,9 @@ class Comparison:
         weights = np.nan_to_num(self._weights[used][:, members])
 
         def averaged(values: Any) -> NDArray:
-            return np.where(weights.any(axis=0), np.where(weights > 1e-12, weights * values, 0).sum(axis=0), np.nan)
+            return np.where(
+                weights.any(axis=0), np.where(weights > _NEGLIGIBLE_WEIGHT, weights * values, 0).sum(axis=0), np.nan
+            )
 
         for name, error, lower, upper in np.reshape(list(first), (-1, 4)).tolist():
             means, errors = (np.array([columns[key] for _, columns, _ in found]) for key in (name, error))

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
@@ -18,23 +19,49 @@ from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.intervals import elements_named, propagate
 from jaxlik._results.live import LiveRecord
 from jaxlik._solver.task import Task
+from jaxlik._status import Status
 
 _ROUNDING = 1e-5  # how far a nested model's maximum may seem to exceed the larger model's
+_SAME_LOGLIK = 1e-4  # two log-likelihoods, or two sets of terms, that lie so close are those of one model
+_IGNORED = {  # by the kind of covariance
+    "cluster": "; it ignores the clusters, unlike jl.wald_test",
+    "sandwich": "; it assumes that the model is right, unlike jl.wald_test",
+}
 
 
-@dataclasses.dataclass(frozen=True)
-class HypothesisTest:
+@dataclasses.dataclass(frozen=True, repr=False)
+class _Test:
+    def __repr__(self) -> str:
+        def shown(name: str) -> str:
+            value = getattr(self, name)
+            if np.ndim(value):
+                return np.array2string(value, precision=4, threshold=6)
+            return repr(value) if isinstance(value, str) else f"{value:.4g}"
+
+        names = [field.name for field in dataclasses.fields(self) if field.repr]
+        return f"{type(self).__name__}({', '.join(f'{name}={shown(name)}' for name in names)})"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class HypothesisTest(_Test):
+    """The result of `wald_test` or `score_test`. For `Fits`, each field has one entry per series."""
+
     statistic: Any
+    """The test statistic, on the scale of a chi-squared variable."""
     df: Any
+    """The number of restrictions that the null hypothesis makes."""
     pvalue: Any
+    """The p-value, which allows for a null hypothesis on a boundary. It is NaN if no distribution is known."""
     reference: Any
-    """In words, the distribution that `pvalue` comes from."""
-    plain_pvalue: Any
-    """From the chi-squared distribution on `df`, whether or not that holds."""
+    """The distribution that `pvalue` comes from, in words."""
+    plain_pvalue: Any = dataclasses.field(repr=False)
+    """The p-value from the chi-squared distribution on `df`, whether or not that holds."""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class LikelihoodRatioTest(HypothesisTest):
+    """The result of `lrt`, which has one field more than a `HypothesisTest`."""
+
     bic_prime: Any
     """-statistic + df ln n. Below zero it favours the alternative."""
 
@@ -86,9 +113,8 @@ def lrt(null: Fit | Fits, alternative: Fit | Fits, boundary: int | None = None) 
         edges[fitted] = on_boundary(null._record, alternative._record, *positions)
     bic_prime = df * np.log(np.maximum(both("nobs")[0], 1)) - statistic
     test = LikelihoodRatioTest(*_fields(null, statistic, df, edges, bic_prime))
-    if "cluster" in both("cov_method")[1][:1]:
-        return dataclasses.replace(test, reference=test.reference + "; it ignores the clusters, unlike jl.wald_test")
-    return test
+    method = next(iter(both("cov_method")[1]), None)
+    return dataclasses.replace(test, reference=test.reference + _IGNORED[method]) if method in _IGNORED else test
 
 
 def _quadratic_form(values: NDArray, cov: NDArray, left_out: NDArray) -> NDArray:
@@ -107,7 +133,11 @@ def wald_test(
     record, series = fit._record, fit._series
     edges = np.zeros(len(series), int)
     if callable(null):
-        values, cov = propagate(record, series, lambda flat: jnp.asarray(null(unflatten(flat, record.shapes))).ravel())
+
+        def restrictions(flat: Any) -> Any:
+            return jnp.concatenate([jnp.ravel(part) for part in jax.tree.leaves(null(unflatten(flat, record.shapes)))])
+
+        values, cov = propagate(record, series, restrictions)
     else:
         given = null if isinstance(null, Mapping) else dict.fromkeys([null] if isinstance(null, str) else null, 0.0)
         if not given:
@@ -143,8 +173,8 @@ def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> Hypot
     """The score test of the parameters that `null` was fitted with in `fixed=`.
 
     With `alternative`, a fit of a larger model, it tests that the parameters which only that one has are 0.
-    It uses the kind of covariance that the fit does. Where the observed information under the null is not
-    definite, the outer product of the scores takes its place.
+    It uses the kind of covariance that the fit does, so it is robust if that is a sandwich. Otherwise, where the
+    observed information under the null is not definite, the outer product of the scores takes its place.
     """
     record = null._record.live("score_test")
     places, peak = record.peak(null._series)
@@ -160,7 +190,7 @@ def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> Hypot
     if len(places) and not tested.any():
         raise ModelError("score_test needs a fit with fixed= parameters to test, or a larger model as alternative.")
     statistic, df, edges = np.full(len(null._series), np.nan), *np.zeros((2, len(null._series)), int)
-    if findings.rough.any() or (findings.outcome.status[:, None] == [2, 3]).any():
+    if findings.rough.any() or np.isin(findings.outcome.status, (Status.NOT_SMOOTH, Status.SUPPORT_EDGE)).any():
         raise ModelError(
             "score_test needs a smooth log-likelihood, but this fit lies on a kink or an edge. Use jl.lrt."
         )
@@ -170,9 +200,11 @@ def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> Hypot
             outcome=outcome._replace(point=point, gradient=0 * point), fixed=findings.fixed & ~tested
         )
         held = at_null.fixed | space.idle(point) | ~tested & ((point <= space.lower) | (point >= space.upper))
-        at_null = at_null._replace(fixed=held)
+        robust = record.uncertainty.method == "sandwich"
+        information = _made_definite(-outcome.hessian, held, tested) if robust else -outcome.hessian
+        at_null = at_null._replace(fixed=held, outcome=at_null.outcome._replace(hessian=-information))
         cov = of_coordinates(record.engine, series, at_null, record.uncertainty)
-        bread = cov if record.uncertainty.method != "sandwich" else inverse(-outcome.hessian, held)
+        bread = inverse(information, held) if robust else cov
         if np.isnan(bread).any() and record.has_terms and record.uncertainty.method is None:
             cov = bread = np.where(
                 np.isnan(cov), of_coordinates(record.engine, series, at_null, Uncertainty("opg")), cov
@@ -185,6 +217,16 @@ def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> Hypot
         statistic[places] = (whole - _quadratic_form(step, cov, ~blocked) * (edges[places] == 1)).clip(min=0)
         df[places] = tested.sum(axis=1)
     return HypothesisTest(*_fields(null, np.where(df > 0, statistic, np.nan), df, edges))
+
+
+def _made_definite(information: NDArray, held: NDArray, tested: NDArray) -> NDArray:
+    """The robust score statistic does not depend on the tested block of the information, which far from the
+    maximum need not be definite. There, one that is definite takes its place.
+    """
+    indefinite = np.isnan(inverse(information, held)).any(axis=(1, 2))
+    usable = np.where(held[:, :, None] | held[:, None], 0.0, information)
+    block = usable @ inverse(usable, held | tested) @ usable + abs(usable) * np.eye(held.shape[1])
+    return np.where(indefinite[:, None, None] & tested[:, :, None] & tested[:, None], block, information)
 
 
 def _embedded(null: Fit | Fits, alternative: Fit | Fits, places: NDArray, point: NDArray) -> tuple[Any, ...]:
@@ -202,7 +244,7 @@ def _embedded(null: Fit | Fits, alternative: Fit | Fits, places: NDArray, point:
     )
     usable = len(large.peak(theirs)[0]) == len(theirs)
     if len(places) and not (
-        usable and np.allclose(large.engine.totals(theirs, points), small.columns["loglik"][ours], 0, 1e-4)
+        usable and np.allclose(large.engine.totals(theirs, points), small.columns["loglik"][ours], 0, _SAME_LOGLIK)
     ):
         raise NotComparableError(
             f"The null is not the alternative with {[n for n in labels(space.shapes) if n not in names]} at 0, "
@@ -211,12 +253,14 @@ def _embedded(null: Fit | Fits, alternative: Fit | Fits, places: NDArray, point:
     return large, theirs, points, tested
 
 
-@dataclasses.dataclass(frozen=True)
-class VuongTest:
+@dataclasses.dataclass(frozen=True, repr=False)
+class VuongTest(_Test):
+    """The result of `vuong`. For `Fits`, each field has one entry per series."""
+
     statistic: Any
     """Standard normal if both models are equally near the truth. Above zero it favours the first."""
     pvalue: Any
-    """Two-sided."""
+    """The two-sided p-value."""
 
 
 def vuong(a: Fit | Fits, b: Fit | Fits, correction: str | None = None) -> VuongTest:
@@ -240,5 +284,5 @@ def vuong(a: Fit | Fits, b: Fit | Fits, correction: str | None = None) -> VuongT
         squares = sums_by_series(gaps**2 / (1 if weights is None else np.concatenate(weights)), lengths)
         spread = np.sqrt((squares - total**2 / nobs).clip(min=0))
         lead = total if correction is None else -np.subtract(*both(correction))[fitted] / 2
-        statistic[fitted] = lead / np.where(spread > 1e-4, spread, np.nan)  # else the two fits are the same
+        statistic[fitted] = lead / np.where(spread > _SAME_LOGLIK, spread, np.nan)
     return VuongTest(a._own(statistic), a._own(2 * ndtr(-abs(statistic))))

@@ -16,13 +16,17 @@ from jaxlik._errors import FitWarning, InputError, ModelError, check_count
 from jaxlik._inference import resampling
 from jaxlik._inference.covariance import linearised
 from jaxlik._inference.profile import Profiles
-from jaxlik._params.space import Shapes, labels, unflatten
+from jaxlik._params.space import Shapes, Space, labels, unflatten
 from jaxlik._results.live import LiveRecord
 from jaxlik._results.record import Record
 from jaxlik._results.view import View
 
 _MEMBERS_AT_ONCE = 2**15
 _MOST_BOOTSTRAP_NUMBERS = 2**28
+_CANCELLED = 1e-4  # a sum that is so small a share of its terms counts as 0
+_SIGN_PROBES, _PROBED_DECADES = 512, (1, 3, 12)
+_NEAR_ZERO = 0.01  # as a share of the estimate
+_BELOW_ZERO = 0.1  # standard errors
 
 
 def normal_quantile(level: Any) -> float:
@@ -51,11 +55,14 @@ def elements_named(shapes: Shapes, names: Any) -> NDArray:
 class Profiler:
     """Profiles of the reported parameters, or of a function of them, in the series of a result."""
 
-    def __init__(self, view: View, function: Callable[[Any], Any] | None = None) -> None:
+    def __init__(self, view: View, function: Callable[[Any], Any] | None = None, wanted: Any = True) -> None:
+        """`wanted` marks the series to profile. The others get NaN."""
         self._view, self._record, self._function = view, view._record.live("A profile"), function
         if self._record.uncertainty.sampled or self._record.uncertainty.cluster is not None:
             raise InputError("A profile is not valid under sampling weights or clusters. Use method='bootstrap'.")
-        self._places, self._peak = self._record.peak(view._series)
+        chosen = np.flatnonzero(np.broadcast_to(wanted, len(view._series)))
+        places, self._peak = self._record.peak(view._series[chosen])
+        self._places = chosen[places]
         self._better = np.full((len(view._series), self._peak.engine.space.size), np.nan)
 
     def _each(
@@ -76,16 +83,30 @@ class Profiler:
 
     def intervals(self, elements: NDArray, z: float) -> NDArray:
         ends = self._each(elements, 2, lambda profiles, _: profiles.intervals(z), 2)
-        ends[~np.isnan(self._better[:, 0])] = np.nan
+        ends[self.surpassed] = np.nan
         return ends
+
+    @property
+    def surpassed(self) -> NDArray:
+        """The series in which a profile has risen above the fit."""
+        return ~np.isnan(self._better[:, 0])
 
     def curve(self, element: int, values: NDArray) -> NDArray:
         count = values.shape[1]
         return self._each(np.array([element]), count, lambda profiles, at: profiles.curve(values[at]), count)[:, 0]
 
-    def better_start(self) -> dict[str, Any] | None:
+    def reaches_zero(self, elements: NDArray) -> NDArray:
+        """Whether each quantity can be 0 or less, when it is pulled that way."""
+
+        def pulled(profiles: Profiles, _: NDArray) -> NDArray:
+            starts = profiles.peak.restart(profiles.peak.findings)[profiles.owner]
+            return profiles.at(np.arange(len(starts)), -_BELOW_ZERO * profiles.unit, starts)[1]
+
+        return self._each(elements, 1, pulled, 1)[..., 0] <= 0
+
+    def better_start(self, stacklevel: int = 4) -> dict[str, Any] | None:
         """If a profile rose above the fit: the higher maximum, after a warning. Other series keep their own."""
-        members = np.flatnonzero(~np.isnan(self._better[self._places, 0]))
+        members = np.flatnonzero(self.surpassed[self._places])
         if not len(members):
             return None
         found, series = self._peak.search(members, self._better[self._places[members]]).outcome, self._view._series
@@ -102,7 +123,7 @@ class Profiler:
             f"The fit is not the highest maximum, so it has no interval. A profile found a higher one {text}."
         )
         warning.start = start
-        warnings.warn(warning, stacklevel=4)
+        warnings.warn(warning, stacklevel=stacklevel)
         return start
 
 
@@ -111,9 +132,13 @@ class Profile:
     """The highest log-likelihood at each value of one parameter. For `Fits`, series come first."""
 
     name: str
+    """The parameter."""
     values: NDArray
+    """The values at which it was held."""
     loglik: NDArray
+    """The maximum over the other parameters at each value."""
     interval: NDArray
+    """The two ends of the profile interval."""
     better_start: dict[str, Any] | None
     """The parameters of a higher maximum than the fit's, if the profile found one."""
 
@@ -173,6 +198,7 @@ class Bootstrap:
     _view: View = dataclasses.field(repr=False)
     _estimates: NDArray = dataclasses.field(repr=False)
     resample: str
+    """How the data were drawn: `"rows"`, `"clusters"` or `"simulate"`."""
     failed: Any
     """How many replicates did not converge. An estimate of theirs is NaN, or infinite if it ran off."""
 
@@ -253,12 +279,17 @@ def bootstrap(view: View, replicates: int, seed: int, resample: str | None) -> B
     return Bootstrap(view, estimates, resample, view._own((~converged).sum(axis=1)))
 
 
+def is_undetermined(slopes: NDArray, freedom: NDArray) -> NDArray:
+    """Whether a quantity with these slopes moves along a direction that the data leave open."""
+    return (abs(slopes @ freedom) > _CANCELLED * (abs(slopes) @ abs(freedom))).any(axis=-1)
+
+
 def propagate(record: Record, series: NDArray, function: Callable[[Any], Any]) -> tuple[NDArray, NDArray]:
     """A vector function of the flat parameters, and its covariance by the delta method."""
     columns, (cov, freedom) = record.columns, record.spread(series)
     values, jacobian = linearised(function, columns["limit"][series])
     with np.errstate(all="ignore"):
-        undetermined = (abs(jacobian @ freedom) > 1e-4 * (abs(jacobian) @ abs(freedom))).any(axis=2)
+        undetermined = is_undetermined(jacobian, freedom)
         # Parameters on a bound count as known. Those on a kink or an edge are not, but have no error to pass on.
         lacking = np.isnan(columns["se"][series]) & ~freedom.any(axis=2)
         loadings = np.where(cov.diagonal(0, 1, 2)[:, None] == 0, 0.0, jacobian)
@@ -287,47 +318,110 @@ class Derived:
         self._flat = flat
         try:
             self._values, cov = propagate(view._record, view._series, flat)
-        except (KeyError, jax.errors.JAXTypeError) as error:
-            text = (
-                f"The function must be JAX code on a dict with the names {list(shapes)}, but it raised {error!r:.200}."
-            )
+        except KeyError as error:
+            raise ModelError(f"The function reads {error}, but the parameters are {list(shapes)}.") from error
+        except jax.errors.JAXTypeError as error:
+            text = "The function must be JAX code: use jax.numpy in place of NumPy or math, and jnp.where for if."
             raise ModelError(text) from error
         self._errors = np.sqrt(cov.diagonal(0, 1, 2).clip(min=0))
         self.cov = view._own(cov)
-        """Over its flattened values."""
+        """The covariance matrix of the flattened values."""
 
     def _shaped(self, by_name: dict[Any, Any]) -> Any:
         return by_name[None][()] if None in by_name else {name: value[()] for name, value in by_name.items()}
 
     @property
     def estimate(self) -> Any:
+        """The function's value at the maximum. It is NaN where the data do not determine it."""
         return self._shaped(unflatten(self._view._own(self._values), self._shapes))
 
     @property
     def se(self) -> Any:
+        """The standard errors by the delta method, from the fit's own covariance."""
         return self._shaped(unflatten(self._view._own(self._errors), self._shapes))
 
     def __repr__(self) -> str:
         return f"Derived(estimate={self.estimate}, se={self.se})"
+
+    def confint(self, level: float = 0.95, method: str = "wald", **options: Any) -> Any:
+        """Confidence intervals, with the two ends on the last axis. The arguments are those of `Fit.confint`."""
+        return self._shaped(ends_by_name(self._view._own(self._ends(level, method, options)), self._shapes))
+
+    def to_frame(self, level: float = 0.95, method: str = "wald", **options: Any) -> Any:
+        """A table of `estimate`, `se`, `lower` and `upper`, with the arguments of `confint`.
+
+        It has a row for each value, which `name` labels unless the function returns a single number. For a batch
+        it has those rows for each series, with the series' key and `status`.
+        """
+        view, ends = self._view, self._ends(level, method, options).reshape(-1, 2)
+        members, elements = (index.ravel() for index in np.indices(self._values.shape))
+        columns = view._key_columns(members)
+        if self._shapes != {None: ()}:
+            names = labels({"" if name is None else str(name): shape for name, shape in self._shapes.items()})
+            columns.append(("name", np.array(names, object)[elements]))
+        columns += [("estimate", self._values.ravel()), ("se", self._errors.ravel())]
+        columns += [("lower", ends[:, 0]), ("upper", ends[:, 1])]
+        return view._frame(columns + ([("status", view._get("status")[members])] if view._is_batch else []))
+
+    def _ends(self, level: float, method: str, options: Mapping[str, Any]) -> NDArray:
+        """With shape (series, values, 2)."""
+        z = normal_quantile(level)
+        if checked_method(method, options) == "wald":
+            return self._values[..., None] + self._errors[..., None] * [-z, z]
+        if method == "profile":
+            return self._profile_ends(z)
+        estimates = bootstrap(self._view, **(BOOTSTRAP_DEFAULTS | options))._estimates
+        return percentiles(np.asarray(jax.jit(jax.vmap(jax.vmap(self._flat)))(estimates)), level)
+
+    def _profile_ends(self, z: float) -> NDArray:
+        """A profile interval is the same on any scale. That of a positive quantity may span many powers of ten,
+        so it is sought in logarithms first.
+        """
+        elements, ends = np.arange(self._values.shape[1]), np.full((*self._values.shape, 2), np.nan)
+        determined = ~np.isnan(self._values)  # the search steps out from the estimate, so it needs one
+        (logged, in_logarithms), pending = self._logarithms, determined.copy()
+        if logged.any() and (positive := (self._values[:, logged] > 0).all(axis=1)).any():
+            profiler = Profiler(self._view, in_logarithms, positive)
+            ends = profiler.intervals(elements, z)
+            profiler.better_start(stacklevel=5)
+            with np.errstate(over="ignore"):
+                ends[:, logged] = np.exp(ends[:, logged])
+            # An end near 0 may be where the logarithm gave out.
+            if (cut_short := logged & (ends[..., 0] < _NEAR_ZERO * self._values)).any():
+                cut_short &= Profiler(self._view, self._of_coordinates, cut_short.any(axis=1)).reaches_zero(elements)
+            ends[cut_short, 0] = np.nan
+            pending &= np.isnan(ends).any(axis=2) & ~profiler.surpassed[:, None]
+        if pending.any():
+            profiler = Profiler(self._view, self._of_coordinates, pending.any(axis=1))
+            ends = np.where(np.isnan(ends), profiler.intervals(elements, z), ends)
+            ends[profiler.surpassed] = np.nan
+            profiler.better_start(stacklevel=5)
+        return np.where(determined[..., None], ends, np.nan)
 
     @functools.cached_property
     def _of_coordinates(self) -> Callable[[Any], Any]:
         space = self._view._record.live("A profile").engine.space
         return lambda x: self._flat(space.reported(x))
 
-    def confint(self, level: float = 0.95, method: str = "wald", **options: Any) -> Any:
-        """As for a fit, with the two ends on the last axis."""
-        z = normal_quantile(level)
-        if checked_method(method, options) == "wald":
-            ends = self._values[..., None] + self._errors[..., None] * [-z, z]
-        elif method == "profile":
-            profiler = Profiler(self._view, self._of_coordinates)
-            ends = profiler.intervals(np.arange(self._values.shape[1]), z)
-            profiler.better_start()
-        else:
-            estimates = bootstrap(self._view, **(BOOTSTRAP_DEFAULTS | options))._estimates
-            ends = percentiles(np.asarray(jax.jit(jax.vmap(jax.vmap(self._flat)))(estimates)), level)
-        return self._shaped(ends_by_name(self._view._own(ends), self._shapes))
+    @functools.cached_property
+    def _logarithms(self) -> tuple[NDArray, Callable[[Any], Any]]:
+        """Which values seem never to be negative, and the function with those as their logarithms."""
+        function = self._of_coordinates
+        points = _scattered(self._view._record.live("A profile").engine.space)
+        logged = ~(linearised(function, points)[0] < 0).any(axis=0)
+
+        def in_logarithms(x: Any) -> Any:
+            values = function(x)
+            return jnp.where(logged, jnp.log(jnp.where(logged, values, 1.0)), values)
+
+        return logged, in_logarithms
+
+
+def _scattered(space: Space) -> NDArray:
+    """Points all over the space. They do not depend on the data, so that no series affects another."""
+    random, shape = np.random.default_rng(0), (_SIGN_PROBES, space.size)
+    sizes = 10 ** (random.uniform(-1, 1, shape) * np.resize(_PROBED_DECADES, _SIGN_PROBES)[:, None])
+    return np.clip(space.anchor + random.choice([-1, 1], shape) * sizes, space.lower, space.upper)
 
 
 BOOTSTRAP_DEFAULTS: dict[str, Any] = {"replicates": 1999, "seed": 0, "resample": None}

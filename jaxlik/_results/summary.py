@@ -71,7 +71,7 @@ def tally(statuses: NDArray) -> str:
 
 
 def of_one(fit: Any, table: Mapping[str, Any]) -> Summary:
-    dropped = f" ({fit.dropped} rows left out)" if fit.dropped else ""
+    dropped = f" ({_left_out(fit.dropped)})" if fit.dropped else ""
     reason = f" (no kernel: {fit.backend_reason})" if fit.backend_reason else ""
     criteria = f"deviance {fit.deviance:.3f}, AIC {fit.aic:.3f}, AICc {fit.aicc:.3f}, BIC {fit.bic:.3f}"
     starts = f"{fit.starts} starts: {fit.starts_at_best} reached this point, {fit.starts_diverged} diverged"
@@ -91,6 +91,10 @@ def of_one(fit: Any, table: Mapping[str, Any]) -> Summary:
     )
 
 
+def _left_out(rows: int) -> str:
+    return f"{rows} {'row' if rows == 1 else 'rows'} left out"
+
+
 def _errors(*methods: str) -> list[str]:
     return [f"standard errors: {_METHODS[method]}" for method in methods if method in _METHODS]
 
@@ -105,7 +109,7 @@ def of_many(fits: Any, estimates: NDArray) -> Summary:
         parts.append(Table(["", "min", "25%", "median", "75%", "max"], list(zip(names, *spread, strict=False))))
         parts += [f"and {len(names) - _MOST_BATCH_ROWS} more parameters"] * (len(names) > _MOST_BATCH_ROWS)
     if dropped := fits.dropped.sum():
-        parts.append(f"{dropped} rows left out")
+        parts.append(_left_out(dropped))
     reasons = "; ".join(sorted(filter(None, fits._record.texts("backend_reason", fits._series).values))[:3])
     parts += _errors(*sorted(set(fits.cov_method)))
     parts.append(f"back end: {', '.join(sorted(set(fits.backend)))}" + f" (no kernel: {reasons})" * bool(reasons))
