@@ -1,9 +1,10 @@
-"""Pictures of results, on matplotlib: `pip install jaxlik[plot]`.
+"""Pictures of results. They need matplotlib, which the `plot` extra installs.
 
-Each function draws on `ax`, or on a new figure, and returns the axes. Each takes a `Fit` or `Fits`. Of a batch,
-curves are drawn for the first few series that converged, and points are pooled.
+Each function draws on `ax`, or on a new figure, and returns the axes. For a batch, curves are drawn for the first
+eight series that converged and forecasts for the first four, and points are pooled over the first 200.
 """
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ from jaxlik._series.results import SeriesFit, SeriesFits
 __all__ = ["coefficients", "contour", "forecast", "histogram", "likelihood", "overview", "pointwise", "qq", "residuals"]
 
 _MOST_CURVES, _MOST_POOLED, _MOST_POINTS, _GRID = 8, 200, 5000, 31
+_MOST_BARS, _TITLE_WIDTH = 400, 40
+_HORIZONS_SHOWN, _LEAST_HISTORY = 6, 60  # how much of a series precedes its forecast
 _GUIDE = {"color": "0.55", "linewidth": 0.8, "linestyle": "--", "zorder": 1}
 
 
@@ -42,13 +45,19 @@ def _literal(text: Any) -> str:
     return str(text).replace("$", r"\$")
 
 
+def _label(key: Any) -> str:
+    return ", ".join(map(_label, key)) if isinstance(key, tuple) else _literal(key)
+
+
 def _some(result: Fit | Fits, most: int) -> dict[str, Fit]:
     """By label, which is empty for a single fit."""
     if isinstance(result, Fit) and not np.isnan(result._get("limit")[0]):
         return {"": result}
     if not isinstance(result, Fits) or not result.converged.any():
+        if not isinstance(result, Fit | Fits):
+            raise InputError(f"This picture takes a Fit or Fits, not a {type(result).__name__}.")
         raise InputError(f"There is no maximum to draw in {result!r}.")
-    return {_literal(key): result[key] for key in result.keys[result.converged][:most].tolist()}
+    return {_label(key): result[key] for key in result.keys[result.converged][:most].tolist()}
 
 
 def _legend(ax: Any, handles: Sequence[Any], labels: Sequence[str]) -> Any:
@@ -64,6 +73,15 @@ def _built_in(fit: Fit, picture: str) -> Any:
             f"{picture} needs the fit of a built-in distribution or regression. For your own, see jl.plot.pointwise."
         )
     return fit
+
+
+def _residuals(fit: Fit | Fits, kind: str | None, seed: int) -> tuple[list[Any], str, list[NDArray]]:
+    """Some fits, the kind of residual, and each one's residuals."""
+    fits: list[Any] = list(_some(fit, _MOST_POOLED).values())
+    if isinstance(fit, SeriesFit | SeriesFits):
+        return fits, kind or "standardised", [one.residuals(kind or "standardised") for one in fits]
+    kind = kind or "quantile"
+    return fits, kind, [_built_in(one, "A residual").residuals(kind, seed + i) for i, one in enumerate(fits)]
 
 
 def _scatter(ax: Any, x: NDArray, y: NDArray, **style: Any) -> Any:
@@ -170,15 +188,17 @@ def histogram(fits: Fit | Fits | Mapping[Any, Fit | Fits] | Comparison, bins: An
 
 
 def qq(fit: Fit | Fits, level: float = 0.95, seed: int = 0, ax: Any = None) -> Any:
-    """A built-in fit's quantile residuals against normal quantiles, with a pointwise band."""
+    """A built-in model's quantile residuals against normal quantiles, with a pointwise band.
+
+    For a time series they are the standardised residuals, which are normal only if the model's errors are.
+    """
     from scipy.special import betaincinv, ndtri
 
     normal_quantile(level)
-    parts = [
-        _built_in(one, "qq").residuals("quantile", seed + i) for i, one in enumerate(_some(fit, _MOST_POOLED).values())
-    ]
-    values = np.sort(np.concatenate(parts))
-    ax, count = _axes(ax, "normal quantile", "quantile residual"), len(values)
+    _, kind, parts = _residuals(fit, None, seed)
+    values = np.concatenate(parts).ravel()
+    values = np.sort(values[~np.isnan(values)])
+    ax, count = _axes(ax, "normal quantile", f"{kind} residual"), len(values)
     expected = ndtri((np.arange(count) + 0.5) / count)
     ranks = np.unique(np.searchsorted(expected, np.linspace(expected[0], expected[-1], 100)).clip(max=count - 1))
     band = (ndtri(betaincinv(ranks + 1, count - ranks, (1 + side * level) / 2)) for side in (-1, 1))
@@ -188,14 +208,19 @@ def qq(fit: Fit | Fits, level: float = 0.95, seed: int = 0, ax: Any = None) -> A
     return ax
 
 
-def residuals(fit: Fit | Fits, kind: str = "quantile", seed: int = 0, ax: Any = None) -> Any:
-    """A built-in fit's residuals against the linear predictor, or without one the row, and their running mean."""
-    fits = [_built_in(one, "residuals") for one in _some(fit, _MOST_POOLED).values()]
-    rows = fitted_rows(fit._record, np.concatenate([one._series for one in fits]))
-    values = np.concatenate([one.residuals(kind, seed + i) for i, one in enumerate(fits)])
-    blocks, names = rows.layout.blocks, rows.layout.family.names
-    x = rows.inputs[names.index(blocks[0].parameter)] if blocks else np.arange(len(values))
-    ax, order = _axes(ax, "linear predictor" if blocks else "row", f"{kind} residual"), np.argsort(x, kind="stable")
+def residuals(fit: Fit | Fits, kind: str | None = None, seed: int = 0, ax: Any = None) -> Any:
+    """A built-in model's residuals, with their running mean. By default they are those that `qq` draws.
+
+    They are drawn against the linear predictor of a regression, and otherwise against the row.
+    """
+    fits, kind, parts = _residuals(fit, kind, seed)
+    values, label = np.concatenate(parts).ravel(), "row"
+    x = np.concatenate([np.indices(part.shape)[0].ravel() for part in parts])
+    if not isinstance(fit, SeriesFit | SeriesFits) and (layout := fit._record.about.layout).blocks:
+        rows = fitted_rows(fit._record, np.concatenate([one._series for one in fits]))
+        x, label = rows.inputs[layout.family.names.index(layout.blocks[0].parameter)], "linear predictor"
+    x, values = x[~np.isnan(values)], values[~np.isnan(values)]
+    ax, order = _axes(ax, label, f"{kind} residual"), np.argsort(x, kind="stable")
     _scatter(ax, x[order], values[order])
     groups = np.array_split(order, int(np.clip(len(x) // 40, 1, 15)))
     ax.plot([x[group].mean() for group in groups], [values[group].mean() for group in groups], color="C1")
@@ -204,7 +229,7 @@ def residuals(fit: Fit | Fits, kind: str = "quantile", seed: int = 0, ax: Any = 
 
 
 def pointwise(fit: Fit | Fits, ax: Any = None) -> Any:
-    """Each observation's log-likelihood. Of one fit, the three lowest are numbered."""
+    """Each observation's log-likelihood. For one fit, the three lowest get their positions among the rows used."""
     ax, fits, marks = _axes(ax, "observation", "log-likelihood"), _some(fit, _MOST_CURVES), []
     for one in fits.values():
         terms = one.pointwise()
@@ -229,24 +254,16 @@ def coefficients(
     )
     ax, rows, marks = _axes(ax, f"estimate and {100 * level:g}% interval", ""), dict[str, int](), []
     for i, fit in enumerate(named.values()):
-        present = (
-            None
-            if names is None
-            else [
-                n
-                for n in ([names] if isinstance(names, str) else names)
-                if n in (*fit.names, *fit.params) or len(named) == 1
-            ]
-        )
-        shown = np.arange(len(fit.names)) if present is None else elements_named(fit._record.shapes, present)
+        wanted = list(fit.params) if names is None else [names] if isinstance(names, str) else names
+        present = [name for name in wanted if name in (*fit.names, *fit.params) or len(named) == 1]
+        shown = elements_named(fit._record.shapes, present)
         ends = np.concatenate([pair.reshape(-1, 2) for pair in fit.confint(level, method).values()])[shown]
-        heights = np.array([rows.setdefault(fit.names[j], len(rows)) for j in shown]) + 0.6 * (
-            (i + 0.5) / len(named) - 0.5
-        )
-        marks += ax.plot(estimates := fit._get("estimate")[shown], heights, "o", markersize=5)
+        offset = 0.6 * ((i + 0.5) / len(named) - 0.5)
+        places = np.array([rows.setdefault(fit.names[j], len(rows)) for j in shown]) + offset
+        marks += ax.plot(estimates := fit._get("estimate")[shown], places, "o", markersize=5)
         finite = np.r_[ends[np.isfinite(ends)], estimates[np.isfinite(estimates)], 0]
         ends = ends.clip(finite.min() - 0.1 * np.ptp(finite), finite.max() + 0.1 * np.ptp(finite))
-        ax.hlines(heights, *ends.T, color=marks[-1].get_color())
+        ax.hlines(places, *ends.T, color=marks[-1].get_color())
     ax.set_yticks(range(len(rows)), list(map(_literal, rows)))
     ax.set_ylim(len(rows) - 0.5, -0.5)
     ax.axvline(0, **_GUIDE)
@@ -254,50 +271,73 @@ def coefficients(
 
 
 def forecast(
-    fit: Fit | Fits, horizon: int = 12, future: Any = None, levels: Sequence[float] = (0.8, 0.95), ax: Any = None
+    fit: Fit | Fits | Comparison,
+    horizon: int = 12,
+    future: Any = None,
+    levels: Sequence[float] = (0.8, 0.95),
+    ax: Any = None,
 ) -> Any:
-    """The end of a series, and its forecast with intervals."""
-    fits: dict[str, Any] = _some(fit, _MOST_CURVES // 2)
-    if not isinstance(fit, SeriesFit | SeriesFits):
-        raise InputError("forecast needs the fit of a time-series model, such as jl.ets.")
-    about, lines = fit._record.about, list[Any]()
-    ax = _axes(ax, "steps after the last observation" if about.last_times is None else about.time, "y")
-    found = [
-        fit._forecast(horizon, future, level, wanted=np.isin(fit._series, [f._where for f in fits.values()]))
-        for level in levels
-    ]
-    for one in fits.values():
-        history = one._history()[0][0][-max(6 * horizon, 60) :]
-        steps = np.arange(1 - len(history), horizon + 1)
+    """The end of a series, and its forecast with intervals. Of a comparison, each series' best model is drawn."""
+    drawn = _forecasters(fit)
+    about, lines = next(iter(drawn.values()))[1]._record.about, list[Any]()
+    ax = _axes(ax, "steps after the last observation" if about.last_times is None else about.time, about.response)
+    for result, one in drawn.values():
+        history, about = one._observed()[0][-max(_HORIZONS_SHOWN * horizon, _LEAST_HISTORY) :], one._record.about
+        steps, colour = np.arange(1 - len(history), horizon + 1), f"C{len(lines)}"
         times = steps if about.last_times is None else about.period.after(about.last_times[one._series], steps)
-        lines += ax.plot(times[:-horizon], history, color=f"C{len(lines)}", linewidth=1)[:1]
-        for members, columns in found:
-            own = {name: values[fit._series[members] == one._where].reshape(horizon, -1) for name, values in columns}
-            for lower, upper in zip(own["lower"].T, own["upper"].T, strict=True):
-                ax.fill_between(times[-horizon:], lower, upper, color=lines[-1].get_color(), alpha=0.15, linewidth=0)
-        ax.plot(times[-horizon:], own["mean"], color=lines[-1].get_color(), linewidth=2)
-    return _legend(ax, lines, list(fits))
+        lines += ax.plot(times[:-horizon], history, color=colour, linewidth=1)[:1]
+        for level in levels:
+            # The whole result reads `future`, which may hold the rows of other series too.
+            members, columns = result._forecast(horizon, future, level, wanted=result._series == one._where)
+            own, last = result._series[members] == one._where, history[-1:].reshape(1, -1)
+            paths = {name: values[own].reshape(horizon, -1) for name, values in columns}
+            mean, lower, upper = (np.vstack([last, paths[name]]).T for name in ("mean", "lower", "upper"))
+            for band in zip(lower, upper, strict=True):
+                ax.fill_between(times[-horizon - 1 :], *band, color=colour, alpha=0.15, linewidth=0)
+        ax.plot(times[-horizon - 1 :], mean.T, color=colour, linewidth=2)
+    if np.asarray(times).dtype.kind in "iu":
+        ax.locator_params("x", integer=True)
+    return _legend(ax, lines, list(drawn))
+
+
+def _forecasters(source: Fit | Fits | Comparison) -> dict[str, tuple[Any, Any]]:
+    """By label: a result, and the fit of one series in it."""
+    most = _MOST_CURVES // 2
+    if not isinstance(source, Comparison):
+        found: dict[str, tuple[Any, Any]] = {label: (source, one) for label, one in _some(source, most).items()}
+    elif isinstance(first := source._first, Fits):
+        chosen = [(key, name) for key, name in zip(first.keys.tolist(), source.best, strict=True) if name is not None]
+        found = {_label((key, name)): (source.fits[name], source.fits[name][key]) for key, name in chosen[:most]}
+    else:
+        found = {_label(source.best): (source.best_fit(),) * 2}
+    if not found or not all(isinstance(one, SeriesFit) for _, one in found.values()):
+        raise InputError("forecast needs a time-series model, such as jl.ets, with a fit that converged.")
+    return found
 
 
 def overview(fits: Fits, name: str | None = None, level: float = 0.95, ax: Any = None) -> Any:
-    """One parameter across a batch, in order of size, with its intervals and the count of each status."""
+    """One parameter across a batch, in order of size, with its intervals and the count of each status.
+
+    Estimates that lie far from the rest are drawn as arrowheads at the edge.
+    """
     if not isinstance(fits, Fits):
         raise InputError("overview takes the result of fit_many.")
     element = elements_named(fits._record.shapes, name or fits.names[0])[0]
     estimates, errors = (fits._get(column)[:, element] for column in ("estimate", "se"))
     order = np.flatnonzero(fits.converged)[np.argsort(estimates[fits.converged])]
-    ranks = np.linspace(0, len(order) - 1, min(len(order), 400)).astype(int)
+    ranks = np.linspace(0, len(order) - 1, min(len(order), _MOST_BARS)).astype(int)
     ax, shown = _axes(ax, "series that converged, in order", fits.names[element]), order[ranks]
-    reach = normal_quantile(level) * errors[shown]
-    ax.vlines(ranks, estimates[shown] - reach, estimates[shown] + reach, color="0.8", linewidth=0.8, zorder=1)
-    statuses = sorted(set(fits.status[shown]), key=lambda status: status != "ok")
-    marks = [
-        _scatter(ax, *(v[fits.status[shown] == status] for v in (ranks, estimates[shown])), zorder=2)
-        for status in statuses
-    ]
-    ax.set_title(f"{len(fits)} series: {tally(fits.status)}", loc="left", fontsize="medium", wrap=True)
-    if np.isfinite(reach).any():  # a few wide intervals must not flatten the rest
-        margin = 1.5 * np.nanquantile(reach, 0.8)
-        if margin > 0:
-            ax.set_ylim(estimates[shown].min() - margin, estimates[shown].max() + margin)
+    values, reach, status = estimates[shown], normal_quantile(level) * errors[shown], fits.status[shown]
+    ax.vlines(ranks, values - reach, values + reach, color="0.8", linewidth=0.8, zorder=1)
+    statuses = sorted(set(status), key=lambda word: word != "ok")
+    marks = [_scatter(ax, ranks[status == word], values[status == word], zorder=2) for word in statuses]
+    title = textwrap.fill(f"{len(fits)} series: {tally(fits.status)}", _TITLE_WIDTH)
+    ax.set_title(title, loc="left", fontsize="medium")
+    if np.isfinite(reach).any() and (margin := 1.5 * np.nanquantile(reach, 0.8)) > 0:
+        # A few wild estimates or wide intervals must not flatten the rest.
+        low, high = np.quantile(values, [0.05, 0.95])
+        low, high = np.clip([2 * low - high, 2 * high - low], values.min(), values.max()) + np.array([-margin, margin])
+        ax.set_ylim(low, high)
+        for edge, beyond, marker in ((low, values < low, "v"), (high, values > high, "^")):
+            ax.plot(ranks[beyond], np.full(beyond.sum(), edge), marker, color="0.4", markersize=4, clip_on=False)
     return _legend(ax, marks, statuses if len(statuses) > 1 else [])

@@ -65,3 +65,30 @@ def test_pictures_that_cannot_be_drawn():
         drawn(jl.plot.qq, NORMAL.fit(Y))
     with unwarned(), pytest.raises(jl.InputError, match="no maximum"):
         drawn(jl.plot.likelihood, NORMAL.fit([1, 1]))
+
+
+def test_a_wild_estimate_does_not_flatten_the_overview():
+    samples = draws(100, 30)
+    samples[0] += 1000
+    ax = drawn(jl.plot.overview, NORMAL.fit_many(samples), "mu")
+    assert samples[1:].mean(axis=1).max() < ax.get_ylim()[1] < 2
+    assert ax.lines[-1].get_xydata().tolist() == [[99, ax.get_ylim()[1]]]
+
+
+def test_pictures_of_time_series():
+    table = pd.DataFrame({"shop": np.repeat(["calm", "rising"], 100), "sales": Y + np.r_[[0] * 100, range(100)]})
+    table.loc[50, "sales"] = np.nan
+    options = {"by": "shop", "columns": {"y": "sales"}}
+    choice = jl.best_ets(table, forms=["ANN", "AAN"], **options)
+    ax = drawn(jl.plot.forecast, choice, 3)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["calm, ANN", "rising, AAN"]
+    assert ax.get_ylabel() == "sales"
+    np.testing.assert_array_equal(ax.lines[2].get_ydata(), table.sales[-60:])
+    np.testing.assert_allclose(ax.lines[3].get_ydata()[1:], 5 + np.arange(100, 103), atol=0.5)
+    calm = choice.best_fit("calm")
+    np.testing.assert_allclose(
+        drawn(jl.plot.qq, calm).collections[-1].get_offsets()[:, 1],
+        np.sort(stats.zscore(table.sales[:100].dropna())),
+        atol=0.02,
+    )
+    assert 50 not in drawn(jl.plot.residuals, calm).collections[0].get_offsets()[:, 0]

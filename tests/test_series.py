@@ -239,7 +239,7 @@ def test_absent_periods_are_gaps_and_forecasts_have_dates(tmp_path):
     fits.save(tmp_path / "saved")
     pd.testing.assert_frame_equal(jl.load(tmp_path / "saved").forecast(2), found)
     ax = jl.plot.forecast(fits, 2, ax=Figure().subplots())
-    np.testing.assert_allclose(ax.lines[-1].get_ydata(), found["mean"][2:])
+    np.testing.assert_allclose(ax.lines[-1].get_ydata(), [BEER[69], *found["mean"][2:]])
     with pytest.raises(jl.DataError, match=r"unevenly spaced.*every="):
         jl.ets("ANA", 4).fit_many(table, by="shop", order="month")
     with pytest.raises(jl.DataError, match="Several rows have"):

@@ -29,29 +29,35 @@ class _OfSeries(Result):
                 rows[place] = values
         return rows
 
-    def _history(self) -> tuple[list[NDArray], list[NDArray]]:
-        """Each series' values, and their means and variances on a last axis."""
+    def _observed(self) -> list[NDArray]:
+        """Each series' values."""
         batch = self._record.live("This").engine.batch.take(self._series)
-        values = batch.flat(batch.columns[0])
-        return np.split(values, np.cumsum(batch.lengths))[:-1], self._rows(recursion.moments, *values.shape[1:], 2)
+        return np.split(batch.flat(batch.columns[0]), np.cumsum(batch.lengths))[:-1]
+
+    def _moments(self) -> list[NDArray]:
+        """Each series' means and variances, on a last axis."""
+        return self._rows(recursion.moments, *self._record.live("This").engine.batch.columns[0].values.shape[1:], 2)
 
     def fitted(self) -> Any:
         """Each row's mean given the rows before it, gaps included. It is NaN while a diffuse start lasts."""
-        return self._by_series([moments[..., 0] for moments in self._history()[1]])
+        return self._by_series([moments[..., 0] for moments in self._moments()])
 
     def volatility(self) -> Any:
         """Each row's standard deviation given the rows before it."""
-        return self._by_series([np.sqrt(moments[..., 1]) for moments in self._history()[1]])
+        return self._by_series([np.sqrt(moments[..., 1]) for moments in self._moments()])
 
     def residuals(self, kind: str = "response") -> Any:
-        """y less `fitted()`; or with `"standardised"`, that over `volatility()`. A gap has NaN."""
+        """Each value minus `fitted()`. With `"standardised"`, it is divided by `volatility()`. A gap has NaN."""
         if kind not in ("response", "standardised", "standardized"):
             raise InputError(f"kind={kind!r} must be 'response' or 'standardised'.")
-        pairs = zip(*self._history(), strict=True)
+        pairs = zip(self._observed(), self._moments(), strict=True)
         return self._by_series([(y - m[..., 0]) / (1 if kind == "response" else np.sqrt(m[..., 1])) for y, m in pairs])
 
     def state_probabilities(self, smoothed: bool = True) -> Any:
-        """Of a hidden Markov model, with shape (rows, states): given all rows, or only those up to each."""
+        """The probability of each state of a hidden Markov model, with shape (rows, states).
+
+        It is conditional on the whole series, or with `smoothed=False` on the rows up to each one.
+        """
         model = self._record.about.recursion
         if not isinstance(model, hmm.Hmm):
             raise InputError(f"Only a hidden Markov model has state probabilities, not {model}.")
