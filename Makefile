@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint docs benchmark
 
 demo: .venv/plot.installed
 	$(BIN)/python examples/demo.py
@@ -10,10 +10,13 @@ demo: .venv/plot.installed
 test: .venv/test.installed
 	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-lint: .venv/test.installed
+lint: .venv/test.installed docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build --strict
 
 benchmark: .venv/benchmark.installed
 	$(BIN)/python benchmarks/batches.py

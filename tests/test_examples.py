@@ -9,6 +9,8 @@ import pytest
 from helpers import ROOT, reference, unwarned
 from matplotlib import pyplot
 
+import jaxlik as jl
+
 
 @pytest.fixture(autouse=True)
 def _no_windows(monkeypatch, tmp_path):
@@ -35,10 +37,26 @@ def test_normal_sample():
     assert fit.aic < found["log_normal_fit"].aic - 10
 
 
-def test_least_squares():
-    found = run("least_squares")
-    np.testing.assert_allclose(found["fit"].params["beta"], found["coefficients"])
-    assert found["ratio"] == pytest.approx(47 / 50)
+def test_lifetimes():
+    with pytest.warns(jl.FitWarning, match="did not converge"):
+        found = run("lifetimes")
+    table, truth = found["table"], found["scale"] * (-np.log(0.9)) ** (1 / found["shape"])
+    fitted = table.status == "ok"
+    assert not fitted[table.failures == 0].any() and fitted[table.failures > 1].all()
+    assert table[["b10", "lower", "upper"]].notna().eq(fitted, axis=0).all(axis=None)
+    assert ((table.lower < truth) & (truth < table.upper))[fitted].mean() == pytest.approx(0.95, abs=0.015)
+
+
+def test_forecasts():
+    table = run("forecasts")["forecast"]("other", pyplot.subplots()[1])
+    assert len(table) == 58 * 6 and table.y.between(table.lower, table.upper).mean() > 0.85
+
+
+def test_dose_response():
+    found = run("dose_response")
+    ends = found["fit"].confint(0.99)
+    assert all(ends[name][0] < value < ends[name][1] for name, value in found["truth"].items())
+    assert found["test"].pvalue < 0.001
 
 
 def test_titanic(capsys):

@@ -1,0 +1,19 @@
+"""Gives the reference the descriptions that exist only once jaxlik is imported."""
+
+import griffe
+
+from jaxlik.families import ALL
+
+
+class RuntimeDocstrings(griffe.Extension):
+    def on_attribute_instance(self, *, attr: griffe.Attribute, **_: object) -> None:
+        if attr.docstring:
+            return
+        if attr.parent.path == "jaxlik.families" and attr.name in ALL:
+            family = ALL[attr.name]
+            arguments = ", ".join(f"`{name}`" for name in family.arguments)
+            attr.docstring = griffe.Docstring(f"Its arguments are {arguments}, and it describes {family.support}.")
+        elif attr.parent.is_class and "class-attribute" in attr.labels:
+            value = getattr(griffe.dynamic_import(attr.parent.path), attr.name, None)
+            if isinstance(value, property) and value.__doc__:
+                attr.docstring = griffe.Docstring(value.__doc__)
