@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxlik._errors import ModelError
 
+_RELATIVE_SLACK, _ABSOLUTE_SLACK = 1e-6, 1e-12  # how far from its set a given value may lie
+
 
 def as_floats(value: Any, role: str) -> NDArray:
     """A float64 copy of a parameter value or bound."""
@@ -69,7 +71,8 @@ class Constraint:
             x = self.coordinates(value)
             error = abs(self.natural(x) - value).reshape((*x.shape[:-1], self.value.size))
             inside = xp.isfinite(x) & (x >= self.lower) & (x <= self.upper)
-            return inside.all(-1) & (error <= 1e-6 * abs(value).reshape(error.shape) + 1e-12).all(-1)
+            slack = _RELATIVE_SLACK * abs(value).reshape(error.shape) + _ABSOLUTE_SLACK
+            return inside.all(-1) & (error <= slack).all(-1)
 
 
 class _Vector(Constraint):

@@ -10,6 +10,7 @@ from jax import lax
 from jaxlik._series.recursion import Row, State
 
 _DOUBLINGS, _STILL_DIFFUSE = 40, 1e-8
+_VANISHED = 1e-9  # the size of the last power of a stable transition
 
 
 class System(NamedTuple):
@@ -41,7 +42,7 @@ def stationary(system: System, diffuse: np.ndarray) -> State:
     rest = np.outer(~diffuse, ~diffuse)
     first = 0, rest * system.transition, ~diffuse * system.drift, rest * system.state_cov
     _, power, mean, cov = lax.while_loop(lambda state: state[0] < _DOUBLINGS, double, first)
-    cov += jnp.where(jnp.abs(power).sum() < 1e-9, 0.0, jnp.nan)  # there is no limit
+    cov += jnp.where(jnp.abs(power).sum() < _VANISHED, 0.0, jnp.nan)  # there is no limit
     return (mean, cov, jnp.diag(1.0 * diffuse)) if diffuse.any() else (mean, cov)
 
 

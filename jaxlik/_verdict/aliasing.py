@@ -11,6 +11,7 @@ from jaxlik._engine.predictors import linear_split
 _MOST_DESIGNS, _LARGE = 64, 2**16  # more designs are left to the diagnoses, unless each has so many numbers
 _SAMPLED_ROWS_PER_COLUMN, _ROWS_AT_ONCE = 40, 2**14
 _CLEARLY_INDEPENDENT, _DEPENDENT = 1e-9, 1e-12  # an eigenvalue, and a singular value, of columns of unit length
+_INVOLVED, _HEAVY = 1e-6, 0.3  # a column's weight in the dependences, and its share of the largest weight
 
 
 def aliased(engine: Engine, series: NDArray, fixed: NDArray) -> tuple[NDArray, NDArray]:
@@ -49,10 +50,10 @@ def _dependences(design: NDArray, free: NDArray) -> NDArray:
     norms = np.linalg.norm(root, axis=0)
     _, values, directions = np.linalg.svd(root / np.where(norms > 0, norms, 1))
     null = directions[np.count_nonzero(values > _DEPENDENT) :]
-    masks[1] = np.linalg.norm(null, axis=0) > 1e-6
+    masks[1] = np.linalg.norm(null, axis=0) > _INVOLVED
     for _ in range(len(null)):  # the last of the heavier columns each time, as the later terms are the finer ones
         weights = np.linalg.norm(null, axis=0)
-        chosen = np.flatnonzero(weights > 0.3 * weights.max())[-1]
+        chosen = np.flatnonzero(weights > _HEAVY * weights.max())[-1]
         masks[0, chosen] = True
         null = null - np.outer(null[:, chosen], null[:, chosen] @ null) / weights[chosen] ** 2
     return masks

@@ -11,6 +11,10 @@ from jaxlik._verdict.measures import SIDES, geometry, irregular, is_stationary, 
 from jaxlik._verdict.site import Ruling, Site, best_of, only_largest
 
 _NOISY = 1e-7  # a search in such noise would climb the noise
+_UPWARD = -1e-8  # the eigenvalue of the scaled information below which the surface curves upwards
+_WORTH_SEEKING, _REAL_GAIN = 1e-10, 1e-11  # a Newton decrement, and the gain that it must then bring
+_PATIENCE = 1e4
+_TOO_COARSE = 1e-3  # a tolerance that cannot tell a ridge from a peak
 
 
 def _is_collinear(site: Site) -> NDArray:
@@ -24,7 +28,7 @@ def saddle(site: Site) -> Ruling:
     growth = np.where(site.space.one_sided, abs(direction / (site.point - site.space.anchor)), 0)
     direction /= np.where(np.isfinite(growth), growth, 0).max(axis=1, keepdims=True).clip(min=1)
     steps = np.outer([1, 0.1, 0.01], SIDES).reshape(-1, 1) * direction[:, None]
-    step, gain = best_of(steps, site.gains(steps, (is_stationary(site) & (shape.least < -1e-8))[:, None]))
+    step, gain = best_of(steps, site.gains(steps, (is_stationary(site) & (shape.least < _UPWARD))[:, None]))
     return Ruling(gain > site.measure(tolerance), point=site.inside(site.point + step))
 
 
@@ -47,11 +51,11 @@ def unfinished(site: Site) -> Ruling:
     """The search gave up on gains that were small but real."""
     point, gain, rounding = site.point.copy(), np.zeros(len(site)), site.measure(noise)
     decrement = site.measure(geometry).decrement
-    hopeful = (decrement > 1e-10) & (decrement < 1) & (rounding < _NOISY)
+    hopeful = (decrement > _WORTH_SEEKING) & (decrement < 1) & (rounding < _NOISY)
     if (members := np.flatnonzero(hopeful)).size:
-        found = site[members].refit(site.point[members, None], patience=1e4)
+        found = site[members].refit(site.point[members, None], patience=_PATIENCE)
         point[members], gain[members] = found.point[:, 0], found.loglik[:, 0] - site.outcome.loglik[members]
-    return Ruling(gain > 1e-11 + 10 * rounding, point=point)
+    return Ruling(gain > _REAL_GAIN + 10 * rounding, point=point)
 
 
 def _profile(site: Site, lead: NDArray, steps: NDArray) -> tuple[NDArray, NDArray]:
@@ -89,7 +93,7 @@ def ridge(site: Site) -> Ruling:
         point[stepped], gain[stepped] = climb(site[stepped])
     collinear = _is_collinear(site)
     status = np.select(
-        [gain > limit, peaked & straight, peaked & ((limit > 1e-3) | collinear)],
+        [gain > limit, peaked & straight, peaked & ((limit > _TOO_COARSE) | collinear)],
         [Status.OK, Status.NOT_SMOOTH, Status.PRECISION],
         Status.NOT_IDENTIFIED,
     )

@@ -24,6 +24,8 @@ WIDEST = 0.1
 _WIDTHS = WIDEST / 10.0 ** np.arange(9)
 _PROBING_WIDTH, _EXACT = 0.04, 1e-50
 _CUSP_TRIES, _CUSP_REACHES, _CUSP_WIDTHS = 24, (6.0, 2.0, 1.0, 0.4), (1e-3, 1e-5)
+_CUSP_POWER = 0.95  # a lower power of the distance is a cusp
+_ON_KINK, _NEAR_KINK = 0.7, 0.02  # changes in the logarithm of the curvature between two widths
 
 
 def at_width(engine: Engine, width: Any) -> Engine:
@@ -48,7 +50,7 @@ def _sharpened(site: Site, first: Findings, seed: int) -> Findings:
     engine, series, task = site.engine, site.series, site.task
     before, last = _follow(engine, series, task, _WIDTHS[1:])
     power = _power(site, last.point)
-    if (cusps := np.flatnonzero(power < 0.95)).size:
+    if (cusps := np.flatnonzero(power < _CUSP_POWER)).size:
         start = _among_cusps(site[cusps], last.point[cusps], seed)
         again = _follow(engine, series[cusps], take(task, cusps)._replace(start=start), _WIDTHS[5:])
         higher = (again[1].loglik > last.loglik[cusps]) & ~has_run_away(again[1].point, again[1].jet)
@@ -59,8 +61,9 @@ def _sharpened(site: Site, first: Findings, seed: int) -> Findings:
         return np.where(site.movable & ~has_run_away(last.point, last.jet)[:, None], change, 0)
 
     # On a kink the curvature grows as the width shrinks; along a level edge between two, it vanishes.
-    kinks = changes(before) > 0.7
-    rough = kinks | (changes(at_width(engine, _PROBING_WIDTH).maximise(series, Task.to_evaluate(last.point))) > 0.02)
+    kinks = changes(before) > _ON_KINK
+    blunt = at_width(engine, _PROBING_WIDTH).maximise(series, Task.to_evaluate(last.point))
+    rough = kinks | (changes(blunt) > _NEAR_KINK)
     held = task._replace(start=last.point, fixed=task.fixed | rough, void=task.void | rough)
     final = examine(at_width(engine, _EXACT), series, held)
 

@@ -9,6 +9,10 @@ from jaxlik._solver.conclude import firmly_pressed
 from jaxlik._verdict.site import Site
 
 _LEAST_EIGENVALUE = 1e-13
+_LEAST_TOLERANCE = 1e-6
+_STATIONARY, _STATIONARY_SIZES = 3e-6, (100, 1000)  # a decrement, as a share of the log-likelihood within these sizes
+_PROBES = (1e-2, 1e-3, 1e-4, 1e-5)  # in standard errors, longest first
+_AGREEMENT = 0.2  # the relative error within which a drop is the one that the Hessian predicts
 SIDES = np.array([-1.0, 1.0])
 SCAN_RATIO = 8
 
@@ -26,7 +30,7 @@ def noise(site: Site) -> NDArray:
 
 def tolerance(site: Site) -> NDArray:
     """A difference in log-likelihood that is neither negligible nor noise."""
-    return 1e-6 + 10 * site.measure(noise)
+    return _LEAST_TOLERANCE + 10 * site.measure(noise)
 
 
 class Geometry(NamedTuple):
@@ -67,9 +71,8 @@ def geometry(site: Site) -> Geometry:
 
 
 def is_stationary(site: Site) -> NDArray:
-    return site.measure(geometry).decrement < 3e-6 * abs(site.outcome.loglik).clip(100, 1000) + 100 * site.measure(
-        noise
-    )
+    limit = _STATIONARY * abs(site.outcome.loglik).clip(*_STATIONARY_SIZES) + 100 * site.measure(noise)
+    return site.measure(geometry).decrement < limit
 
 
 def room(site: Site, steps: NDArray) -> NDArray:
@@ -108,12 +111,12 @@ def irregular(site: Site) -> NDArray:
     slopes = (tangents * np.where(shape.free, site.outcome.gradient, 0)[:, None, None]).sum(axis=-1)
     shortest = np.maximum(4 * np.sqrt(shape.decrement), 10 * np.sqrt(rounding))[:, None, None]
     longest, doubted = room(site, tangents), shape.free.copy()
-    for size in (1e-2, 1e-3, 1e-4, 1e-5):
+    for size in _PROBES:
         lengths = np.minimum(np.maximum(size, shortest), longest)
         steps = lengths[..., None] * tangents
         feasible = (site.inside(site.point[:, None, None] + steps) == site.point[:, None, None] + steps).all(axis=-1)
-        tried = doubted[:, :, None] & feasible & (lengths >= shortest) & ((size == 1e-2) | (10 * size > shortest))
+        tried = doubted[:, :, None] & feasible & (lengths >= shortest) & ((size == _PROBES[0]) | (10 * size > shortest))
         drops = lengths * slopes - site.gains(steps, tried & stationary)
-        agrees = abs(drops / (0.5 * lengths**2) - 1) < 0.2
+        agrees = abs(drops / (0.5 * lengths**2) - 1) < _AGREEMENT
         doubted &= ~(tried.any(axis=2) & (agrees | ~tried).all(axis=2))
     return doubted

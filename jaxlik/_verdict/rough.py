@@ -9,6 +9,10 @@ from jaxlik._verdict.findings import Detail
 from jaxlik._verdict.measures import SCAN_RATIO, SIDES, geometry, is_stationary, noise, scan, tolerance
 from jaxlik._verdict.site import Ruling, Site
 
+_PARABOLIC = 0.3  # the relative error within which second differences shrink as the square of the step
+_SINGULAR_FALL = 0.02  # the least fall over a short step from a pole
+_SLOPE_ERROR, _CURVATURE_ERROR = 1e-4, 0.01  # the relative errors that a sound derivative may show
+
 
 def _cliffs(site: Site) -> NDArray:
     return (site.measure(scan).gains[:, :, 0] == -np.inf).any(axis=2) & ~is_stationary(site)[:, None]
@@ -19,7 +23,7 @@ def _kinks(site: Site) -> NDArray:
     lengths, gains = site.measure(scan)
     long, short = np.moveaxis(-gains.sum(axis=3), 2, 0)
     smooth = 10 * abs(site.outcome.jet.diagonal) * lengths**2
-    rounding, parabolic = 10 * site.measure(noise)[:, None], abs(long / short / SCAN_RATIO**2 - 1) < 0.3
+    rounding, parabolic = 10 * site.measure(noise)[:, None], abs(long / short / SCAN_RATIO**2 - 1) < _PARABOLIC
     beneath = (short > smooth / SCAN_RATIO**2 + rounding) & (long < 2.5 * SCAN_RATIO * short)
     return beneath | (long > smooth + rounding) & ~parabolic & ~is_stationary(site)[:, None]
 
@@ -28,7 +32,7 @@ def _is_singular(site: Site, cliffs: NDArray) -> NDArray:
     """Whether the value falls by about as much over a short step from the edge as over a long one."""
     gains = site.measure(scan).gains
     long, short = np.moveaxis(np.where(np.isfinite(gains), -gains, 0).max(axis=3), 2, 0)
-    return cliffs & (short > 0.02) & (long < 0.4 * SCAN_RATIO * short)
+    return cliffs & (short > _SINGULAR_FALL) & (long < 0.4 * SCAN_RATIO * short)
 
 
 def walls(site: Site) -> Ruling:
@@ -68,7 +72,8 @@ def wrong_derivative(site: Site) -> Ruling:
         return error > 10 * doubt + margin
 
     curvature = site.outcome.jet.diagonal
-    slope_margin = rounding + 1e-4 * (abs(site.outcome.gradient) + 1 / site.measure(geometry).units)
+    slope_margin = rounding + _SLOPE_ERROR * (abs(site.outcome.gradient) + 1 / site.measure(geometry).units)
     suspects = contradicts((gains * SIDES).sum(axis=3) / (2 * steps), site.outcome.gradient, slope_margin)
-    suspects |= contradicts(gains.sum(axis=3) / steps**2, curvature, rounding / steps[:, :, 1] + 0.01 * abs(curvature))
+    curvature_margin = rounding / steps[:, :, 1] + _CURVATURE_ERROR * abs(curvature)
+    suspects |= contradicts(gains.sum(axis=3) / steps**2, curvature, curvature_margin)
     return Ruling(suspects.any(axis=1), Status.BAD_DERIVATIVE, suspects, detail=Detail.WRONG_DERIVATIVE)

@@ -9,6 +9,29 @@ from jaxlik._verdict.findings import Detail
 from jaxlik._verdict.measures import geometry, irregular, is_stationary, noise, room, tolerance
 from jaxlik._verdict.site import Ruling, Site, only_largest
 
+# How far a scale has travelled from its start, in natural logarithms.
+_SUSPICIOUS_TRAVEL, _LONG_TRAVEL, _CONCLUSIVE_TRAVEL = 10, 12, 25
+_FAR_OFF = 20  # the distance from the start at which any other coordinate is suspect
+_TRAILING_PACE = 0.01  # Newton's step as a share of the scale itself
+
+# Levels of rounding noise in the log-likelihood.
+_ROOM_TO_GO_ON = 1e-9  # below this, the point can move further out
+_NOISY = 1e-8  # above this, it would swamp everything further out
+_HIDES_A_SLOPE = 1e-6
+_HIDES_AN_ASYMPTOTE = 1e-5
+_SPIKE = 0.5
+_NOISE_MARGIN = 50  # how many times the noise a level surface may seem to fall
+
+# Changes in the log-likelihood.
+_NEGLIGIBLE, _LEVEL, _CLEAR = 1e-6, 1e-5, 1e-2
+_LEFT_AT_BOUND = 1e-4  # the most that the slope may promise on the way to a bound
+_STEADY_RISE = 0.2  # the least for each tenth of the travel
+
+_NEAR_BOUND = 1e-4  # as a share of the distance from which the bound was approached
+_NEWTON_MULTIPLES = np.array([4, 16, -8, -32])  # two onwards and two back
+_FAR_AHEAD = 8  # times the distance from the anchor
+_TRAVEL_SHARES = np.array([0.1, 0, -0.1, -0.2, -0.3])  # one onwards, the point itself, and three back
+
 
 def _travel(site: Site) -> NDArray:
     """The logarithm of the factor by which each scale has left its start."""
@@ -19,8 +42,8 @@ def _travel(site: Site) -> NDArray:
 def _runaways(site: Site) -> NDArray:
     """The scales that went furthest; failing that, whatever is far off and still pushing; failing that, all."""
     travel, distance = abs(_travel(site)), site.point - site.task.start
-    suspects = (travel > 0.5 * travel.max(axis=1, keepdims=True)) & (travel > 10)
-    for fallback in ((abs(distance) > 20) & (distance * site.outcome.gradient > 1), True):
+    suspects = (travel > 0.5 * travel.max(axis=1, keepdims=True)) & (travel > _SUSPICIOUS_TRAVEL)
+    for fallback in ((abs(distance) > _FAR_OFF) & (distance * site.outcome.gradient > 1), True):
         suspects |= ~suspects.any(axis=1, keepdims=True) & fallback & site.movable
     return suspects
 
@@ -35,7 +58,7 @@ def overflow(site: Site) -> Ruling:
 
 def spike(site: Site) -> Ruling:
     """The peak is narrower than the spacing of floats, so only rounding keeps it finite."""
-    return Ruling((site.measure(noise) > 0.5) & (site.outcome.loglik > 0), Status.UNBOUNDED, _runaways(site))
+    return Ruling((site.measure(noise) > _SPIKE) & (site.outcome.loglik > 0), Status.UNBOUNDED, _runaways(site))
 
 
 def unreached_bound(site: Site) -> Ruling:
@@ -43,14 +66,16 @@ def unreached_bound(site: Site) -> Ruling:
     space, point = site.space, site.point
     bounds = np.where(site.outcome.gradient < 0, space.lower, space.upper)
     gap, slope = abs(bounds - point), abs(site.outcome.gradient)
-    near = site.movable & (gap > 0) & (gap < 1e-4 * abs(bounds - site.task.start)) & (gap * slope < 1e-4)
+    near = (
+        site.movable & (gap > 0) & (gap < _NEAR_BOUND * abs(bounds - site.task.start)) & (gap * slope < _LEFT_AT_BOUND)
+    )
     moved = np.where(near, bounds, point)
     gain = site.gains(moved - point, near.any(axis=1))
     applies = (gain > -10 * site.measure(noise)) & np.isfinite(gain)
     if (members := np.flatnonzero(applies)).size:  # where the bound spoils the others' slopes too, stop just short
         on_it = site[members].refit(moved[members, None], near[members], budget=0)
         spoilt = members[on_it.status[:, 0] == Status.BAD_DERIVATIVE]
-        moved[spoilt] += 1e-4 * (point - moved)[spoilt]
+        moved[spoilt] += _NEAR_BOUND * (point - moved)[spoilt]
     return Ruling(applies, Status.ON_BOUND, near, moved, hold=near)
 
 
@@ -58,17 +83,19 @@ def asymptote(site: Site) -> Ruling:
     """Far along Newton's direction the value never falls, and back along it the value drops away."""
     shape, suspects, space = site.measure(geometry), site.measure(irregular), site.space
     gap = site.point - space.anchor
-    steps = shape.step[:, None] * np.array([4, 16, -8, -32])[:, None]
+    steps = shape.step[:, None] * _NEWTON_MULTIPLES[:, None]
     shrinks = space.one_sided & (steps * gap[:, None] < 0)
     steps = np.where(shrinks, gap[:, None] * np.expm1(steps / gap[:, None]), steps)
     outwards = suspects & ~space.boxed & ~shrinks[:, 0]
     has_room = (room(site, np.where(space.boxed & suspects[:, None], steps, 0)) == 1).all(axis=1)
     gains = site.gains(steps, (is_stationary(site) & outwards.any(axis=1) & has_room)[:, None])
-    level = (gains[:, :2].min(axis=1) > -50 * site.measure(noise)) & (site.measure(noise) < 1e-5)
-    falls = gains[:, 3] < np.minimum(-10 * site.measure(tolerance), 20 * gains[:, 2])
-    applies = level & (falls | (gains[:, 2] < -1e-2)) & (gains[:, :2].max(axis=1) < 10 * shape.decrement + 1e-6)
+    onwards, back, far_back, rounding = gains[:, :2], gains[:, 2], gains[:, 3], site.measure(noise)
+    level = (onwards.min(axis=1) > -_NOISE_MARGIN * rounding) & (rounding < _HIDES_AN_ASYMPTOTE)
+    # Over four times the distance, a parabola would fall only 16 times as far.
+    falls = far_back < np.minimum(-10 * site.measure(tolerance), 20 * back)
+    applies = level & (falls | (back < -_CLEAR)) & (onwards.max(axis=1) < 10 * shape.decrement + _NEGLIGIBLE)
     lead = only_largest(abs(shape.step) / shape.units, outwards)
-    nearer = site.inside(site.point + steps[:, 0] * suspects * (site.measure(noise) < 1e-9)[:, None])
+    nearer = site.inside(site.point + steps[:, 0] * suspects * (rounding < _ROOM_TO_GO_ON)[:, None])
     return _no_finite_maximum(site, applies, suspects, lead, nearer)
 
 
@@ -80,17 +107,17 @@ def far_limit(site: Site) -> Ruling:
     gap, first_gap = site.point - space.anchor, site.task.start - space.anchor
     back = np.where(space.one_sided, np.sqrt(np.where(first_gap == 0, 1, first_gap) / abs(gap)).clip(max=1e-3), 1 / 32)
     halfway, onwards = np.where(space.one_sided, np.sqrt(back), 0.6), np.where(space.one_sided, 2, 1.05)
-    factors = np.stack(np.broadcast_arrays(back, halfway, onwards, 8), axis=2)
+    factors = np.stack(np.broadcast_arrays(back, halfway, onwards, _FAR_AHEAD), axis=2)
     steps = (gap[:, :, None] * (factors - 1))[..., None] * np.eye(space.size)[:, None]
-    noisy = rounding > 1e-8  # further out, such noise would swamp everything
+    noisy = rounding > _NOISY
     tried = suspects & ~space.boxed & (is_stationary(site)[:, None] | noisy)
     far, near, ahead, far_ahead = np.moveaxis(site.gains(steps, tried[:, :, None]), 2, 0)
-    limit = 1e-5 + 50 * rounding
-    level = (rounding > 1e-6) | (ahead > -limit) & (ahead < 1e-2 + limit) & (noisy | (far_ahead > -limit))
+    limit = _LEVEL + _NOISE_MARGIN * rounding
+    level = (rounding > _HIDES_A_SLOPE) | (ahead > -limit) & (ahead < _CLEAR + limit) & (noisy | (far_ahead > -limit))
     found = level & (far < np.minimum(10 * near, -limit)) & (near < limit) & (near > -1 - 100 * limit)
     nearer = found & (far_ahead > 0) & (far_ahead < 3 * site.measure(geometry).decrement[:, None]) & ~noisy
     lead = only_largest(far_ahead, nearer)
-    point = site.point + 7 * gap * lead
+    point = site.point + (_FAR_AHEAD - 1) * gap * lead
     return _no_finite_maximum(site, found.any(axis=1), np.where(noisy, found, suspects), found, point)
 
 
@@ -98,7 +125,7 @@ def _no_finite_maximum(site: Site, applies: NDArray, suspects: NDArray, lead: ND
     """Hold as little as possible, so that the others' errors allow for what the suspects still determine."""
     # A scale that has all but stopped only trails the others to a finite limit.
     pace = abs(site.measure(geometry).step / (site.point - site.space.anchor))
-    suspects = suspects & (lead | ~(site.space.one_sided & (pace < 0.01)))
+    suspects = suspects & (lead | ~(site.space.one_sided & (pace < _TRAILING_PACE)))
     nothing_left = (suspects == site.measure(geometry).free).all(axis=1, keepdims=True)
     return Ruling(applies, Status.NO_FINITE_MAXIMUM, suspects, point, np.where(nothing_left, suspects, lead))
 
@@ -106,11 +133,12 @@ def _no_finite_maximum(site: Site, applies: NDArray, suspects: NDArray, lead: ND
 def steady_rise(site: Site) -> Ruling:
     """A scale has gone far, along a valley too narrow for Newton, and its profile is linear in its logarithm."""
     travel, gap, suspects = _travel(site), site.point - site.space.anchor, _runaways(site)
-    lead, applies = only_largest(abs(travel), site.movable), abs(travel).max(axis=1) > 12
+    lead, applies = only_largest(abs(travel), site.movable), abs(travel).max(axis=1) > _LONG_TRAVEL
     if applies.any():
-        path = (travel * suspects)[:, None] * np.array([[0.1], [0], [-0.1], [-0.2], [-0.3]])
+        path = (travel * suspects)[:, None] * _TRAVEL_SHARES[:, None]
         starts = site.space.anchor + gap[:, None] * np.exp(path)
         rises = -np.diff(site[applies].refit(starts[applies], lead[applies]).loglik, axis=1)
-        steady = rises[:, 1:].min(axis=1) > np.maximum(0.2, 0.8 * rises[:, 1:].max(axis=1))
-        applies[applies] = steady & ((rises[:, 0] > 0.5 * rises[:, 1]) | (abs(travel[applies]).max(axis=1) > 25))
+        steady = rises[:, 1:].min(axis=1) > np.maximum(_STEADY_RISE, 0.8 * rises[:, 1:].max(axis=1))
+        goes_on = rises[:, 0] > 0.5 * rises[:, 1]
+        applies[applies] = steady & (goes_on | (abs(travel[applies]).max(axis=1) > _CONCLUSIVE_TRAVEL))
     return Ruling(applies, Status.UNBOUNDED, suspects)

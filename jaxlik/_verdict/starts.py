@@ -16,6 +16,7 @@ from jaxlik._verdict.spread import around, even_shares, extra_starts
 
 _SAME_MAXIMUM = 1e-4
 _RESCUES = 32
+_SINGULAR = 1e-12  # an eigenvalue of the scaled information
 
 
 def fit_from_starts(engine: Engine, series: NDArray, task: Task, starts: int, seed: int) -> Findings:
@@ -39,7 +40,7 @@ def _trapped(site: Site, findings: Findings) -> NDArray:
     # A Hessian that is singular from the start is built into the model, as with collinear columns.
     site = site[members]
     outset = take(site.refit(site.task.start[:, None], budget=0), (slice(None), 0))
-    return members[~(Site(site.engine, site.series, site.task, outset).measure(geometry).flattest < 1e-12)]
+    return members[~(Site(site.engine, site.series, site.task, outset).measure(geometry).flattest < _SINGULAR)]
 
 
 def _rescue(site: Site, members: NDArray, findings: Findings, seed: int) -> None:

@@ -12,6 +12,7 @@ from jaxlik.special import log1mexp
 
 OfResponse = Callable[[Any], Any]
 _HALF = math.log(0.5)
+_DIVERGING = 1e-4  # a moment whose last term is larger, in units of the spread, is infinite
 
 
 def log_difference(cdfs: tuple[Any, Any], sfs: tuple[Any, Any]) -> Any:
@@ -97,5 +98,5 @@ def moments(quantile: OfResponse, logcdf: OfResponse, logsf: OfResponse, support
 
     _, (shift, square), last = lax.while_loop(goes_on, add, (0.0, (zeros, zeros), (zeros, zeros)))
     unit = 1.0 if support.discrete else scale
-    mean = jnp.where(jnp.abs(last[0]) > 1e-4 * unit, last[0] * math.inf, median + shift)
-    return mean, jnp.where(last[1] > 1e-4 * unit**2, math.inf, square - shift**2)
+    mean = jnp.where(jnp.abs(last[0]) > _DIVERGING * unit, last[0] * math.inf, median + shift)
+    return mean, jnp.where(last[1] > _DIVERGING * unit**2, math.inf, square - shift**2)

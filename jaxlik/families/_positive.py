@@ -20,6 +20,7 @@ from jaxlik.families._real import Normal, reduced
 from jaxlik.families._support import NON_NEGATIVE, POSITIVE, UNIT, Support
 
 _NORMAL, _ONE, HALF = Normal(), positive(1.0), bounded(0.5, 0, 1)
+_LEAST_VARIANCE = 1e-24  # relative to the square of the mean; a sample with less is constant
 
 
 def _reciprocal(rate: Any) -> tuple[Any]:
@@ -140,7 +141,7 @@ class Weibull(Family):
 
     def _start(self, y: Any, average: Average) -> Sequence[Any]:
         mean, variance = mean_and_variance(jnp.log(y), average)
-        shape = jnp.where(variance > 1e-24, math.pi / jnp.sqrt(6 * variance), 1.0)
+        shape = jnp.where(variance > _LEAST_VARIANCE, math.pi / jnp.sqrt(6 * variance), 1.0)
         return shape, jnp.exp(mean + np.euler_gamma / shape)
 
 
@@ -310,7 +311,7 @@ class Beta(Family):
 
     def _start(self, y: Any, average: Average) -> Sequence[Any]:
         mean, variance = mean_and_variance(y, average)
-        phi = jnp.where(variance > 1e-24 * mean**2, jnp.maximum(mean * (1 - mean) / variance - 1, 0.1), 2.0)
+        phi = jnp.where(variance > _LEAST_VARIANCE * mean**2, jnp.maximum(mean * (1 - mean) / variance - 1, 0.1), 2.0)
         return mean * phi, (1 - mean) * phi
 
 
