@@ -10,10 +10,11 @@ demo: .venv/plot.installed
 test: .venv/test.installed
 	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-lint: .venv/test.installed docs
+lint: .venv/test.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mkdocs build --strict
 
 docs: .venv/docs.installed
 	$(BIN)/mkdocs build --strict
@@ -26,7 +27,8 @@ benchmark: .venv/benchmark.installed
 	$(BIN)/python benchmarks/inference.py
 	$(BIN)/python benchmarks/series.py
 
+.venv/test.installed: ALSO := ,docs
 .venv/%.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet --editable ".[$*$(ALSO)]"
 	touch $@

@@ -58,7 +58,6 @@ plugins:
             filters: ["!^_"]
             members_order: source
             group_by_category: false
-            merge_init_into_class: true
             separate_signature: true
             show_attribute_values: false
             show_bases: false

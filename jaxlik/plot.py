@@ -339,5 +339,6 @@ def overview(fits: Fits, name: str | None = None, level: float = 0.95, ax: Any =
         low, high = np.clip([2 * low - high, 2 * high - low], values.min(), values.max()) + np.array([-margin, margin])
         ax.set_ylim(low, high)
         for edge, beyond, marker in ((low, values < low, "v"), (high, values > high, "^")):
-            ax.plot(ranks[beyond], np.full(beyond.sum(), edge), marker, color="0.4", markersize=4, clip_on=False)
+            if beyond.any():
+                ax.plot(ranks[beyond], np.full(beyond.sum(), edge), marker, color="0.4", markersize=4, clip_on=False)
     return _legend(ax, marks, statuses if len(statuses) > 1 else [])

@@ -69,6 +69,8 @@ def test_gallery():
     found = run("gallery")
     lower, upper = found["flood"].confint(method="profile")
     assert lower < 100 + 200 * ((-np.log(0.99)) ** -0.15 - 1) < upper and found["fits"].converged.all()
+    found["figure"].draw_without_rendering()
+    assert all(ax.get_position().width > 0.15 for ax in found["axes"])
 
 
 def test_demo(capsys):
@@ -79,6 +81,11 @@ def test_demo(capsys):
         fits = found["model"].fit_many(found["panel"], by="series", order="t", starts=starts)
         assert fits.converged.all() and set(fits.backend) == {"kernel"}
         assert np.mean(fits.loglik > best - 0.01) >= share
+
+
+def test_the_reference_lists_every_public_name():
+    pages = "".join(page.read_text() for page in (ROOT / "docs" / "reference").glob("*.md"))
+    assert set(re.findall(r"^::: jaxlik\.(\w+)$", pages, re.MULTILINE)) == set(jl.__all__)
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda p: p.name)

@@ -12,7 +12,8 @@ class RuntimeDocstrings(griffe.Extension):
         if attr.parent.path == "jaxlik.families" and attr.name in ALL:
             family = ALL[attr.name]
             arguments = ", ".join(f"`{name}`" for name in family.arguments)
-            attr.docstring = griffe.Docstring(f"Its arguments are {arguments}, and it describes {family.support}.")
+            support = "whole numbers from 0 to `trials`" if "trials" in family.known else family.support
+            attr.docstring = griffe.Docstring(f"A family of {support}, with {arguments}.")
         elif attr.parent.is_class and "class-attribute" in attr.labels:
             value = getattr(griffe.dynamic_import(attr.parent.path), attr.name, None)
             if isinstance(value, property) and value.__doc__:

@@ -19,18 +19,21 @@ from jaxlik.families import Family
 class _OfFamily(Result):
     @property
     def family(self) -> Family:
-        """With the parameters that this model uses."""
+        """The model's family, with the parameters that this model uses."""
         return self._record.about.layout.family
 
     @property
     def levels(self) -> tuple[Any, ...]:
-        """Of a response of categories, in the order of their codes. For the binomial, the success is second."""
+        """The categories of the response, in the order of their codes. For the binomial, the success is second."""
         return self._record.about.levels
 
     def residuals(self, kind: str | None = None, seed: int = 0) -> Any:
-        """One for each row that was used: `"deviance"`, `"pearson"`, `"response"` or `"quantile"`.
+        """One residual for each row that was used.
 
-        By default the first for a generalised linear model, as R gives them, and otherwise the last.
+        Args:
+            kind: `"deviance"`, `"pearson"`, `"response"` or `"quantile"`. The default is `"deviance"` for a
+                generalised linear model, as in R, and otherwise `"quantile"`.
+            seed: For the quantile residuals of counts and censored rows, which are randomised.
         """
         series, lengths = self._series, self._record.live("residuals").engine.batch.lengths
         values = residuals(fitted_rows(self._record, series), kind, seed)
@@ -72,19 +75,19 @@ def _figure(name: str, doc: str) -> Any:
 
 
 class _OfRegression(_OfFamily):
-    residual_deviance = _figure("residual_deviance", "As R's `glm` gives it; for other models, `deviance`.")
-    null_deviance = _figure("null_deviance", "The same for the model with only its intercept and offset.")
-    df_resid = _figure("df_resid", "n less the estimable coefficients; for other models than a GLM, n - k.")
+    residual_deviance = _figure("residual_deviance", "R's deviance of a GLM. For other models it is `deviance`.")
+    null_deviance = _figure("null_deviance", "`residual_deviance` with only the intercept and the offset.")
+    df_resid = _figure("df_resid", "For a GLM, n minus the number of estimable coefficients. Otherwise n - k.")
     null_loglik = _figure("null_loglik", "The maximum of the model with only its intercepts and offset.")
-    bic_prime = _figure("bic_prime", "`bic` less that of the null model. Below zero it favours this one.")
+    bic_prime = _figure("bic_prime", "`bic` minus that of the null model. Below zero it favours this one.")
     mcfadden_r2 = _figure("mcfadden_r2", "1 - loglik / null_loglik.")
     dispersion = _figure("dispersion", "For a GLM, Pearson's statistic over `df_resid`.")
     scale = _figure("scale", "The maximum-likelihood `sigma` or `scale`, if the model has one.")
-    unbiased_scale = _figure("unbiased_scale", "`scale` with its square divided by n less the coefficients, not by n.")
+    unbiased_scale = _figure("unbiased_scale", "`scale` times the root of n / (n - p), for p coefficients.")
 
     @property
     def pvalues(self) -> dict[str, Any]:
-        """Of the two-sided Wald test that each coefficient is 0."""
+        """The p-value of the two-sided Wald test that each coefficient is 0."""
         from scipy.special import ndtr
 
         params, se = self.params, self.se

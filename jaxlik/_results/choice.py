@@ -184,7 +184,7 @@ def compare(fits: Mapping[Any, Fit | Fits], criterion: str = "aic") -> Compariso
     """Rank fits of the same observations, series by series for `Fits`. One that did not converge gets no rank.
 
     Args:
-        fits: By name.
+        fits: A dict from the name of each model to its result.
         criterion: `"aic"`, `"aicc"`, `"bic"`, `"bicc"` or `"hqic"`.
     """
     if not isinstance(fits, Mapping) or not fits:

@@ -94,6 +94,8 @@ def lrt(null: Fit | Fits, alternative: Fit | Fits, boundary: int | None = None) 
     or an alternative below its null, raises too; among many series it gives NaN for that series.
 
     Args:
+        null: The fit of the smaller model.
+        alternative: The fit of the larger model.
         boundary: How many of the tested parameters the null puts on a bound. By default this is worked out.
     """
     both, fitted, positions = _both_fitted(null, alternative, "lrt")

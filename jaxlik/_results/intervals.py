@@ -370,7 +370,7 @@ class Derived:
             return self._values[..., None] + self._errors[..., None] * [-z, z]
         if method == "profile":
             return self._profile_ends(z)
-        estimates = bootstrap(self._view, **(BOOTSTRAP_DEFAULTS | options))._estimates
+        estimates = bootstrap(self._view, **{**BOOTSTRAP_DEFAULTS, **options})._estimates
         return percentiles(np.asarray(jax.jit(jax.vmap(jax.vmap(self._flat)))(estimates)), level)
 
     def _profile_ends(self, z: float) -> NDArray:
@@ -408,7 +408,7 @@ class Derived:
         """Which values seem never to be negative, and the function with those as their logarithms."""
         function = self._of_coordinates
         points = _scattered(self._view._record.live("A profile").engine.space)
-        logged = ~(linearised(function, points)[0] < 0).any(axis=0)
+        logged: Any = ~(linearised(function, points)[0] < 0).any(axis=0)
 
         def in_logarithms(x: Any) -> Any:
             values = function(x)

@@ -36,8 +36,8 @@ def ets(form: str = "ANN", period: int = 1, family: str | Family = "normal") -> 
     Args:
         form: The error (A or M), the trend (N, A or Ad) and the season (N, A or M), as in `"MAdM"`.
         period: The length of the season.
-        family: Of the error: one on the real line, or for a multiplicative error also gamma, inverse Gaussian or
-            log-normal.
+        family: The distribution of the error, on the real line. A multiplicative error may also be gamma, inverse
+            Gaussian or log-normal.
     """
     parts, base = (
         re.fullmatch("([AM])(N|Ad|A)([NAM])", str(form).replace(",", "").replace(" ", "")),
@@ -75,8 +75,8 @@ def arima(
     """A regression with seasonal ARIMA errors, by the exact likelihood. It is stationary and invertible.
 
     Args:
-        order: (p, d, q).
-        seasonal: (P, D, Q, period).
+        order: (p, d, q), the numbers of autoregressive terms, differences and moving-average terms.
+        seasonal: (P, D, Q, period), the same at the seasonal lag, and the length of the season.
         regressors: Column names. With arrays, pass them to `fit` after y.
         constant: Whether there is a `mean`, or after one difference a `drift`. By default only a mean.
     """
@@ -117,7 +117,9 @@ def state_space(
     diffuse: bool | Sequence[bool] = False,
     start: Callable[..., Mapping[str, Any]] | None = None,
 ) -> Model:
-    """y = offset + design @ state + noise, and the next state is drift + transition @ state + shock.
+    """A linear Gaussian state-space model, fitted by the Kalman filter.
+
+    It has `y = offset + design @ state + noise`, and the next state is `drift + transition @ state + shock`.
 
     Args:
         system: `"local_level"`, `"local_trend"`, or a JAX function of the parameters that returns a dict of
@@ -144,8 +146,10 @@ def hmm(family: str | Family = "normal", states: int = 2, initial: str = "unifor
     """A hidden Markov model. `p12` is the chance of moving from state 1 to 2, and `mu1` belongs to state 1.
 
     Args:
+        family: The distribution of y within a state.
+        states: The number of hidden states.
         initial: The distribution of the first state: `"uniform"` or `"stationary"`.
-        trials: For the binomial families.
+        trials: The number of trials, for the binomial families.
     """
     if initial not in ("uniform", "stationary"):
         raise ModelError(f"initial={initial!r} must be 'uniform' or 'stationary'.")

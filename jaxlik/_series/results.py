@@ -70,9 +70,12 @@ class _OfSeries(Result):
         """A long table of the steps after each series' last observation: `mean`, `sd`, `lower` and `upper`.
 
         Args:
-            future: For a model with regressors, a table of them with a row for each step, in order; either one
-                for all series, or with the `by` columns.
-            paths: How many to simulate where the intervals have no closed form.
+            horizon: The number of steps.
+            future: For a model with regressors, a table of their values with a row for each step, in order. It
+                serves all series, unless it has the `by` columns.
+            level: The probability that each interval covers.
+            paths: How many futures to simulate where the intervals have no closed form.
+            seed: For that simulation.
         """
         members, columns = self._forecast(horizon, future, level, paths, seed)
         return self._frame(self._key_columns(members) + columns)

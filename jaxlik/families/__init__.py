@@ -1,6 +1,6 @@
 """Distributions for the built-in models and for your own likelihoods.
 
-Each has `logpdf`, `logcdf`, `logsf`, `log_between`, `quantile`, `mean`, `variance`, `sample` and `start`.
+Each is a `Family`. The functions here build further families, most of them from another one.
 """
 
 from jaxlik.families import _discrete, _positive, _real
@@ -51,7 +51,7 @@ zero_inflated_negative_binomial = zero_inflated(negative_binomial)
 zero_inflated_geometric = zero_inflated(geometric)
 
 ALL = {family.name: family for family in list(vars().values()) if isinstance(family, Family)}
-"""By name. `ordinal` and `multinomial` are not among them, since they need their number of levels."""
+"""Every family by its name. `ordinal` and `multinomial` are not among them, since they need their number of levels."""
 
 __all__ = [
     "ALL",

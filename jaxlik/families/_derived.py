@@ -347,7 +347,7 @@ def truncated(family: Family, lower: Any = None, upper: Any = None) -> Family:
 
 
 def zero_inflated(family: Family) -> Family:
-    """With one more parameter, `zero`: the probability of an extra zero."""
+    """The family with extra zeros, whose probability is a further parameter, `zero`."""
     if np.any(family.support.lower != 0):
         raise ModelError(f"zero_inflated needs a family that starts at 0, but {family.name} takes {family.support}.")
     return ZeroInflated(family)

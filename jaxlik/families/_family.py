@@ -29,14 +29,17 @@ class Family:
     """
 
     params: Mapping[Any, Any]
+    """The start value and the constraint of each parameter, as for a `Model`."""
     support: Support = REAL
+    """The values that y can take."""
     known: Mapping[str, float] = {}
     """Arguments after the parameters that are data, such as `trials`, with their defaults."""
     chances: Sequence[str] = ()
-    """The parameters that the formulas take as a `Chance`."""
+    """The parameters that are probabilities, and reach the formulas with the logarithms of both tails."""
 
     @functools.cached_property
     def name(self) -> str:
+        """By default the name of the class, in lower case with underscores."""
         return "".join("_" + c.lower() if c.isupper() else c for c in type(self).__name__).strip("_")
 
     def __repr__(self) -> str:
@@ -47,16 +50,17 @@ class Family:
 
     @property
     def names(self) -> list[str]:
-        """Of the parameters."""
+        """The names of the parameters."""
         return [name for key in self.params for name in names_in(key)]
 
     @property
     def arguments(self) -> list[str]:
+        """The names that the methods take, in order: the parameters, and then those in `known`."""
         return [*self.names, *self.known]
 
     @functools.cached_property
     def bounds(self) -> dict[str, tuple[float, float]]:
-        """Of each parameter that is not tied to others."""
+        """The lower and upper bound of each parameter that no constraint ties to others."""
         constraints = {key: v if isinstance(v, Constraint) else Constraint(v) for key, v in self.params.items()}
         return {key: (float(c.lower[0]), float(c.upper[0])) for key, c in constraints.items() if c.elementwise}
 
@@ -78,6 +82,7 @@ class Family:
         return self
 
     def support_given(self, *known: Any) -> Support:
+        """The support for these values of the `known` arguments."""
         return self.support
 
     def logpdf(self, y: Any, *params: Any, **named: Any) -> Any:
@@ -101,9 +106,11 @@ class Family:
         return self._call(Family._guarded_quantile, [probability], params, named)
 
     def mean(self, *params: Any, **named: Any) -> Any:
+        """The expected value."""
         return self._call(Family._mean, [], params, named)
 
     def variance(self, *params: Any, **named: Any) -> Any:
+        """The expected squared distance from the mean."""
         return self._call(Family._variance, [], params, named)
 
     def sample(self, seed: Any, *params: Any, size: Any = None, **named: Any) -> Any:

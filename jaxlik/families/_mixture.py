@@ -82,5 +82,5 @@ class Mixture(Derived):
 
 
 def mixture(family: Family, components: int) -> Family:
-    """A weighted sum of so many densities of one family."""
+    """A weighted sum of `components` densities of one family."""
     return Mixture(family, components)

@@ -5,16 +5,26 @@ from typing import Any, NamedTuple
 
 
 class Support(NamedTuple):
-    """An interval. Its ends may be arrays, with one entry for each row."""
+    """The interval of values that a family describes. Its ends may be arrays, with one entry for each row.
+
+    Attributes:
+        lower: The lower end.
+        upper: The upper end.
+        closed: Whether each end belongs to it.
+        discrete: Whether it holds only whole numbers.
+        atom: Whether the lower end has a probability of its own.
+        example: A value at which every formula is finite. It stands in for values outside.
+    """
 
     lower: Any = -math.inf
     upper: Any = math.inf
     closed: tuple[bool, bool] = (False, False)
-    discrete: bool = False  # whole numbers only
-    atom: bool = False  # the lower end has a probability of its own
-    example: float = 0.5  # a value that stands in for those outside, where every formula is finite
+    discrete: bool = False
+    atom: bool = False
+    example: float = 0.5
 
     def contains(self, y: Any) -> Any:
+        """Whether y is a possible value."""
         inside = (y >= self.lower) if self.closed[0] else (y > self.lower)
         inside &= (y <= self.upper) & (y < math.inf) if self.closed[1] else (y < self.upper)
         return inside & (y.__array_namespace__().floor(y) == y) if self.discrete else inside
@@ -33,7 +43,12 @@ class Support(NamedTuple):
 
 
 REAL = Support()
+"""All finite numbers."""
 POSITIVE = Support(0.0)
+"""The numbers above 0."""
 NON_NEGATIVE = Support(0.0, closed=(True, False))
+"""The numbers from 0 up."""
 UNIT = Support(0.0, 1.0)
+"""The numbers strictly between 0 and 1."""
 COUNTS = Support(0.0, closed=(True, True), discrete=True, atom=True, example=0.0)
+"""The whole numbers from 0 up."""
