@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint docs benchmark
 
 demo: .venv/plot.installed
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,10 @@ lint: .venv/test.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mkdocs build --strict
+
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build --strict
 
 benchmark: .venv/benchmark.installed
 	$(BIN)/python benchmarks/batches.py
@@ -23,7 +27,8 @@ benchmark: .venv/benchmark.installed
 	$(BIN)/python benchmarks/inference.py
 	$(BIN)/python benchmarks/series.py
 
+.venv/test.installed: ALSO := ,docs
 .venv/%.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet --editable ".[$*$(ALSO)]"
 	touch $@

@@ -41,6 +41,7 @@ class SeriesAbout(NamedTuple):
     last_times: NDArray | None
     stored: Origin | None = None
     discrete: bool = False
+    response: str = "y"  # the name of its column
 
     def take(self, series: NDArray) -> "SeriesAbout":
         return self if self.last_times is None else self._replace(last_times=self.last_times[series])
