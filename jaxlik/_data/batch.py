@@ -66,8 +66,9 @@ class Batch:
         values = np.asarray(column.values)
         if not column.along_rows:
             return np.repeat(values[column.starts], self.lengths, axis=0)
-        if np.array_equal(column.starts, starts_of(self.lengths)):
-            return values[: self.lengths.sum()]
+        first = column.starts[0] if len(self) else 0
+        if np.array_equal(column.starts, first + starts_of(self.lengths)):
+            return values[first : first + self.lengths.sum()]
         return values[row_positions(column.starts, self.lengths)]
 
     def with_flat(self, name: str, flat: NDArray) -> "Batch":
@@ -144,6 +145,10 @@ def starts_of(lengths: NDArray) -> NDArray:
 def sums_by_series(flat: NDArray, lengths: NDArray) -> NDArray:
     """Of one value for each row, series after series. Flags are counted."""
     sums = np.zeros((len(lengths), *flat.shape[1:]), int if flat.dtype == bool else flat.dtype)
+    if flat.dtype == bool and flat.ndim == 1:  # NumPy would first widen every flag
+        common = 2 * np.count_nonzero(flat) > len(flat)
+        rare = np.diff(np.searchsorted(np.flatnonzero(flat != common), np.cumsum(lengths)), prepend=0)
+        return lengths - rare if common else rare
     sums[lengths > 0] = np.add.reduceat(flat, starts_of(lengths)[lengths > 0], dtype=sums.dtype)
     return sums
 

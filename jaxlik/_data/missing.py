@@ -77,11 +77,12 @@ def _with_room_for_nan(batch: Batch, names: set[str]) -> Batch:
 
 def _between_ends(present: NDArray, lengths: NDArray) -> NDArray:
     """The rows from each series' first present one to its last."""
-    positions, counts = np.flatnonzero(present), sums_by_series(present, lengths)
-    firsts = starts_of(counts)[counts > 0]
+    starts, filled = starts_of(lengths), sums_by_series(present, lengths) > 0
+    starts, ends = starts[filled], (starts + lengths)[filled]
+    changes = np.r_[0, np.flatnonzero(present[1:] != present[:-1]) + 1, len(present)]
     edges = np.zeros(len(present) + 1, np.int8)
-    edges[positions[firsts]] += 1
-    edges[positions[firsts + counts[counts > 0] - 1] + 1] -= 1
+    edges[np.where(present[starts], starts, changes[np.searchsorted(changes, starts, "right")])] += 1
+    edges[np.where(present[ends - 1], ends, changes[np.searchsorted(changes, ends) - 1])] -= 1
     return edges.cumsum(dtype=np.int8)[:-1] > 0
 
 

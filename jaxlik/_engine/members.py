@@ -22,13 +22,17 @@ def put(tree: Any, members: Any, values: Any) -> None:
     jax.tree.map(lambda array, value: array.__setitem__(members, value), tree, values)
 
 
+def blank(tree: Any, count: int) -> Any:
+    """With each element's values together, as kernels write them."""
+    return jax.tree.map(lambda a: np.moveaxis(np.empty((*a.shape[1:], count), a.dtype), -1, 0), tree)
+
+
 def joined(pieces: Sequence[tuple[Any, Any]]) -> Any:
     """One tree from pairs of members and their trees, which between them cover every member once."""
     members, first = pieces[0]
     if len(pieces) == 1 and (isinstance(members, slice) or (members[1:] > members[:-1]).all()):
         return first
-    count = sum(len(members) for members, _ in pieces)
-    whole = jax.tree.map(lambda array: np.empty_like(array, shape=(count, *array.shape[1:])), first)
+    whole = blank(first, sum(len(members) for members, _ in pieces))
     for members, values in pieces:
         put(whole, as_slice(members), values)
     return whole

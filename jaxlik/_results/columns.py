@@ -1,14 +1,14 @@
 """What a search leaves behind, and the public numbers that follow from it."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.missing import Missing
 from jaxlik._engine.engine import Engine
-from jaxlik._engine.members import joined
+from jaxlik._engine.members import as_slice, blank, put, take
 from jaxlik._inference.covariance import METHODS, Uncertainty
 from jaxlik._solver.conclude import Criteria
 from jaxlik._solver.task import Task
@@ -33,12 +33,16 @@ class Solved(NamedTuple):
             on_xla |= np.isin(engine.batch.lengths, list(engine.obstacles))
         return Solved(findings, task, missing.dropped, on_xla, uncertainty.methods(findings), engine.obstacles)
 
-    @staticmethod
-    def joined(pieces: Sequence[tuple[NDArray, "Solved"]]) -> "Solved":
-        """From pairs of members and what was found for them."""
-        obstacles = {length: text for _, solved in pieces for length, text in solved.obstacles.items()}
-        arrays = joined([(members, solved._replace(obstacles={})) for members, solved in pieces])
-        return arrays._replace(obstacles=obstacles)
+    def take(self, members: Any) -> "Solved":
+        return take(self._replace(obstacles={}), members)._replace(obstacles=self.obstacles)
+
+    def blank(self, count: int) -> "Solved":
+        """Room for so many of the same kind."""
+        return blank(self._replace(obstacles={}), count)
+
+    def put(self, members: NDArray, part: "Solved") -> None:
+        put(self._replace(obstacles={}), as_slice(members), part._replace(obstacles={}))
+        self.obstacles.update(part.obstacles)
 
 
 def _up_to(last: Status, solved: Solved, values: NDArray) -> NDArray:
@@ -73,26 +77,24 @@ _COLUMNS: dict[str, Callable[[Solved], NDArray]] = {
     "converged": lambda s: s.findings.outcome.status <= LAST_CONVERGED.value,
     "iterations": lambda s: s.findings.outcome.iterations.astype(int),
     "backend": lambda s: _BACKENDS[1 * s.on_xla],
-    "starts": lambda s: s.findings.starts[:, 0],
-    "starts_at_best": lambda s: s.findings.starts[:, 1],
-    "starts_diverged": lambda s: s.findings.starts[:, 2],
+    "starts": lambda s: s.findings.starts[:, 0].astype(int),
+    "starts_at_best": lambda s: s.findings.starts[:, 1].astype(int),
+    "starts_diverged": lambda s: s.findings.starts[:, 2].astype(int),
 }
 
 
 class Columns(dict[str, NDArray]):
-    """`Record.columns` for consecutive parts of a batch. Each is made when it is first read."""
+    """`Record.columns`. Each is made when it is first read."""
 
-    def __init__(self, parts: Sequence[Solved], keys: NDArray, sampled: bool) -> None:
-        self._parts, self._keys, self._sampled = parts, keys, sampled
+    def __init__(self, solved: Solved, keys: NDArray, sampled: bool) -> None:
+        self._solved, self._keys, self._sampled = solved, keys, sampled
 
     def __missing__(self, name: str) -> NDArray:
-        parts = [self._keys] if name == "keys" else [self._of(solved, name) for solved in self._parts]
-        self[name] = column = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        solved = self._solved
+        if name in Criteria._fields:
+            column = _up_to(LAST_WITH_CRITERIA, solved, getattr(solved.findings.outcome.criteria, name))
+            column = column * np.nan if self._sampled else column  # no criterion holds for a pseudo-likelihood
+        else:
+            column = self._keys if name == "keys" else _COLUMNS[name](solved)
         column.flags.writeable = False
-        return column
-
-    def _of(self, solved: Solved, name: str) -> NDArray:
-        if name not in Criteria._fields:
-            return _COLUMNS[name](solved)
-        values = _up_to(LAST_WITH_CRITERIA, solved, getattr(solved.findings.outcome.criteria, name))
-        return values * np.nan if self._sampled else values  # no criterion holds for a pseudo-likelihood
+        return self.setdefault(name, column)

@@ -65,7 +65,7 @@ class LiveRecord(Record):
     @functools.cached_property
     def columns(self) -> Columns:
         solved = Solved.of(self.engine, self.findings, self.task, self.missing, self.uncertainty)
-        return Columns([solved], self.labels.keys, self.uncertainty.sampled)
+        return Columns(solved, self.labels.keys, self.uncertainty.sampled)
 
     def texts(self, name: str, series: NDArray) -> Texts:
         findings, lengths = self.findings, self.engine.batch.lengths

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -78,6 +78,10 @@ class Record(abc.ABC):
     @abc.abstractmethod
     def live(self, feature: str) -> "LiveRecord":
         """Itself, if it has the function and the data that a feature needs."""
+
+    def live_parts(self, feature: str, series: NDArray) -> Iterator[tuple["LiveRecord", NDArray]]:
+        """The same for series in increasing order, without holding the data of all at once."""
+        yield self.live(feature), series
 
     @functools.cached_property
     def positions(self) -> dict[Any, int]:

@@ -64,6 +64,12 @@ def packed(view: View, pointwise: bool) -> Packed:
     return Packed(header, arrays | more)
 
 
+def end_to_end(parts: Sequence[NDArray]) -> NDArray:
+    """A part in which no series has a fit may hold one NaN for each, in place of a whole array."""
+    shape = np.broadcast_shapes(*(part.shape[1:] for part in parts))
+    return np.concatenate([np.broadcast_to(part, (len(part), *shape)) for part in parts])
+
+
 def concatenated(parts: Sequence[Packed]) -> Packed:
     """Of batches with one model and without their terms, in the order of their keys."""
     keys = [key for part in parts for key in part.header["keys"]]
@@ -75,8 +81,7 @@ def concatenated(parts: Sequence[Packed]) -> Packed:
         if name in parts[0].header["texts"]:
             texts = Texts.joined([Texts(part.header["texts"][name], part.arrays[name]) for part in parts])
             header["texts"][name], pieces = texts.values, [texts.codes]
-        shape = np.broadcast_shapes(*(piece.shape[1:] for piece in pieces))  # a part without fits has no states
-        arrays[name] = np.concatenate([np.broadcast_to(piece, (len(piece), *shape)) for piece in pieces])
+        arrays[name] = end_to_end(pieces)
     irregular = np.concatenate([part.arrays["irregular"] + first for part, first in zip(parts, firsts, strict=True)])
     arrays["irregular"] = np.argsort(order)[irregular]
     by_place = np.argsort(arrays["irregular"])

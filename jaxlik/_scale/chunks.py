@@ -102,7 +102,7 @@ def fit_chunk(chunk: Chunk, device: Any = None) -> Done:
     solved = solve(setup)
     record = setup.record(solved) if wanted.packed or wanted.table else None
     return done._replace(
-        failures=failures_in(Columns([solved], bound.grouped.labels.keys, options.sampled)),
+        failures=failures_in(Columns(solved, bound.grouped.labels.keys, options.sampled)),
         solved=solved if wanted.solved else None,
         fingerprint=bound.grouped.batch.fingerprint(0) if wanted.solved and chunk.bind else b"",
         packed=_packed(record) if record and wanted.packed else None,
@@ -118,7 +118,11 @@ def solve(setup: Setup) -> Solved:
     except (RuntimeError, MemoryError) as error:
         if count < 2 or not is_out_of_memory(error):
             raise
-    return Solved.joined([(half, solve(setup.take(half))) for half in np.array_split(np.arange(count), 2)])
+    first, second = np.array_split(np.arange(count), 2)
+    whole = (part := solve(setup.take(first))).blank(count)
+    whole.put(first, part)
+    whole.put(second, solve(setup.take(second)))
+    return whole
 
 
 def failures_in(columns: Any) -> NDArray:

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from jaxlik._data.arrays import measured
 from jaxlik._data.read import Request
 from jaxlik._data.tables import Labels
+from jaxlik._engine.members import as_slice
 from jaxlik._fitting.definition import Binder, Bound
 from jaxlik._fitting.options import Options
 from jaxlik._results.columns import Solved
 from jaxlik._scale import devices
-from jaxlik._scale.chunks import Chunk, Done, Wanted, size_of
+from jaxlik._scale.chunks import Chunk, Wanted, size_of
 from jaxlik._scale.record import ChunkedRecord, Part
 
 
@@ -38,11 +39,10 @@ class Whole:
         about = [field for field in self.head.about or () if not isinstance(field, np.ndarray)]
         return [self.head.definition], [c.values for c in self.head.grouped.batch.columns if c.shared] + about
 
-    def record(self, results: Sequence[tuple[NDArray, Done]]) -> ChunkedRecord:
-        solved = Solved.joined([(series, done.solved) for series, done in results if done.solved])
+    def record(self, solved: Solved, members: Sequence[NDArray], fingerprints: Sequence[bytes]) -> ChunkedRecord:
         whole = Chunk(self.head, None, self.options).bound
-        part = Part(solved, whole, self.head.grouped.batch.fingerprint())
-        return ChunkedRecord([part], whole, self.head, self.labels, self.options)
+        part = Part(slice(0, None), whole, self.head.grouped.batch.fingerprint())
+        return ChunkedRecord(solved, [part], whole, self.head, self.labels, self.options)
 
 
 class Sliced:
@@ -59,21 +59,16 @@ class Sliced:
         return self.size, self.labels.keys
 
     def chunk(self, series: NDArray, wanted: Wanted, device: Any) -> Chunk:
-        own = slice(int(series[0]), int(series[-1]) + 1)
+        own = as_slice(series)
         return Chunk(self._request, self._model._bind, self.options.take(own), wanted, device, own)
 
     def common(self) -> tuple[list[Any], list[Any]]:
         return [self._model], self._request.shared()
 
-    def record(self, results: Sequence[tuple[NDArray, Done]]) -> ChunkedRecord:
-        parts = [
-            Part(done.solved, self.chunk(series, Wanted(), None).bound, done.fingerprint, 0)
-            for series, done in results
-            if done.solved
-        ]
-        return ChunkedRecord(
-            parts, self.chunk(self.labels.keys, Wanted(), None).bound, self.head, self.labels, self.options
-        )
+    def record(self, solved: Solved, members: Sequence[NDArray], fingerprints: Sequence[bytes]) -> ChunkedRecord:
+        whole, *chunks = (self.chunk(series, Wanted(), None) for series in (self.labels.keys, *members))
+        parts = [Part(as_slice(m), c.bound, mark, 0) for m, c, mark in zip(members, chunks, fingerprints, strict=True)]
+        return ChunkedRecord(solved, parts, whole.bound, self.head, self.labels, self.options)
 
 
 def in_memory(model: Binder, request: Request, options: Options) -> Whole | Sliced:

@@ -14,7 +14,7 @@ from jaxlik._scale.chunks import Chunk, Done
 from jaxlik._scale.parcels import Common, opened
 from jaxlik._scale.workers import Cluster, fit_on_worker
 
-_MOST_MOVES_PER_PARTITION = 2
+_MOST_MOVES_PER_PARTITION = 8  # series; in sorted data there is one at most
 
 
 def partitions_of(frame: Any, by: list[Any], select: Selection) -> list[Any]:
@@ -34,7 +34,7 @@ def fit_partitions(
 
     hashes, rows = zip(*client.compute([delayed(_keys)(part, by) for part in parts], sync=True), strict=True)
     moves = _moves(hashes)
-    if sum(map(len, moves)) > _MOST_MOVES_PER_PARTITION * len(parts):
+    if sum(len(keys) for moved in moves for keys in moved.values()) > _MOST_MOVES_PER_PARTITION * len(parts):
         raise DataError(
             f"Many series are spread over several partitions. Gather them with frame.shuffle(on={by}), "
             "and give order= if the order of their rows matters."
@@ -51,7 +51,7 @@ def fit_partitions(
             tasks[index] = delayed(_fit)(payload, cluster.shared, *arguments)
     indices = dict(zip(client.compute(list(tasks.values())), tasks, strict=True))
     try:
-        for future in as_completed(list(indices)):
+        for future in as_completed(list(indices), loop=client.loop):
             yield indices.pop(future), future.result()
     finally:
         client.cancel(list(indices))

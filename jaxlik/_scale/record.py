@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._data.batch import groups, starts_of
+from jaxlik._data.batch import groups
 from jaxlik._data.numbers import BORROWED_FROM
 from jaxlik._data.tables import Labels
 from jaxlik._fitting.definition import Bound
@@ -22,7 +22,7 @@ from jaxlik._results.record import Observations, Record, Texts
 class Part(NamedTuple):
     """Consecutive series."""
 
-    solved: Solved
+    series: slice
     bound: Callable[[], Bound]
     fingerprint: bytes
     least_bytes: int = BORROWED_FROM  # of the arrays that the fingerprint covers
@@ -35,19 +35,30 @@ class Part(NamedTuple):
 
 class ChunkedRecord(Record):
     def __init__(
-        self, parts: Sequence[Part], whole: Callable[[], Bound], head: Bound, labels: Labels, options: Options
+        self,
+        solved: Solved,
+        parts: Sequence[Part],
+        whole: Callable[[], Bound],
+        head: Bound,
+        labels: Labels,
+        options: Options,
     ):
         """`head` is any of the series, for what all have in common."""
         self._parts, self._whole, self._options = parts, whole, options._replace(optimizer=None)
         self.labels, self.about, self._shapes = labels, head.about, head.definition.space.reported_shapes
-        self._firsts = starts_of(np.array([len(part.solved.dropped) for part in parts]))
+        self._solved = solved
+        self._firsts = np.array([part.series.start for part in parts])
         self._latest: dict[int, LiveRecord] = {}
 
     def _open(self, index: int) -> LiveRecord:
         if (record := self._latest.get(index)) is None:
-            record = Setup(self._parts[index].checked(), self._options).record(self._parts[index].solved)
+            part = self._parts[index]
+            record = Setup(part.checked(), self._options).record(self._solved.take(part.series))
             self._latest = {index: record}
         return record
+
+    def live_parts(self, feature: str, series: NDArray) -> Iterator[tuple[LiveRecord, NDArray]]:
+        return ((record.live(feature), own) for record, own in self._by_part(series))
 
     def _by_part(self, series: NDArray) -> Iterator[tuple[LiveRecord, NDArray]]:
         """The series are in increasing order."""
@@ -58,10 +69,9 @@ class ChunkedRecord(Record):
     def _all(self) -> LiveRecord:
         if len(self._parts) == 1:
             return self._open(0)
-        pieces = []
-        for first, part in zip(self._firsts, self._parts, strict=True):
-            pieces.append((first + np.arange(len(part.checked().grouped.batch)), part.solved))
-        return Setup(self._whole(), self._options).record(Solved.joined(pieces))
+        for part in self._parts:
+            part.checked()
+        return Setup(self._whole(), self._options).record(self._solved)
 
     def live(self, feature: str) -> LiveRecord:
         return self._all.live(feature)
@@ -72,7 +82,7 @@ class ChunkedRecord(Record):
 
     @functools.cached_property
     def columns(self) -> Columns:
-        return Columns([part.solved for part in self._parts], self.labels.keys, self._options.sampled)
+        return Columns(self._solved, self.labels.keys, self._options.sampled)
 
     @functools.cached_property
     def has_terms(self) -> Any:  # type: ignore[override]

@@ -42,7 +42,6 @@ class Run:
         self._checkpoint = None if where.checkpoint is None else Checkpoint(where.checkpoint)
         self._stored = self._checkpoint.stored if self._checkpoint else frozenset[int]()
         self._output = None if where.output is None else Output(where.output, self._stored, request.weights is not None)
-        self._done: dict[int, Done] = {}
         self.failures: list[NDArray] = []  # the statuses of the series that did not converge
 
     def result(self) -> Any:
@@ -64,20 +63,28 @@ class Run:
                 return self._at_once(Setup(data.head, data.options, chosen[0]))
         size, order = data.ordered()
         members = [np.sort(order[run], kind="stable") for run in devices.runs(size, count, numbers)]
-        keeps = self._checkpoint is not None
-        wanted = Wanted(solved=keeps or not self._output, packed=keeps, table=bool(self._output))
-        found = None
-        if self._checkpoint:
+        solved, fingerprints = None, [b""] * len(members)
+        for index, done in self._chunks(data, members, chosen):
+            self._accept(index, done)
+            if done.solved and not self._output:
+                # Into one place at once: many small arrays would keep the memory between them from being reused.
+                solved = solved or done.solved.blank(len(order))
+                solved.put(members[index], done.solved)
+                fingerprints[index] = done.fingerprint
+        return solved and data.record(solved, members, fingerprints)
+
+    def _chunks(self, data: Whole | Sliced, members: list[NDArray], chosen: list[Any]) -> Iterator[tuple[int, Done]]:
+        checkpoint, found = self._checkpoint, None
+        wanted = Wanted(bool(checkpoint) or not self._output, packed=bool(checkpoint), table=bool(self._output))
+        if checkpoint:
             chunks = (data.chunk(series, wanted, None) for series in members)
             found = identity.of(Setup(chunk.bound(), chunk.options) for chunk in chunks)
-            for index in sorted(self._stored):
-                self._accept(index, self._checkpoint.load(index, found, wanted)._replace(packed=None))
+            yield from ((index, checkpoint.load(index, found, wanted)) for index in sorted(self._stored))
         waiting = ((i, data.chunk(own, wanted, self._device)) for i, own in enumerate(members) if i not in self._stored)
         for index, done in self._completed(waiting, chosen, *data.common()):
-            if self._checkpoint:
-                self._checkpoint.store(index, done._replace(identity=found))
-            self._accept(index, done._replace(packed=None))
-        return None if self._output else data.record([(series, self._done[i]) for i, series in enumerate(members)])
+            if checkpoint:
+                checkpoint.store(index, done._replace(identity=found))
+            yield index, done
 
     def _at_once(self, setup: Setup) -> Record:
         record = setup.record(solve(setup))
@@ -86,25 +93,16 @@ class Run:
         return record
 
     def _from_stream(self) -> Record | None:
-        checkpoint, unchecked, waiting = self._checkpoint, set(self._stored), list[tuple[int, Done]]()
-        wanted = Wanted(False, bool(checkpoint) or not self._output, bool(self._output), identity=bool(checkpoint))
+        wanted = Wanted(False, bool(self._checkpoint) or not self._output, bool(self._output), bool(self._checkpoint))
         blank = Chunk(self._request._replace(data=()), self._model._bind, self._options, wanted, self._device)
-        for index, done in _of_one_form(self._pieces(blank)):
-            if checkpoint and index in unchecked:
-                self._accept(index, checkpoint.load(index, done.identity or {}, wanted))
-                unchecked.remove(index)
-            else:
-                waiting.append((index, done))
-            while waiting and not unchecked:  # only then is it known that two runs are not being mixed
-                if checkpoint:
-                    checkpoint.store(*waiting[0])
-                self._accept(*waiting.pop(0))
-        if checkpoint and unchecked:
-            raise checkpoint.refusal("data")
+        pieces, parts = _of_one_form(self._pieces(blank)), {}
+        for index, done in _checkpointed(pieces, self._checkpoint, wanted) if self._checkpoint else pieces:
+            self._accept(index, done)
+            if done.packed and not self._output:
+                parts[index] = done.packed
         if not self._count.done:
             raise DataError("The data have no rows. An iterator can be read only once.")
-        parts = [done.packed for _, done in sorted(self._done.items()) if done.packed]
-        return None if self._output else self._model._restored(parts)
+        return None if self._output else self._model._restored([parts[index] for index in sorted(parts)])
 
     def _pieces(self, blank: Chunk) -> Iterator[tuple[int, Done]]:
         (source,), by = self._request.data, self._request.key_columns()
@@ -143,8 +141,6 @@ class Run:
         self.failures.append(done.failures)
         if self._output:
             self._output.write(index, done.table)
-        else:
-            self._done[index] = done
 
 
 def _of_one_form(pieces: Iterator[tuple[int, Done]]) -> Iterator[tuple[int, Done]]:
@@ -157,3 +153,21 @@ def _of_one_form(pieces: Iterator[tuple[int, Done]]) -> Iterator[tuple[int, Done
                 "center() and scale()."
             )
         yield index, done
+
+
+def _checkpointed(
+    pieces: Iterator[tuple[int, Done]], checkpoint: Checkpoint, wanted: Wanted
+) -> Iterator[tuple[int, Done]]:
+    """Nothing new is stored before the old pieces have proved to be of this run, so that two are never mixed."""
+    unchecked, waiting = set(checkpoint.stored), []
+    for index, done in pieces:
+        if index in unchecked:
+            yield index, checkpoint.load(index, done.identity or {}, wanted)
+            unchecked.remove(index)
+        else:
+            waiting.append((index, done))
+        while waiting and not unchecked:
+            checkpoint.store(*waiting[0])
+            yield waiting.pop(0)
+    if unchecked:
+        raise checkpoint.refusal("data")

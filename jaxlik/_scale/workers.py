@@ -1,7 +1,6 @@
 """Keeps a few chunks under way at a time: on this machine's devices, or on the workers of an executor."""
 
 import ctypes
-import functools
 import itertools
 import queue
 import threading
@@ -64,28 +63,38 @@ def completed(workers: Workers, chunks: Iterable[tuple[int, Chunk]]) -> Iterator
 
 
 class Threads:
-    """Each takes a free device. They are daemons, which an executor's are not, so that Ctrl-C ends a call."""
+    """One for each slot on a device. They are daemons, which an executor's are not, so that Ctrl-C ends a call."""
 
     def __init__(self, slots: Sequence[Any]) -> None:
-        self.width, self._free, self._cancelled = len(slots), list(slots), ctypes.c_bool(False)
+        self.width, self._unused, self._cancelled = len(slots) + 1, list(slots), ctypes.c_bool(False)
+        self._waiting: queue.SimpleQueue[tuple[Chunk, Future] | None] = queue.SimpleQueue()
 
     def submit(self, chunk: Chunk, again: bool) -> Future:
-        future: Future = Future()
-        future.set_running_or_notify_cancel()
-        threading.Thread(target=self._work, args=(chunk, self._free.pop(0), future), daemon=True).start()
+        self._waiting.put((chunk, future := Future[Done]()))
+        if self._unused:
+            threading.Thread(target=self._work, args=(self._unused.pop(0),), daemon=True).start()
         return future
 
-    def _work(self, chunk: Chunk, device: Any, future: Future) -> None:
-        try:
-            with working_for(self._cancelled):
-                settle = functools.partial(future.set_result, fit_chunk(chunk, device))
-        except BaseException as error:
-            settle = functools.partial(future.set_exception, error)
-        self._free.append(device)
-        settle()
+    def _work(self, device: Any) -> None:
+        with working_for(self._cancelled):
+            while self._fit_next(device):
+                pass
+        self.stop()  # for the next thread
+
+    def _fit_next(self, device: Any) -> bool:
+        if (job := self._waiting.get()) is None:
+            return False
+        chunk, future = job
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(fit_chunk(chunk, device))
+            except BaseException as error:
+                future.set_exception(error)
+        return True
 
     def stop(self) -> None:
         self._cancelled.value = True
+        self._waiting.put(None)
 
 
 def fit_on_worker(chunk: Chunk) -> Done:

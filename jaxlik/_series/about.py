@@ -13,7 +13,7 @@ from jaxlik._inference.resampling import Draw
 from jaxlik._results.boundary import IRREGULAR
 from jaxlik._results.live import LiveRecord
 from jaxlik._results.record import Record
-from jaxlik._results.stored import Packed, StoredRecord
+from jaxlik._results.stored import Packed, StoredRecord, end_to_end
 from jaxlik._series import recursion, running
 from jaxlik._series.arima import Arima
 from jaxlik._series.ets import Ets
@@ -80,7 +80,11 @@ class SeriesAbout(NamedTuple):
             )
         if self.stored:
             return Origin(self.stored.points[series], self.stored.states[series], self.stored.row_shape)
-        live = record.live("A forecast")
+        parts = [self._origin(*part) for part in record.live_parts("A forecast", series)]
+        points, states, row_shapes = zip(*parts, strict=True)
+        return Origin(np.concatenate(points), end_to_end(states), row_shapes[0])
+
+    def _origin(self, live: LiveRecord, series: NDArray) -> Origin:
         (places, peak), points = live.peak(series), np.full((len(series), live.engine.space.size), np.nan)
         points[places], states = peak.findings.outcome.point, np.zeros((0, 1, 1))
         if len(places):

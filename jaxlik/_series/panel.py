@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.batch import Batch, Column, starts_of
-from jaxlik._data.missing import clean
+from jaxlik._data.missing import Missing, clean
 from jaxlik._data.periods import Period
 from jaxlik._data.read import Request
 from jaxlik._data.tables import Grouped
@@ -71,21 +71,8 @@ class SeriesModel(Model):
         batch = Batch(tuple(c if c.along_rows else c.as_rows() for c in batch.columns), batch.lengths)
         if regressors and np.isnan(holes := sum(batch.flat(c) for c in batch.columns[1 : 1 + len(regressors)])).any():
             batch = batch.with_flat("y", np.where(np.isnan(holes), np.nan, batch.flat(first)))
-        places = Column(_TIME, np.arange(len(first.values), dtype=float), first.starts, first.dtype, along_rows=True)
-        has_holes = np.isnan(batch.columns[0].values).any()
-        if has_holes and batch.columns[0].values.ndim > 1:  # a row is absent only if all of its variables are
-            absent = np.isnan(batch.columns[0].values).all(axis=1)
-            places = dataclasses.replace(places, values=np.where(absent, np.nan, places.values))
-        before = batch
-        batch, missing = clean(batch.plus(places), False, True, ("y",) if first.values.ndim == 1 else (_TIME,))
-        ends = batch.columns[-1]
-        last = np.append(ends.values, 0)[ends.starts + batch.lengths - 1].astype(int)
-        times = (
-            None
-            if period is None or grouped.times is None or not len(grouped.times)
-            else grouped.times[np.where(batch.lengths > 0, last, 0)]
-        )
-        batch = batch.minus(_TIME)
+        before, times = batch, grouped.times if period else None
+        batch, missing, times = _trimmed(batch, times)
         definition = model_of(_specialised(self.recursion, batch))._definition
         faults = _faults(self.recursion, before, definition.space.degrees_of_freedom(definition.space.pinned))
         faults |= dict.fromkeys(self.skipped, (Status.NO_DATA, "Not fitted: this series takes other differences."))
@@ -113,6 +100,20 @@ class SeriesModel(Model):
                 "Give their period with every=, such as 'M' or 1, and absent ones become gaps."
             )
         return period
+
+
+def _trimmed(batch: Batch, times: NDArray | None) -> tuple[Batch, Missing, NDArray | None]:
+    """Without absent rows at either end; and the time of each series' last row."""
+    first = batch.columns[0]
+    if first.values.ndim == 1 and (times is None or not len(times)):
+        return *clean(batch, False, True, ("y",)), None
+    # A row is absent only if all of its variables are.
+    absent = np.isnan(first.values).all(axis=tuple(range(1, first.values.ndim)))
+    places = np.where(absent, np.nan, np.arange(len(absent)))
+    batch, missing = clean(batch.plus(Column(_TIME, places, first.starts, first.dtype, True)), False, True, (_TIME,))
+    ends = batch.columns[-1]
+    last = np.where(batch.lengths > 0, np.append(ends.values, 0)[ends.starts + batch.lengths - 1], 0).astype(int)
+    return batch.minus(_TIME), missing, None if times is None or not len(times) else times[last]
 
 
 def _specialised(recursion: Recursion, batch: Batch) -> Recursion:

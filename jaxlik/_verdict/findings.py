@@ -44,10 +44,9 @@ class Findings(NamedTuple):
     def of(space: Space, task: Task, outcome: Outcome) -> "Findings":
         """What the compiled program found, taken at its word."""
         suspects = on_bounds(space, task.fixed, outcome.point) & (outcome.status == Status.ON_BOUND)[:, None]
-        detail, starts = np.zeros(len(task.k), int), np.zeros((len(task.k), 3), int)
-        return Findings(
-            outcome, suspects, task.k.copy(), detail, starts, task.fixed.copy(), task.void.copy(), detail * np.nan
-        )
+        detail, starts = np.zeros(len(task.k), np.int8), np.zeros((3, len(task.k)), np.int32).T
+        smooth = np.full(len(task.k), np.nan)
+        return Findings(outcome, suspects, task.k.copy(), detail, starts, task.fixed.copy(), task.void.copy(), smooth)
 
     @staticmethod
     def unfitted(space: Space, task: Task, status: NDArray) -> "Findings":

@@ -83,4 +83,5 @@ def _best(site: Site, first: Findings, extra: int, seed: int) -> Findings:
     chosen, tally = highest(status, loglik)
     if (moved := np.flatnonzero(chosen)).size:
         put(first, moved, take(others, moved * extra + chosen[moved] - 1))
-    return first._replace(starts=tally)
+    first.starts[:] = tally
+    return first
