@@ -1,6 +1,7 @@
 """Design matrices from formulas. Only this module knows formulaic, which is slow to import."""
 
 import dataclasses
+import functools
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -31,13 +32,18 @@ def parse(formula: Any, available: Sequence[Any] = ("x",)) -> tuple[list[Factor]
     if not isinstance(formula, str):
         raise ModelError(f"A formula must be text, such as 'y ~ x', not {formula!r}.")
     try:
-        parsed = Formula(formula, _context={"__formulaic_variables_available__": list(map(str, available))})
+        parsed = _parsed(formula, tuple(map(str, available)))
     except (FormulaicError, SyntaxError) as error:
         raise ModelError(f"The formula {formula!r} cannot be read: {str(error).splitlines()[0]}") from None
     left, right = getattr(parsed, "lhs", SimpleFormula()), getattr(parsed, "rhs", parsed)
     if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
         raise ModelError(f"The formula {formula!r} has several parts. Give other parameters theirs in formulas=.")
     return [factor for term in left for factor in term.factors], right
+
+
+@functools.lru_cache(maxsize=64)
+def _parsed(formula: str, available: tuple[str, ...]) -> Any:
+    return Formula(formula, _context={"__formulaic_variables_available__": list(available)})
 
 
 def with_intercept(terms: SimpleFormula) -> SimpleFormula:
@@ -288,6 +294,9 @@ def _matrix(named: Sequence[tuple[str, Any]], rows: int) -> NDArray:
         block = slice(start, start + _ROWS_AT_ONCE)
         matrix[block] = np.array([column[block] for column in columns], float).T
 
-    run_pieces(fill, range(0, rows * bool(columns), _ROWS_AT_ONCE))
+    if rows > _ROWS_AT_ONCE and columns:
+        run_pieces(fill, range(0, rows, _ROWS_AT_ONCE))
+    elif columns:
+        fill(0, None)
     matrix.flags.writeable = False
     return matrix

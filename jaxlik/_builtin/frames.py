@@ -162,12 +162,12 @@ def _by_responses(
     kept = {role: values[..., slice(None) if usable.all() else usable] for role, values in arrays.items()}
     kept = {role: values if values.ndim == 2 else shared(values) for role, values in kept.items()}
     batch = request.read_arrays({role: kept[role] for role in (*columns, _ROW)}, {n: kept[n] for n in given}).batch
-    batch = Batch(tuple(c if c.along_rows else c.as_rows() for c in batch.columns), batch.lengths)
+    batch = batch.mapped(lambda column: column if column.along_rows else column.as_rows())
     return Grouped(batch, Labels(keys, ("response",), table.library))
 
 
 def _as_floats(batch: Batch) -> Batch:
-    return Batch(tuple(dataclasses.replace(column, dtype=np.dtype(float)) for column in batch.columns), batch.lengths)
+    return batch.mapped(lambda column: dataclasses.replace(column, dtype=np.dtype(float)))
 
 
 def _is_finite(matrix: NDArray) -> bool:

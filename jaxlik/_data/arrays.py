@@ -1,6 +1,7 @@
 """Batches from arrays and lists. Shapes are never guessed: axis 0 is rows for one fit, and series for many."""
 
 import math
+import operator
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -83,22 +84,26 @@ def measured(arguments: Sequence[Any], labels: Sequence[Any]) -> tuple[np.ndarra
     if any(not isinstance(value, np.ndarray | list | tuple) and not is_common(value) for value in labels):
         return None
     for value in (value for value in arguments if not is_common(value)):
-        if isinstance(value, list | tuple) and set(map(type, value)) == {np.ndarray}:
-            kinds = {(part.dtype.kind, part.shape[1:], part.ndim) for part in value}
-        elif isinstance(value, np.ndarray | jax.Array):
-            kinds = {(value.dtype.kind, value.shape[2:], value.ndim - 1)}
-        else:
+        if _are_alike(value):
+            rows.append(np.fromiter(map(len, value), int))
+            width += math.prod(value[0].shape[1:])
+        elif not isinstance(value, np.ndarray | jax.Array) or value.dtype.kind not in "biuf":
             return None
-        (kind, shape, axes), *others = kinds
-        if others or kind not in "biuf":
-            return None
+        elif value.ndim > 1:
+            rows.append(np.full(len(value), value.shape[1]))
+            width += math.prod(value.shape[2:])
         counts.add(len(value))
-        if axes:
-            is_list = isinstance(value, list | tuple)
-            rows.append(np.fromiter(map(len, value), int) if is_list else np.full(len(value), value.shape[1]))
-            width += math.prod(shape)
     alike = rows and len(counts) == 1 and all(np.array_equal(rows[0], other) for other in rows[1:])
     return (rows[0], width) if alike else None
+
+
+def _are_alike(series: Any) -> bool:
+    """Whether it is a list of arrays of numbers that differ in nothing but their length."""
+    if not isinstance(series, list | tuple) or set(map(type, series)) != {np.ndarray}:
+        return False
+    dtypes, axes = (set(map(operator.attrgetter(name), series)) for name in ("dtype", "ndim"))
+    same_rows = axes == {1} or (0 not in axes and len({part.shape[1:] for part in series}) == 1)
+    return same_rows and len(dtypes) == 1 and dtypes.pop().kind in "biuf"
 
 
 def _per_series(name: str, value: Any) -> tuple[Numbers, np.ndarray | None]:
@@ -116,10 +121,11 @@ def _per_series(name: str, value: Any) -> tuple[Numbers, np.ndarray | None]:
 
 
 def _ragged(name: str, series: Any) -> tuple[Numbers, np.ndarray]:
+    if _are_alike(series) and len(joined := np.concatenate(series)):
+        return numbers(joined, name), np.fromiter(map(len, series), int)
     arrays, dtypes = [], set()
     for position, part in enumerate(series):
-        is_plain = type(part) is np.ndarray and part.dtype == float  # then joining is its only copy
-        values, dtype = (part, part.dtype) if is_plain else numbers(part, f"{name}[{position}]")
+        values, dtype = numbers(part, f"{name}[{position}]")
         if not values.ndim:
             raise DataError(f"{name}[{position}] is {part!r}, but the other series of {name} are arrays. Make it one.")
         arrays.append(values)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -48,7 +48,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    @property
+    @functools.cached_property
     def signature(self) -> Signature:
         return tuple(column.argument for column in self.columns)
 
@@ -56,10 +56,10 @@ class Batch:
         return next((column for column in self.columns if column.name == name), None)
 
     def plus(self, *columns: Column) -> "Batch":
-        return Batch((*self.columns, *columns), self.lengths)
+        return Batch((*self.columns, *columns), self.lengths) if columns else self
 
     def minus(self, name: str) -> "Batch":
-        return Batch(tuple(column for column in self.columns if column.name != name), self.lengths)
+        return Batch(tuple(c for c in self.columns if c.name != name), self.lengths) if self.named(name) else self
 
     def flat(self, column: Column) -> NDArray:
         """A column's entry for each row, series after series. It may be the column's own memory."""
@@ -95,6 +95,8 @@ class Batch:
 
     def take(self, series: NDArray | slice) -> "Batch":
         """Some of the series, in any order and with repeats. The data are not copied."""
+        if isinstance(series, slice) and series.indices(len(self)) == (0, len(self), 1):
+            return self
         columns = tuple(dataclasses.replace(column, starts=column.starts[series]) for column in self.columns)
         return Batch(columns, self.lengths[series])
 
@@ -109,13 +111,18 @@ class Batch:
             values = column.values[row_positions(column.starts, sizes)]
             return dataclasses.replace(column, values=values, starts=starts_of(sizes))
 
-        return Batch(tuple(c if c.shared or not len(self) else own(c) for c in self.columns), self.lengths)
+        return self.mapped(lambda column: column if column.shared or not len(self) else own(column))
 
     def on(self, device: Any) -> "Batch":
         """With the data where they are to be fitted, so that they travel once however often they are read."""
         move = np.asarray if device.platform == "cpu" else functools.partial(jax.device_put, device=device)
-        moved = ((column, move(column.values)) for column in self.columns)
-        return Batch(tuple(c if v is c.values else dataclasses.replace(c, values=v) for c, v in moved), self.lengths)
+        return self.mapped(
+            lambda c: c if (moved := move(c.values)) is c.values else dataclasses.replace(c, values=moved)
+        )
+
+    def mapped(self, change: Callable[[Column], Column]) -> "Batch":
+        columns = tuple(map(change, self.columns))
+        return self if columns == self.columns else Batch(columns, self.lengths)
 
     def stacked(self, rows: int, only_first: Sequence[bool]) -> list[Any]:
         """For each column, so many rows of every series or of the first. Past its end a series repeats its last row."""
@@ -166,6 +173,8 @@ def row_positions(starts: NDArray, lengths: NDArray) -> NDArray:
 
 def groups(labels: NDArray) -> list[tuple[int, NDArray]]:
     """Each distinct integer, and the positions that hold it."""
+    if len(labels) and (labels == labels[0]).all():
+        return [(int(labels[0]), np.arange(len(labels)))]
     order = np.argsort(labels, kind="stable")
     distinct, firsts = np.unique(labels[order], return_index=True)
     return list(zip(distinct.tolist(), np.split(order, firsts[1:]), strict=False))

@@ -1,6 +1,7 @@
 """Rows with missing values: dropped, trimmed or kept."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from jaxlik._data.batch import Batch, Column, row_positions, starts_of, sums_by_
 
 def _holes(column: Column) -> NDArray | None:
     """Which entries of a column hold a NaN, if any does."""
-    if not column.values.size or not np.isnan(column.values.min()):
+    if not column.values.size or not math.isnan(column.values.min()):
         return None
     return np.isnan(np.asarray(column.values)).reshape(len(column.values), -1).any(axis=1)
 
@@ -71,8 +72,7 @@ def clean(batch: Batch, independent: bool, keep: bool, response: Sequence[str]) 
 
 
 def _with_room_for_nan(batch: Batch, names: set[str]) -> Batch:
-    columns = (dataclasses.replace(c, dtype=np.dtype(float)) if c.name in names else c for c in batch.columns)
-    return Batch(tuple(columns), batch.lengths)
+    return batch.mapped(lambda c: dataclasses.replace(c, dtype=np.dtype(float)) if c.name in names else c)
 
 
 def _between_ends(present: NDArray, lengths: NDArray) -> NDArray:

@@ -34,6 +34,8 @@ def wrapped(value: Any) -> Any:
         return None
     import narwhals  # slow to import, and arrays do not need it
 
+    if isinstance(value, narwhals.DataFrame | narwhals.Series):
+        return value
     if type(value).__name__ == "RecordBatch":
         value = narwhals.from_arrow(value, backend="pyarrow")
     found = narwhals.from_native(value, allow_series=True, pass_through=True)

@@ -84,8 +84,8 @@ class Request(NamedTuple):
 
 
 def _with_checked_extras(batch: Batch) -> Batch:
-    columns = (along_rows(batch, c) if c.name in (WEIGHTS, CLUSTER) else c for c in batch.columns)
-    return Batch(tuple(checked_weights(c) if c.name == WEIGHTS else c for c in columns), batch.lengths)
+    batch = batch.mapped(lambda c: along_rows(batch, c) if c.name in (WEIGHTS, CLUSTER) else c)
+    return batch.mapped(lambda c: checked_weights(c) if c.name == WEIGHTS else c)
 
 
 class Arguments:

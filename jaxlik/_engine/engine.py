@@ -19,6 +19,7 @@ from jaxlik._kernel.graph import Unsupported
 from jaxlik._params.space import Space
 from jaxlik._solver.conclude import Outcome
 from jaxlik._solver.task import Task
+from jaxlik._trace.derived import has_kinks
 from jaxlik._trace.function import Function
 from jaxlik._trace.program import Program
 
@@ -104,9 +105,15 @@ class Engine:
         """The log-likelihood's, for the longest series."""
         return self.likelihood.program(self.batch.signature, int(self.batch.lengths.max()))
 
+    def has_kinks(self) -> bool:
+        return self._of_program(has_kinks)
+
     def has_rounded_constants(self) -> bool:
         """Whether the function closes over numbers that were rounded to a narrow float type."""
-        return any(value.rounded for step in self.program().walk() for value in step.inputs)
+        return self._of_program(_has_rounded_constants)
+
+    def _of_program(self, test: Callable[[Program], bool]) -> bool:
+        return self.likelihood.remember((test, program := self.program()), lambda: test(program))
 
     def _map(self, function: Function, series: NDArray, operation: Operation, inputs: Any) -> Any:
         batch = self.batch.take(as_slice(series))
@@ -117,6 +124,8 @@ class Engine:
         pieces, left = [], np.ones(len(batch), bool)
         for rows, members in self._by_program(function, batch) if self.backend != "xla" else ():
             try:
+                if members is None:
+                    return operation(Kernel(function, batch, self._device, rows), inputs)
                 kernel = Kernel(function, batch.take(members), self._device, rows)
                 pieces.append((members, operation(kernel, take(inputs, members))))
             except Unsupported:
@@ -135,9 +144,13 @@ class Engine:
         return few or self.backend == "host" or batch.lengths.mean() * size**2 >= _HEAVY_PASS
 
     def _by_program(self, function: Function, batch: Batch) -> list[tuple[int | None, Any]]:
-        """The members that the program for any length serves, under None, and the others by length."""
+        """Those that the program for any length serves, under None, and the others by length. None is all."""
         traced = function.for_any_length(batch.signature)
+        if traced and batch.lengths.min(initial=traced.shortest) >= traced.shortest:
+            return [(None, None)]
         own_length = np.where(batch.lengths >= traced.shortest, 0, batch.lengths) if traced else batch.lengths
-        if not own_length.any():
-            return [(None, slice(None))]
         return [(rows or None, members) for rows, members in groups(own_length)]
+
+
+def _has_rounded_constants(program: Program) -> bool:
+    return any(value.rounded for step in program.walk() for value in step.inputs)

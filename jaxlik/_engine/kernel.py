@@ -1,6 +1,7 @@
 """The kernel back end: one series stays in one SIMD lane or GPU thread from its start to its errors."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from jaxlik._solver.conclude import Outcome
 from jaxlik._solver.task import Task
 from jaxlik._status import Status
 from jaxlik._trace.function import Function
+from jaxlik._trace.program import Program
 
 MOST_PARAMETERS = 20
 _SPLIT_FROM = 2**12  # rows from which a series with independent terms is dealt out over the lanes
@@ -34,27 +36,38 @@ Recipe = tuple[Any, ...]  # a function of `graphs`, and its arguments before the
 class _Compiled(NamedTuple):
     launch: Callable[..., NDArray]
     constants: list[NDArray]
-    results: Any  # their shapes and types
+    results: "_Layout"
 
     def run(self, batch: Batch, inputs: Any, parts: int = 1, into: Sequence[NDArray] = ()) -> Any:
         """With several parts, each lane takes one stretch of a member's rows."""
         lengths, starts = batch.lengths, [column.starts for column in batch.columns]
-        own = [line for array in jax.tree.leaves(inputs) for line in array.reshape(len(array), -1).T]
+        own = [line for a in jax.tree.leaves(inputs) for line in (a.reshape(len(a), -1).T if a.ndim > 1 else [a])]
         if parts > 1:
             edges = lengths[:, None] * np.arange(parts + 1) // parts
             starts = [(c.starts[:, None] + edges[:, :-1] * c.along_rows).ravel() for c in batch.columns]
             lengths, own = np.diff(edges).ravel(), [line.repeat(parts) for line in own]
         buffers = [*(column.values for column in batch.columns), *self.constants, *into]
-        return _tree_of(self.launch([lengths, parts > 1, *starts, *own], buffers)[:, ::parts], self.results)
+        return self.results.tree_of(self.launch([lengths, parts > 1, *starts, *own], buffers)[:, ::parts])
 
 
-def _tree_of(table: NDArray, specs: Any) -> Any:
-    """Arrays with a leading member axis, from one line of floats for each of their elements."""
-    (leaves, structure), arrays, first = jax.tree.flatten(specs), [], 0
-    for spec in leaves:
-        lines = table[first : (first := first + math.prod(spec.shape))]
-        arrays.append(lines.T.reshape(table.shape[1], *spec.shape).astype(spec.dtype, copy=False))
-    return jax.tree.unflatten(structure, arrays)
+class _Layout:
+    """Where the elements of a tree of arrays stand among the lines of a table."""
+
+    def __init__(self, specs: Any) -> None:
+        leaves, self._structure = jax.tree.flatten(specs)
+        ends = itertools.accumulate(math.prod(spec.shape) for spec in leaves)
+        self._leaves = [
+            (slice(end - math.prod(s.shape), end) if s.shape else end - 1, s.shape, s.dtype != float and s.dtype)
+            for s, end in zip(leaves, ends, strict=True)
+        ]
+
+    def tree_of(self, table: NDArray) -> Any:
+        """With a leading member axis."""
+        arrays, members = [], table.shape[1]
+        for lines, shape, dtype in self._leaves:
+            array = table[lines].T.reshape(members, *shape) if shape else table[lines]
+            arrays.append(array if dtype is False else array.astype(dtype))
+        return self._structure.unflatten(arrays)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +85,7 @@ class Kernel:
         if space.size > MOST_PARAMETERS:
             raise Unsupported(f"it has more than {MOST_PARAMETERS} parameters")
         outcome, unfinished = self._map((graphs.solve, space), (task, np.ones(len(self.batch), bool)))
-        if (again := np.flatnonzero(unfinished)).size:
+        if len(again := unfinished.nonzero()[0]):
             stragglers = dataclasses.replace(self, batch=self.batch.take(again))
             inputs = take(task, again), np.zeros(len(again), bool)
             put(outcome, again, stragglers._map((graphs.solve, space), inputs)[0])
@@ -130,8 +143,8 @@ class Kernel:
         with new_graph():
             builder = Builder(program, signature, self.rows)
             graph, results = builder.finish(recipe[0](*recipe[1:], builder, builder.inputs(specs)))
-            on_cpu = cpu.CpuKernel(graph, target if isinstance(target, int) else 1)
-            compiled = _Compiled(on_cpu, builder.frame.constants, results)
+            on_cpu = cpu.CpuKernel(graph, target if isinstance(target, int) else 1, _always_ends(program))
+            compiled = _Compiled(on_cpu, builder.frame.constants, _Layout(results))
             return compiled if isinstance(target, int) else self._on_gpu(graph, compiled, inputs)
 
     def _on_gpu(self, graph: Graph, on_cpu: _Compiled, inputs: Any) -> _Compiled:
@@ -153,6 +166,10 @@ class Kernel:
         if not np.allclose(found, expected, rtol=1e-6, atol=1e-3, equal_nan=True):
             raise Unsupported("its GPU kernel disagreed with the CPU's")
         return on_gpu
+
+
+def _always_ends(program: Program) -> bool:
+    return not any(step.name == "while" for step in program.walk())
 
 
 def _heights(ours: Outcome, theirs: Outcome) -> tuple[NDArray, NDArray]:

@@ -13,8 +13,9 @@ def take(tree: Any, members: Any) -> Any:
 
 def as_slice(members: Any) -> Any:
     """If they are consecutive, so that what only reads them needs no copy."""
-    if len(members) and members[-1] - members[0] == len(members) - 1 and (members[1:] > members[:-1]).all():
-        return slice(members[0], members[-1] + 1)
+    first, last = (int(members[0]), int(members[-1])) if len(members) else (0, 0)
+    if last - first == len(members) - 1 and (first == last or (members[1:] > members[:-1]).all()):
+        return slice(first, last + 1)
     return members
 
 
@@ -30,7 +31,7 @@ def blank(tree: Any, count: int) -> Any:
 def joined(pieces: Sequence[tuple[Any, Any]]) -> Any:
     """One tree from pairs of members and their trees, which between them cover every member once."""
     members, first = pieces[0]
-    if len(pieces) == 1 and (isinstance(members, slice) or (members[1:] > members[:-1]).all()):
+    if len(pieces) == 1 and isinstance(as_slice(members), slice):
         return first
     whole = blank(first, sum(len(members) for members, _ in pieces))
     for members, values in pieces:

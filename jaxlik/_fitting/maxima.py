@@ -22,8 +22,8 @@ def maxima(definition: Definition, engine: Engine, series: NDArray, task: Task, 
         values, tasks = np.tile(definition.variants, (len(series), 1)), take(task, owners)
         starts = np.where(np.isnan(values) | tasks.fixed, tasks.start, values)
         _keep_highest(found, np.arange(len(series)), search(engine, series[owners], tasks._replace(start=starts)))
-    doubtful = np.flatnonzero(found.outcome.status != Status.OK)
-    if definition.retries and len(doubtful) and options.starts is None and options.max_iterations is None:
+    retries = definition.retries and options.starts is None and options.max_iterations is None
+    if retries and len(doubtful := np.flatnonzero(found.outcome.status != Status.OK)):
         again = search(engine, series[doubtful], take(task, doubtful), 1 + definition.retries, options.seed + 1)
         _keep_highest(found, doubtful, again)
     if definition.relabel:

@@ -18,6 +18,7 @@ from jaxlik._fitting.readings import interpret
 from jaxlik._solver.task import DEFAULT_TAIL, Task
 from jaxlik._status import Status
 from jaxlik._trace.derived import weighted
+from jaxlik._trace.function import Function
 
 _MOST_REPEATED_ROWS = 2**24
 
@@ -44,7 +45,7 @@ def prepare(definition: Definition, grouped: Grouped, sampled: bool) -> Prepared
             "or add a column that tells them apart to by= or order=."
         )
     if likelihood is not definition.likelihood and not independent:
-        _count_terms(definition, batch)  # any fault of the function itself comes first
+        _count_terms(definition, definition.likelihood, batch)  # any fault of the function itself comes first
         raise ModelError(
             "Weights need independent terms, but these may depend on other rows or on their order. "
             "If they do not, say Model(independent=True)."
@@ -60,17 +61,20 @@ def prepare(definition: Definition, grouped: Grouped, sampled: bool) -> Prepared
             weights = dataclasses.replace(weights, values=np.nan_to_num(weights.values))
         batch = batch.minus(WEIGHTS).plus(weights)
         batch = with_mean_weight_one(batch) if sampled else batch
-    fittable = Batch(batch.columns, batch.lengths.copy())  # a series that was set aside needs no trace of its own
-    fittable.lengths[list(grouped.statuses)] = 0
-    terms, gives_terms = _count_terms(dataclasses.replace(definition, likelihood=likelihood), fittable)
-    terms[list(grouped.statuses)] = batch.lengths[list(grouped.statuses)]
+    aside, fittable = list(grouped.statuses), batch
+    if aside:  # they need no trace of their own
+        fittable = Batch(batch.columns, np.where(np.isin(np.arange(len(batch)), aside), 0, batch.lengths))
+    terms, gives_terms = _count_terms(definition, likelihood, fittable)
+    if aside:
+        terms[aside] = batch.lengths[aside]
     nobs = np.maximum(terms - missing.gaps, 0)
     if weights and not sampled:
         nobs = batch.sums(batch.flat(weights) * _observed(batch, definition))
-    status = np.where(nobs > 0, Status.OK, Status.NO_DATA)
-    if not definition.keeps_missing:
+    status = np.where(nobs > 0, Status.OK.value, Status.NO_DATA.value)
+    if not definition.keeps_missing and missing.incomplete.any():
         status[missing.incomplete & (batch.lengths > 0)] = Status.MISSING_DATA
-    status[list(grouped.faults)] = [grouped.statuses.get(series, Status.BAD_START) for series in grouped.faults]
+    for series in grouped.faults:
+        status[series] = grouped.statuses.get(series, Status.BAD_START)
     return Prepared(batch, missing, status, nobs, gives_terms, independent, cluster)
 
 
@@ -89,19 +93,21 @@ def _observed(batch: Batch, definition: Definition) -> Any:
     return np.logical_or.reduce(flags) if flags else True
 
 
-def _count_terms(definition: Definition, batch: Batch) -> tuple[NDArray, bool]:
+def _count_terms(definition: Definition, likelihood: Function, batch: Batch) -> tuple[NDArray, bool]:
     """Each series' number of terms, or its rows if the function returns a total. 0 if it is too short."""
     signature, terms, gives_terms = batch.signature, batch.lengths.copy(), True
-    traced = definition.likelihood.for_any_length(signature)
+    traced = likelihood.for_any_length(signature)
     covered = batch.lengths >= (traced.shortest if traced else np.inf)
     if traced:
         definition.check_shapes(traced.program, signature, int(batch.lengths.max(initial=0)))
         if gives_terms := bool(traced.program.outputs[0].shape):
-            terms[covered] = definition.likelihood.count_terms(signature, batch.lengths[covered])
+            terms[covered] = likelihood.count_terms(signature, batch.lengths[covered])
+    if covered.all():
+        return terms, gives_terms
     works = traced is not None
     for rows, members in groups(np.where(covered, 0, batch.lengths))[::-1]:
         try:
-            program = definition.likelihood.for_length(signature, rows) if rows else None
+            program = likelihood.for_length(signature, rows) if rows else None
         except ModelError as error:
             if not works or isinstance(error, ShapeError):
                 raise
@@ -116,8 +122,9 @@ def _count_terms(definition: Definition, batch: Batch) -> tuple[NDArray, bool]:
 
 def tasks(definition: Definition, prepared: Prepared, engine: Engine, options: Options) -> Task:
     space, count = definition.space, len(prepared.batch)
-    points, nobs, saturated = np.tile(space.start[:, None], count).T, prepared.nobs.astype(float), np.zeros(count)
-    if (usable := np.flatnonzero(prepared.status == Status.OK.value)).size:
+    points, nobs, saturated = _for_each(space.start, count), prepared.nobs.astype(float), np.zeros(count)
+    reads_data = definition.start or definition.saturated or definition.nobs
+    if reads_data and (usable := np.flatnonzero(prepared.status == Status.OK.value)).size:
         nowhere = np.zeros((len(usable), 1))
         if definition.start:
             points[usable] = _starts_from_data(definition, engine, usable)
@@ -128,12 +135,17 @@ def tasks(definition: Definition, prepared: Prepared, engine: Engine, options: O
     for values in (options.start, options.fixed):
         if values is not None:
             np.copyto(points, values, where=~np.isnan(values))
-    held = space.pinned[None] if options.fixed is None else space.pinned | ~np.isnan(options.fixed)
+    held = _for_each(space.pinned, count)
+    if options.fixed is not None:
+        held |= ~np.isnan(options.fixed)
     k = space.degrees_of_freedom(held) + float(definition.concentrated)
-    # What all series share is stored once.
-    held, void = (np.broadcast_to(mask, points.shape) for mask in (held, False))
-    budget, tail, k = (np.broadcast_to(value, count) for value in (float(options.budget), DEFAULT_TAIL, k))
-    return Task(points, held, void, budget, tail, k, nobs, saturated)
+    budget, tail = np.full(count, float(options.budget)), np.full(count, DEFAULT_TAIL)
+    return Task(points, held, np.zeros_like(held), budget, tail, k, nobs, saturated)
+
+
+def _for_each(values: NDArray, count: int) -> NDArray:
+    """With each element's values together, as kernels read them."""
+    return values.repeat(count).reshape(len(values), count).T
 
 
 def _starts_from_data(definition: Definition, engine: Engine, series: NDArray) -> NDArray:

@@ -19,7 +19,7 @@ _FLOAT, _INT = np.dtype(float), np.dtype(np.int64)
 
 
 def interpret(likelihood: Function, batch: Batch) -> Batch:
-    first = Batch(tuple(map(_plain, batch.columns)), batch.lengths)
+    first = batch.mapped(_plain)
     if likelihood.for_any_length(first.signature):
         return first
     # Where there are too many to try, the last resort is that every shared argument has its other meaning.

@@ -1,15 +1,14 @@
 """One batch in memory, from its data to the record of its results."""
 
-import dataclasses
+import functools
 from typing import Any
 
 import jax
-import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.extras import WEIGHTS
 from jaxlik._engine.engine import Engine
-from jaxlik._engine.members import joined, take
+from jaxlik._engine.members import put, take
 from jaxlik._errors import ModelError
 from jaxlik._fitting.definition import Bound
 from jaxlik._fitting.maxima import maxima
@@ -37,32 +36,33 @@ class Setup:
     def take(self, series: NDArray) -> "Setup":
         return Setup(self.bound.take(series), self.options.take(series), self._device)
 
-    def _engine(self, device: Any) -> Engine:
-        definition, options, batch = self.definition, self.options, self.prepared.batch.on(device)
-        function, space = definition.likelihood, definition.space
-        return Engine(function, space, batch, options.backend, device, options.optimizer, options.series)
+    def _engine(self, device: Any, optimizer: Any = None) -> Engine:
+        definition, options, batch = self.definition, self.options, self.prepared.batch.on(device or _host())
+        return Engine(
+            definition.likelihood, definition.space, batch, options.backend, device, optimizer, options.series
+        )
 
     def task(self, engine: Engine | None = None) -> Task:
-        return tasks(self.definition, self.prepared, engine or self._engine(_host()), self.options)
+        return tasks(self.definition, self.prepared, engine or self._engine(None), self.options)
 
     def solve(self) -> Solved:
-        engine = self._engine(self._device)
+        engine = self._engine(self._device, self.options.optimizer)
         task, status = self.task(engine), self.prepared.status
-        usable, unusable = np.flatnonzero(status == Status.OK.value), np.flatnonzero(status != Status.OK.value)
-        pieces = []
-        if len(usable):
-            some = take(task, usable) if len(unusable) else task
-            pieces.append((usable, maxima(self.definition, engine, usable, some, self.options)))
-        if len(unusable) or not len(usable):
-            pieces.append((unusable, Findings.unfitted(engine.space, take(task, unusable), status[unusable])))
-        findings = joined(pieces)
+        usable = (status == Status.OK.value).nonzero()[0]
+        if 0 < len(usable) == len(status):
+            findings = maxima(self.definition, engine, usable, task, self.options)
+        else:
+            findings = Findings.unfitted(engine.space, task, status)
+            if len(usable):
+                put(findings, usable, maxima(self.definition, engine, usable, take(task, usable), self.options))
         with_uncertainty(engine, findings, self._uncertainty)
         if len(usable) and engine.has_rounded_constants():
             findings = findings.with_rounded_constants()
         return Solved.of(engine, findings, task, self.prepared.missing, self._uncertainty)
 
     def record(self, solved: Solved) -> LiveRecord:
-        engine = dataclasses.replace(self._engine(_host()), device=None, optimizer=None, obstacles=solved.obstacles)
+        engine = self._engine(None)
+        engine.obstacles.update(solved.obstacles)
         return LiveRecord(
             engine,
             solved.findings,
@@ -80,6 +80,7 @@ class Setup:
         )
 
 
+@functools.cache
 def _host() -> Any:
     return jax.local_devices(backend="cpu")[0]
 

@@ -18,7 +18,6 @@ from jaxlik._params.space import Space
 from jaxlik._solver.conclude import LEAST_PIVOT, firmly_pressed, on_bounds, without_errors
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_WITH_CRITERIA, Status
-from jaxlik._trace.derived import has_kinks
 from jaxlik._verdict.findings import Findings
 from jaxlik._verdict.kinks import at_width
 
@@ -170,7 +169,7 @@ def spread_and_freedom(
     adrift = np.isin(findings.outcome.status, (Status.NOT_IDENTIFIED, Status.NO_FINITE_MAXIMUM, Status.PRECISION))
     if (members := np.flatnonzero(adrift & loose.any(axis=1))).size:
         # As a held coordinate moves, the other suspects follow it along the profile.
-        smooth = at_width(engine, _CURVATURE_WIDTH) if has_kinks(engine.program()) else engine
+        smooth = at_width(engine, _CURVATURE_WIDTH) if engine.has_kinks() else engine
         hessian = np.nan_to_num(smooth.maximise(series[members], Task.to_evaluate(point[members])).hessian)
         followers = np.nan_to_num(inverse(-hessian, held_coordinates(space, take(findings, members))) @ hessian)
         freedom[members] = (np.eye(space.size) + followers) * findings.void[members, :, None] * loose[members, None]
@@ -181,7 +180,9 @@ def spread_and_freedom(
 def with_uncertainty(engine: Engine, findings: Findings, uncertainty: Uncertainty) -> None:
     """Replace the standard errors where they are not to come from the Hessian alone."""
     space, outcome = engine.space, findings.outcome
-    usable = outcome.status <= LAST_WITH_CRITERIA.value
+    if uncertainty.method is None and not findings.rough.any():
+        return
+    usable = outcome.status <= LAST_WITH_CRITERIA
     if (series := np.flatnonzero(usable & (uncertainty.methods(findings) != _OBSERVED))).size:
         engine, some = engine.on_host(), take(findings, series)
         jacobian = _jacobian(space, some.outcome.point)

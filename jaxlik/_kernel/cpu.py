@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import platform
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from jaxlik._kernel.source import Graph, fill, llvm, optimised, stride_for, writ
 from jaxlik._threads import cores, run_pieces
 
 BLOCK_ROWS = 8192
+_BRIEF_PASS = 2**23  # rows times instructions, so few that Ctrl-C can wait for a whole fit
 _PIECES_PER_CORE = 16
 _FEWEST_ROWS_PER_PIECE = 20_000  # less work does not repay a thread
 
@@ -66,6 +68,7 @@ class _Compiled:
         restore = "call void @llvm.x86.sse.ldmxcsr(ptr %saved)"
         runner = _RUN_TILES.format(others=others, width=width, before=_FLUSH_SUBNORMALS * x86, after=restore * x86)
         self._width, self._outputs, self._slots = width, len(graph.outputs), len(function.slots)
+        self._size = sum(text.count("\n") for text in module.functions)
         self._engine = _machine_code("\n".join([*module.functions, runner]))
         arguments = [ctypes.c_void_p] * (7 + graph.buffers)  # integers travel like pointers
         self._run = ctypes.CFUNCTYPE(None, *arguments)(self._engine.get_function_address("run"))
@@ -91,38 +94,44 @@ class RowKernel(_Compiled):
 
 
 class CpuKernel(_Compiled):
-    def __init__(self, graph: Graph, width: int) -> None:
+    def __init__(self, graph: Graph, width: int, always_ends: bool = False) -> None:
         """With a width of 1 nothing is staged, so a very long series needs no memory beyond its data."""
         super().__init__(graph, width, staged=width > 1)
+        self._brief_rows = _BRIEF_PASS // self._size * always_ends
 
     def __call__(self, columns: Sequence[Any], buffers: Sequence[NDArray]) -> NDArray:
         """One line for each output, from one column or number for each field. The first holds the lengths."""
         lengths, members = columns[0], len(columns[0])
         fields, outputs = self._tables(columns, members)
         buffers = [np.ascontiguousarray(buffer, float) for buffer in buffers]
-        addresses = [buffer.ctypes.data for buffer in buffers]
+        inputs, results, *addresses = map(_address, (fields, outputs, *buffers))
 
-        def work(piece: NDArray, cancelled: ctypes.c_bool) -> None:
-            first, end = piece.tolist()
+        def work(piece: tuple[int, int], cancelled: ctypes.c_bool) -> None:
+            first, end = piece
             capacity = int(lengths[first:end].max()) + 2 * SPARE_ROWS
             scratch = np.empty(self._slots * capacity * self._width + 8)
-            row_zero = -(-scratch.ctypes.data // 64) * 64 + SPARE_ROWS * self._width * 8
-            tables = (fields.ctypes.data + 8 * first, outputs.ctypes.data + 8 * first, outputs.shape[1])
+            row_zero = -(-_address(scratch) // 64) * 64 + SPARE_ROWS * self._width * 8
+            tables = inputs + 8 * first, results + 8 * first, outputs.shape[1]
             tiles = -((first - end) // self._width)
             self._run(*tables, row_zero, capacity, ctypes.addressof(cancelled), *addresses, tiles)
 
-        run_pieces(work, _pieces(lengths, self._width))
+        if lengths.sum() <= min(self._brief_rows, _FEWEST_ROWS_PER_PIECE):  # a thread would take longer to start
+            work((0, members), ctypes.c_bool(False))
+        else:
+            run_pieces(work, _pieces(lengths, self._width))
         return outputs[:, :members]
 
 
-def _pieces(lengths: NDArray, width: int) -> NDArray:
+def _address(array: NDArray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def _pieces(lengths: NDArray, width: int) -> list[tuple[int, int]]:
     """The first and the end of runs of whole tiles, with about equally many rows."""
-    if len(lengths) <= width:
-        return np.array([[0, len(lengths)]])
     rows = np.cumsum(lengths[::width])
     size = max(rows[-1] / (_PIECES_PER_CORE * cores()), _FEWEST_ROWS_PER_PIECE / width)
     firsts = np.flatnonzero(np.diff((rows - lengths[::width]) // size, prepend=-1)) * width
-    return np.column_stack([firsts, [*firsts[1:], len(lengths)]]).astype(int)
+    return list(itertools.pairwise([*firsts.tolist(), len(lengths)]))
 
 
 @functools.lru_cache(maxsize=16)

@@ -47,8 +47,8 @@ def stride_for(members: int) -> int:
 
 def fill(table: NDArray, columns: Sequence[Any], members: int) -> NDArray:
     """From one array or number for each field. The last member is repeated to fill the last tile."""
-    for line, column in zip(table, columns, strict=True):
-        line[:members] = column
+    for line, column in enumerate(columns):
+        table[line, :members] = column
     table[:, members:] = table[:, members - 1 : members]
     return table
 

@@ -46,7 +46,7 @@ class Solved(NamedTuple):
 
 
 def _up_to(last: Status, solved: Solved, values: NDArray) -> NDArray:
-    if (void := solved.findings.outcome.status > last).any():
+    if (void := solved.findings.outcome.status > last.value).any():
         values = values.copy(order="K")
         values[void] = np.nan
     return values
@@ -55,7 +55,7 @@ def _up_to(last: Status, solved: Solved, values: NDArray) -> NDArray:
 def _estimate(solved: Solved) -> NDArray:
     """A parameter that is not identified, or has no finite maximum, has no estimate either."""
     outcome = solved.findings.outcome
-    adrift = (outcome.status == Status.NO_FINITE_MAXIMUM) | (outcome.status == Status.NOT_IDENTIFIED)
+    adrift = (outcome.status == Status.NO_FINITE_MAXIMUM.value) | (outcome.status == Status.NOT_IDENTIFIED.value)
     values = _up_to(LAST_WITH_POINT, solved, outcome.estimate)
     return np.where(adrift[:, None] & outcome.voided, np.nan, values) if adrift.any() else values
 

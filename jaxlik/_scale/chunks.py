@@ -1,5 +1,6 @@
 """One chunk of series: what a thread or a worker is given, what it does, and what it sends back."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -81,7 +82,7 @@ class Chunk(NamedTuple):
 
 def size_of(bound: Bound, options: Options) -> Size:
     definition, batch = bound.definition, bound.grouped.batch
-    numbers = sum(int(np.prod(c.values.shape[1:])) for c in batch.columns if c.along_rows and not c.shared)
+    numbers = sum(math.prod(c.values.shape[1:]) for c in batch.columns if c.along_rows and not c.shared)
     starts = definition.count_starts(options.starts) + len(definition.variants)
     homes = devices.homes_of(column.values for column in batch.columns)
     return Size(batch.lengths, max(numbers, 1), definition.space.size, starts, homes)

@@ -62,13 +62,11 @@ class SeriesModel(Model):
                 f"Several rows have {grouped.tie}. A series needs one row for each time: add them up, or extend by=."
             )
         period = grouped.period or self._period(grouped, request)
-        batch = Batch(
-            tuple(dataclasses.replace(c, dtype=np.dtype(float)) for c in grouped.batch.columns), grouped.batch.lengths
-        )
+        batch = grouped.batch.mapped(lambda column: dataclasses.replace(column, dtype=np.dtype(float)))
         first = batch.columns[0]
         if not first.along_rows or any(not column.along_rows and not column.shared for column in batch.columns):
             raise DataError("y and each regressor must have one value for each time.")
-        batch = Batch(tuple(c if c.along_rows else c.as_rows() for c in batch.columns), batch.lengths)
+        batch = batch.mapped(lambda column: column if column.along_rows else column.as_rows())
         if regressors and np.isnan(holes := sum(batch.flat(c) for c in batch.columns[1 : 1 + len(regressors)])).any():
             batch = batch.with_flat("y", np.where(np.isnan(holes), np.nan, batch.flat(first)))
         before, times = batch, grouped.times if period else None

@@ -68,11 +68,12 @@ class Function:
 
     def remember(self, key: Any, make: Callable[[], Any]) -> Any:
         """Keep what was derived from this function, compiled code included, as long as it lives."""
-        if key not in self.cache:
-            with _MAKING:
-                if key not in self.cache:
-                    self.cache[key] = make()
-        return self.cache[key]
+        try:
+            return self.cache[key]
+        except KeyError:
+            pass
+        with _MAKING:
+            return self.cache[key] if key in self.cache else self.cache.setdefault(key, make())
 
     def for_any_length(self, signature: Signature) -> Traced | None:
         def attempt() -> Traced | None:
@@ -100,10 +101,14 @@ class Function:
 
     def is_separable(self, signature: Signature) -> bool:
         """Whether the rows may be cut into stretches, or padded, without changing any term."""
-        traced = self.for_any_length(signature)
-        if not traced or traced.shortest > 1 or not traced.program.outputs[0].shape:
-            return False
-        return is_symbolic(traced.program.outputs[0].shape[0]) and self.is_independent(signature)
+
+        def attempt() -> bool:
+            traced = self.for_any_length(signature)
+            if not traced or traced.shortest > 1 or not traced.program.outputs[0].shape:
+                return False
+            return is_symbolic(traced.program.outputs[0].shape[0]) and self.is_independent(signature)
+
+        return self.remember((signature, "separable"), attempt)
 
     def program(self, signature: Signature, rows: int) -> Program:
         """The program for any length if there is one, and else that for this length."""
@@ -112,10 +117,17 @@ class Function:
 
     def count_terms(self, signature: Signature, lengths: np.ndarray) -> np.ndarray:
         """The length of the output's first axis, for series of these lengths. A total counts as one term."""
-        distinct, positions = np.unique(lengths, return_inverse=True)
         functions = {"floordiv": operator.floordiv, "mod": operator.mod, "min": min, "max": max}
-        shapes = ((n, self.program(signature, n).outputs[0].shape) for n in distinct.tolist())
-        return np.array([evaluate_size(s[0], n=n, **functions) if s else 1 for n, s in shapes], int)[positions]
+
+        def count(n: int) -> int:
+            shape = self.program(signature, n).outputs[0].shape
+            return evaluate_size(shape[0], n=n, **functions) if shape else 1
+
+        if len(lengths) and (lengths == lengths[0]).all():
+            rows = int(lengths[0])
+            return np.full(len(lengths), self.remember((signature, rows, "terms"), lambda: count(rows)))
+        distinct, positions = np.unique(lengths, return_inverse=True)
+        return np.array(list(map(count, distinct.tolist())), int)[positions]
 
     def evaluate(self, signature: Signature, rows: int, x: Any, *data: Any) -> jax.Array:
         """The repaired function, as JAX operations."""

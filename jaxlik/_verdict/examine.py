@@ -48,10 +48,10 @@ _DIAGNOSES = (
 
 def examine(engine: Engine, series: NDArray, task: Task) -> Findings:
     findings = Findings.of(engine.space, task, engine.maximise(series, task))
-    doubtful = findings.outcome.status > Status.ON_BOUND
+    doubtful = findings.outcome.status > Status.ON_BOUND.value
     if engine.optimizer is not None:
         doubtful &= findings.outcome.status != Status.MAX_ITERATIONS
-    if (members := np.flatnonzero(doubtful)).size:
+    if len(members := doubtful.nonzero()[0]):
         newton = dataclasses.replace(engine, optimizer=None)
         inquiry = _Inquiry(Site(newton, series[members], take(task, members), take(findings.outcome, members)))
         with np.errstate(all="ignore"):  # probes are meant to meet infinities

@@ -43,7 +43,9 @@ class Findings(NamedTuple):
     @staticmethod
     def of(space: Space, task: Task, outcome: Outcome) -> "Findings":
         """What the compiled program found, taken at its word."""
-        suspects = on_bounds(space, task.fixed, outcome.point) & (outcome.status == Status.ON_BOUND)[:, None]
+        suspects = np.zeros_like(task.fixed)
+        if (bound := outcome.status == Status.ON_BOUND.value).any():
+            suspects = on_bounds(space, task.fixed, outcome.point) & bound[:, None]
         detail, starts = np.zeros(len(task.k), np.int8), np.zeros((3, len(task.k)), np.int32).T
         smooth = np.full(len(task.k), np.nan)
         return Findings(outcome, suspects, task.k.copy(), detail, starts, task.fixed.copy(), task.void.copy(), smooth)

@@ -11,7 +11,6 @@ from jaxlik._engine.members import joined, take
 from jaxlik._solver.newton import has_run_away
 from jaxlik._solver.task import Task
 from jaxlik._status import Status
-from jaxlik._trace.derived import has_kinks
 from jaxlik._verdict.aliasing import aliased
 from jaxlik._verdict.findings import Detail, Findings
 from jaxlik._verdict.kinks import WIDEST, at_width, fit_with_kinks
@@ -25,7 +24,7 @@ def _settled(engine: Engine, series: NDArray, task: Task, trials: Sequence[NDArr
 
     `trials` has a line of values for each try, with NaN for a free coordinate and infinity for one held at its start.
     """
-    smooth = dataclasses.replace(at_width(engine, WIDEST) if has_kinks(engine.program()) else engine, optimizer=None)
+    smooth = dataclasses.replace(at_width(engine, WIDEST) if engine.has_kinks() else engine, optimizer=None)
     best, highest = task.start.copy(), np.full(len(series), -np.inf)
     for values in trials:
         start = np.where(np.isfinite(values) & ~task.fixed, values, task.start)
@@ -44,10 +43,13 @@ def search(
         task = task._replace(fixed=task.fixed | hold, void=task.void | involved, k=task.k - hold.sum(axis=1))
     if len(trials):
         task = task._replace(start=_settled(engine, series, task, trials))
-    fit = fit_with_kinks if has_kinks(engine.program()) else fit_from_starts
+    fit = fit_with_kinks if engine.has_kinks() else fit_from_starts
     size = max(_HESSIAN_ENTRIES_PER_CHUNK[not engine.on_cpu] // (starts * max(engine.space.size**2, 16)), 1)
-    chunks, members = [slice(first, first + size) for first in range(0, len(series), size)], np.arange(len(series))
-    findings = joined([(members[c], fit(engine, series[c], take(task, c), starts, seed)) for c in chunks])
+    if len(series) <= size:
+        findings = fit(engine, series, task, starts, seed)
+    else:
+        chunks = np.split(np.arange(len(series)), range(size, len(series), size))
+        findings = joined([(chunk, fit(engine, series[chunk], take(task, chunk), starts, seed)) for chunk in chunks])
     if not is_aliased:
         return findings
     status, adrift = findings.outcome.status, hold.any(axis=1)

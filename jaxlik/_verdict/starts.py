@@ -21,6 +21,9 @@ _SINGULAR = 1e-12  # an eigenvalue of the scaled information
 
 def fit_from_starts(engine: Engine, series: NDArray, task: Task, starts: int, seed: int) -> Findings:
     findings = examine(engine, series, task)
+    if starts == 1 and findings.outcome.status.max() <= Status.ON_BOUND.value and not findings.detail.any():
+        findings.starts[:, :2] = 1
+        return findings
     site = Site(engine, series, task, findings.outcome)
     with np.errstate(all="ignore"):
         if (trapped := _trapped(site, findings)).size:
