@@ -1,0 +1,92 @@
+"""Time and memory as a batch grows, on a cluster, and in a process that fits many models.
+
+Usage: python benchmarks/scale.py [growth | cluster | models ...].
+"""
+
+import gc
+import resource
+import sys
+import tempfile
+import time
+import warnings
+
+import numpy as np
+import psutil
+import pyarrow as pa
+from processes import in_fresh_process
+from workloads import WORKLOADS, timed
+
+import jaxlik as jl
+
+WEIBULL, GARCH, BLOCK = WORKLOADS["weibull"], WORKLOADS["garch"], 10_000
+
+
+def megabytes():
+    return psutil.Process().memory_info().rss / 2**20
+
+
+def one_size(series, streamed):
+    """The data are float32 and boolean. A stream repeats one block under new keys, and its results go to Parquet."""
+    times, events = WEIBULL.simulate(np.random.default_rng(0), min(series, BLOCK), WEIBULL.rows)
+    block, model = (times.astype(np.float32), events > 0), jl.Model(WEIBULL.loglik, WEIBULL.params)
+    data = block if streamed else [np.tile(array, (series // len(array), 1)) for array in block]
+    del times, events
+
+    def stream(count):
+        for first in range(0, count, BLOCK):
+            keys = np.arange(first, first + BLOCK).repeat(WEIBULL.rows)
+            yield pa.table({"id": keys, "time": block[0].ravel(), "event": block[1].ravel()})
+
+    def fit(count):
+        with tempfile.TemporaryDirectory() as folder:
+            if streamed:
+                return model.fit_many(stream(count), by="id", output=folder).count_rows()
+            return len(model.fit_many(*(array[:count] for array in data)).se["shape"])
+
+    before = megabytes()
+    fit(min(series, BLOCK))
+    _, seconds, count = timed(lambda: fit(series), 3) if series < 1e6 else (0, *timed_once(lambda: fit(series)))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 - before
+    how = "streamed to Parquet" if streamed else "in memory"
+    print(f"{count:,} series {how}: {1e6 * seconds / count:.2f} us each, peak {peak:.0f} MB beyond the data")
+
+
+def timed_once(call):
+    began = time.perf_counter()
+    result = call()
+    return time.perf_counter() - began, result
+
+
+def growth():
+    for power, streamed in [(3, False), (4, False), (5, False), (6, False), (5, True), (6, True), (7, True)]:
+        in_fresh_process(one_size, 10**power, streamed)
+
+
+def cluster():
+    from distributed import Client, LocalCluster
+
+    model, (y,) = jl.Model(GARCH.loglik, GARCH.params), GARCH.simulate(np.random.default_rng(0), 100_000, GARCH.rows)
+    _, local, expected = timed(lambda: model.fit_many(y), 3)
+    with LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as workers, Client(workers) as client:
+        first, remote, fits = timed(lambda: model.fit_many(y, executor=client), 3)
+    print(
+        f"GARCH: {len(y) / local:,.0f} fits/s here, and {len(y) / remote:,.0f} on two Dask workers, "
+        f"{local / remote:.0%}; the first call adds {first - remote:.1f} s; "
+        f"equal results: {np.array_equal(fits.cov, expected.cov, equal_nan=True)}"
+    )
+
+
+def models():
+    data, sizes = WEIBULL.simulate(np.random.default_rng(0), 40, 30), []
+    for number in range(1001):
+        jl.Model(lambda p, *data, c=1 + number / 1000: c * WEIBULL.loglik(p, *data), WEIBULL.params).fit_many(*data)
+        if number in (0, 100, 1000):
+            gc.collect()
+            sizes.append(f"{megabytes():.0f} MB after {number + 1}")
+    print("Models fitted and dropped:", ", ".join(sizes))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", jl.FitWarning)
+    for name in sys.argv[1:] or ("growth", "cluster", "models"):
+        globals()[name]()
