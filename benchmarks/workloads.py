@@ -10,6 +10,7 @@ from jax import lax
 from jax.scipy import special, stats
 
 import jaxlik as jl
+from jaxlik._params.space import Space
 
 
 class Workload(NamedTuple):
@@ -20,6 +21,25 @@ class Workload(NamedTuple):
     simulate: Callable  # (random, series, rows) -> arrays
     rows: int
     series: int
+
+
+def with_twin(loglik, params, simulate, rows, series):
+    """A workload whose plain twin takes logs of the coordinates with one bound, and logits of those with two."""
+    space = Space(params)
+
+    def bounded(free, lower, upper):
+        if np.isfinite(upper):
+            return lower + (upper - lower) * special.expit(free)
+        return lower + jnp.exp(free) if np.isfinite(lower) else free
+
+    def unbounded(x, lower, upper):
+        return np.log((x - lower) / (upper - x if np.isfinite(upper) else 1)) if np.isfinite(lower) else x
+
+    def twin(free, *data):
+        return loglik(space.natural(jnp.stack(list(map(bounded, free, space.lower, space.upper)))), *data)
+
+    start = list(map(unbounded, space.start, space.lower, space.upper))
+    return Workload(loglik, params, twin, start, simulate, rows, series)
 
 
 def weibull(p, time, event):
