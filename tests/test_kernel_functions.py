@@ -43,6 +43,7 @@ def exact(function, *columns):
 
 
 UNIT = np.concatenate([signed(1e-300, 0.999), 1 - spread(1e-15, 0.5), spread(1e-15, 0.5) - 1])
+BESSEL = np.concatenate([signed(1e-300, 1e30), np.linspace(12, 30, 73)])
 RELATIVE = {
     "exp": (mp.exp, np.append(signed(1e-300, 708), 709.7), np.exp),
     "expm1": (mp.expm1, np.append(signed(1e-300, 709), -1e300), np.expm1),
@@ -65,6 +66,9 @@ RELATIVE = {
     "acos": (mp.acos, UNIT, np.arccos),
     "cbrt": (lambda x: mp.sign(x) * mp.cbrt(abs(x)), signed(1e-300, 1e300), np.cbrt),
     "erf": (mp.erf, signed(1e-300, 1e4), scipy.special.erf),
+    "erf_inv": (mp.erfinv, UNIT, scipy.special.erfinv),
+    "bessel_i0e": (lambda x: mp.besseli(0, x) * mp.exp(-abs(x)), BESSEL, scipy.special.i0e),
+    "bessel_i1e": (lambda x: mp.besseli(1, x) * mp.exp(-abs(x)), BESSEL, scipy.special.i1e),
     "erfc": (mp.erfc, signed(1e-300, 26.4), scipy.special.erfc),
 }
 SPECIAL_POINTS = np.array([0.0, -0.0, 1.0, -1.0, 2.0, -2.0, 800.0, -800.0, np.inf, -np.inf, np.nan])
@@ -85,7 +89,7 @@ def test_zeros_infinities_and_nan(name):
 
 def test_lgamma():
     """It has zeros, so the error is absolute near them."""
-    x = np.concatenate([spread(1e-300, 1e305), -spread(1e-300, 1e13)[:-1], [-1e-5 - 3]])
+    x = np.concatenate([spread(1e-300, 1e305), -spread(1e-300, 1e13)[:-1], [-1e-5 - 3], np.arange(1, 515)])
     np.testing.assert_allclose(compiled("lgamma", x), exact(lambda v: mp.loggamma(v).real, x), rtol=4e-15, atol=2e-14)
     expected = [np.inf, np.inf, 0, np.inf, 0, np.inf, math.lgamma(800), np.inf, np.inf, np.inf, np.nan]
     np.testing.assert_allclose(compiled("lgamma", SPECIAL_POINTS), expected, rtol=1e-15)
@@ -113,6 +117,12 @@ def test_power():
     assert np.all(abs(error) < 6e-16 * (1 + abs(y * np.log(x))))
 
 
+def test_zeta():
+    s, q = 1 + spread(1e-6, 40, 40), random.permutation(spread(1e-3, 1e3, 40))
+    np.testing.assert_allclose(compiled("zeta", s, q), scipy.special.zeta(s, q), rtol=1e-13)
+    np.testing.assert_array_equal(compiled("zeta", np.array([1, 0.5, 1e40]), np.ones(3)), [np.inf, np.nan, 1])
+
+
 def test_angles_and_remainders():
     x, y = signed(1e-5, 1e8), random.permutation(signed(1e-5, 1e8))
     np.testing.assert_allclose(compiled("atan2", x, y), exact(mp.atan2, x, y), rtol=2e-15)
@@ -128,4 +138,14 @@ def test_special_points_of_two_arguments(name, expected):
 
 
 def test_every_library_function_is_tested():
-    assert set(LIBRARY) == {*RELATIVE, "lgamma", "digamma", "polygamma", "pow", "atan2", "rem"}
+    assert set(LIBRARY) == {
+        *RELATIVE,
+        "lgamma",
+        "lgamma_of_fraction",
+        "digamma",
+        "polygamma",
+        "pow",
+        "atan2",
+        "rem",
+        "zeta",
+    }

@@ -13,6 +13,9 @@ from jax.scipy import special, stats
 import jaxlik as jl
 
 POINT = np.array([0.4, 0.7, 1.3])
+RANKS = jl.Model(
+    lambda p, y: jnp.argsort(y) * jnp.sqrt(1.0 * jnp.arange(len(y))) - p["mu"] ** 2, {"mu": 0.0}, missing="keep"
+)
 
 
 def assert_kernel_matches_jax(function, lengths=(70, 17, 23, 18, 19), rtol=1e-9):
@@ -165,6 +168,101 @@ def test_program(name):
     assert_kernel_matches_jax(PROGRAMS[name], (70, 17) if per_length else (70, 17, 23, 18, 19))
 
 
+def pivoted(p, x, y):
+    """Which row leads depends on the data."""
+    matrix = jnp.array([[0.0, 1, 2], [1, 0, 1], [2, 1, 0]]) + jnp.outer(p, p * y[:3])
+    solved = jnp.linalg.solve(matrix, jnp.stack([x, y, x * y]))
+    return jnp.sin(solved.sum(0) + jnp.linalg.inv(matrix[:2, :2])[0, 1]) * jnp.linalg.slogdet(matrix)[1]
+
+
+def all_pairs(p, x, y):
+    near = jnp.exp(-p[0] * (x[:, None] - y) ** 2)
+    return jnp.log(near.sum(0) + near.T @ x ** p[1]) * jnp.sin(jnp.tril(near).sum(1) + (near * p[2]).max())
+
+
+def long_quadrature(p, x, y):
+    grid = np.linspace(-3, 3, 300)
+    density = jnp.exp(p[0] * grid - grid**4 * p[1])
+    return jnp.log(jnp.exp(-p[2] * (y[:, None] - grid) ** 2) @ density / density.sum())
+
+
+def backwards(p, x, y):
+    scanned = lax.scan(lambda s, v: (jnp.tanh(s * p[0] + v), s), p[1], y, reverse=True)[1]
+    tails = jnp.cumsum((x ** p[2])[::-1])[::-1] + lax.cumlogsumexp(y * p[0], reverse=True)
+    return jnp.sin(scanned + tails * x)
+
+
+def sorted_rows(p, x, y):
+    ties, within = jnp.argsort(jnp.round(y)), jnp.sort(jnp.column_stack([x, y, *(y * p[:, None])]), axis=1)
+    return jnp.sin(x[ties] * p[0] + jnp.sort(x * p[1] + y) + within @ np.arange(5.0) + jnp.median(y))
+
+
+def grouped(p, x, y):
+    group = jnp.argmax(y[:, None] * np.array([-1, 0, 1]) + np.array([0, 0.4, 0]), axis=1)
+    totals, largest = jax.ops.segment_sum(x ** p[0], group, 3), jnp.zeros(3).at[group].max(x * p[1])
+    return jnp.log(totals + largest)[group] * p[2] + x[jnp.argmin(y)] * p[0] ** 2
+
+
+def loops_in_rows(p, x, y):
+    def root(v):
+        return lax.while_loop(lambda r: abs(r * r - v * p[0]) > 1e-14, lambda r: (r + v * p[0] / r) / 2, v + p[0] + 5)
+
+    path = lax.scan(lambda s, _: (s + 0.01 * p[1] * jnp.cos(s), s), y, length=70)[1]
+    return jax.vmap(root)(x) * path.mean(0) + lax.scan(lambda s, v: (s, jnp.sin(v * y * p[2]).mean()), 0.0, x)[1]
+
+
+def rearranged(p, x, y):
+    lagged = jnp.convolve(y, p, "same") + jnp.tile(p[:2], 35) + jnp.repeat(p[1:], 35)
+    return jnp.sin(lagged.reshape(-1, 5).sum(1)).sum() + jnp.sin((x[:, None] * p).ravel()[1:]).sum()
+
+
+def tabulated(p, x, y):
+    grids = np.linspace(-2, 2, 20), np.linspace(-2, 2, 90)
+    curves = sum(jnp.interp(y - p[0], grid, np.sin(grid)) for grid in grids)
+    return curves**2 * jnp.interp(x, np.arange(3.0), p) + special.i0(x * p[1]) + special.erfinv(jnp.tanh(y * p[2]))
+
+
+def running_total(p, x, y):
+    def step(state, v):
+        variance, total = state
+        return (p[0] + p[1] * variance + v**2 / 9, total - jnp.log(variance) - v**2 / variance), None
+
+    return lax.scan(step, (p[2], p[0] ** 2), y)[0][1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [pivoted, all_pairs, long_quadrature, backwards, sorted_rows, grouped, loops_in_rows, tabulated, running_total],
+)
+def test_composite_program(function):
+    assert_kernel_matches_jax(function, (70, 70, 23, 18, 19))
+
+
+def test_long_quadrature_beside_a_linear_predictor():
+    def loglik(p, x, y):
+        grid = np.linspace(-6, 6, 200)
+        density = stats.norm.pdf((y - x @ p["beta"])[:, None], grid, 0.5) * stats.norm.pdf(grid, 0, p["sd"])
+        return jnp.log(jnp.trapezoid(density, grid))
+
+    x, y = draws(50, 2), draws(50, seed=1)
+    fit = jl.Model(loglik, {"beta": np.zeros(2), "sd": jl.positive(1.0)}).fit(x, y, backend="host")
+    beta, (squares,), *_ = np.linalg.lstsq(x, y)
+    assert fit.backend == "kernel" and fit.params["beta"] == pytest.approx(beta)
+    assert fit.params["sd"] ** 2 + 0.25 == pytest.approx(squares / 50)
+
+
+def test_rearranged_rows():
+    assert_kernel_matches_jax(rearranged, (70, 70))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 64, 1000])
+def test_sorting_is_stable_in_lanes_of_unequal_length(rows):
+    keys = [np.round(3 * draws(n, seed=n)) * np.where(draws(n) > 1.5, np.nan, 1) for n in (rows, 7, 2 * rows, 30)]
+    expected = [np.argsort(key, kind="stable") @ np.sqrt(np.arange(len(key))) for key in keys]
+    with unwarned():
+        assert RANKS.fit_many(keys, max_iterations=0, backend="kernel").loglik == pytest.approx(expected, rel=1e-13)
+
+
 UNARY = [
     jnp.sin,
     jnp.cos,
@@ -216,11 +314,9 @@ def test_random_function(seed):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda y: jnp.sort(y), "sort"),
-        (lambda y: jnp.exp(-((y[:, None] - y) ** 2)).mean(axis=1), "two long axes"),
-        (lambda y: lax.scan(lambda s, v: (s / 2 + v, s), 0.0, y, reverse=True)[1], "backwards"),
-        (lambda y: lax.scan(lambda s, v: (s, jnp.sin(v * y).mean()), 0.0, y)[1], "for each row"),
-        (lambda y: jnp.cumsum(y)[::-1], "out of order"),
+        (lambda y: jnp.fft.fft(y).real, "complex"),
+        (lambda y: lax.scan(lambda s, v: (s.mean() + v * y, s[0]), y, y)[1], "rows read each other"),
+        (lambda y: jnp.cumsum(y)[::-1] + jnp.cumsum(y), "out of order"),
     ],
 )
 def test_other_programs_go_to_xla_and_say_why(function, reason):

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlik._kernel.builder import Builder, across_lanes, scalar
 from jaxlik._kernel.cells import Cells, cells_of, each, is_long
-from jaxlik._kernel.derivative import gradient, gradient_and_hessian
+from jaxlik._kernel.derivative import gradient
 from jaxlik._kernel.graph import FLOAT, Node, Unsupported, lift, select, substitute, variable
 from jaxlik._params.space import Space
 from jaxlik._solver import newton
@@ -30,11 +30,8 @@ def solve(space: Space, builder: Builder, inputs: tuple[Task, Cells]) -> tuple[O
         return running & ~(straggles & may_leave.item())
 
     def iterate(search: Any) -> Any:
-        value = builder.total(search.trial, derivatives=2)
-        slopes, hessian = gradient_and_hessian(value, list(search.trial), builder.frame)
-        parts = scalar(value), cells_of(slopes, (space.size,)), np.array(hessian, object)
-        jet = jax.tree.map(functools.partial(each, builder.whole), newton.Jet._make(parts))
-        return builder.call(functools.partial(newton.advance, space), search, jet, task)
+        jet = jax.tree.map(functools.partial(each, builder.whole), newton.Jet._make(builder.jet(search.trial)))
+        return builder.call(functools.partial(newton.advance, space), _symmetric(search), jet, task)
 
     def conclude_given(search: newton.Search, task: Task, probed: jax.Array) -> tuple[Outcome, jax.Array]:
         """The value at the probe is an input and the probe an output; the loop over rows joins them below."""
@@ -47,9 +44,15 @@ def solve(space: Space, builder: Builder, inputs: tuple[Task, Cells]) -> tuple[O
         return conclude(space, search, task, value_at), probes[0]
 
     search, probed = builder.while_loop(proceed, iterate, builder.call(newton.begin, task.start)), variable(FLOAT)
-    outcome, probe = builder.call(conclude_given, search, task, scalar(probed))
+    outcome, probe = builder.call(conclude_given, _symmetric(search), task, scalar(probed))
     filling = {probed: builder.whole(builder.total(probe))}
     return jax.tree.map(lambda c: cells_of(substitute(list(c.flat), filling), c.shape), outcome), search.running
+
+
+def _symmetric(search: Any) -> Any:
+    """With one triangle of the Hessian standing for both, so that all work on the other is shared."""
+    hessian = search.jet.hessian
+    return search._replace(jet=search.jet._replace(hessian=np.where(np.tri(len(hessian)), hessian, hessian.T)))
 
 
 def total(builder: Builder, x: Cells) -> Cells:
@@ -69,6 +72,8 @@ def rows(scores: bool, builder: Builder, inputs: tuple[Cells, Cells]) -> Cells:
     point, first = inputs
     if not builder.output_shape or not is_long(builder.output_shape[0]):
         raise Unsupported("it returns a short array")
+    if any(map(is_long, builder.output_shape[1:])):
+        raise Unsupported("it returns a long array for each row")
     x = each(lambda _: variable(FLOAT), point)
     row = list(builder.output(x, derivatives=int(scores)).flat)
     row = gradient(row[0], list(x), builder.frame) if scores else row

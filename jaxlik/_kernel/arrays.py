@@ -1,4 +1,4 @@
-"""JAX's primitives that move, reduce or factor arrays, on cells."""
+"""JAX's primitives that move or reduce arrays, on cells."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from jaxlik._kernel.cells import Cells, Frame, build, cell_shape, cells_of, each, is_long, kind_of
+from jaxlik._kernel.cells import Cells, Frame, build, cell_shape, cells_of, each, indices_of, is_long, kind_of, quotient
 from jaxlik._kernel.graph import (
     BOOL,
     FLOAT,
@@ -18,16 +18,16 @@ from jaxlik._kernel.graph import (
     Loop,
     Node,
     Unsupported,
-    apply,
     clamp,
     convert,
     equal,
     is_constant,
     lift,
     select,
+    substitute,
     variable,
 )
-from jaxlik._kernel.primitives import maximum, minimum
+from jaxlik._kernel.primitives import is_nan, maximum, minimum
 from jaxlik._trace.program import Step
 
 Index = tuple[Any, ...]
@@ -45,6 +45,14 @@ def _rule(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 def _moved(frame: Frame, step: Step, cells: Cells, source: Callable[[Index], Sequence[Any]]) -> Cells:
     """The output whose element at each index is the first input's at `source(index)`."""
     return build(step.outputs[0].shape, lambda index: frame.pick(cells, step.inputs[0].shape, source(index)))
+
+
+def _transposed(
+    frame: Frame, cells: Cells, shape: Sequence[Any], order: Sequence[int], layout: Sequence[Any] | None = None
+) -> Cells:
+    """`layout` holds the variables of the new axes, where they are not those of an array of that shape."""
+    layout = indices_of([shape[axis] for axis in order]) if layout is None else layout
+    return frame.reindexed(cells, shape, [layout[order.index(axis)] for axis in range(len(shape))]).transpose(order)
 
 
 def _replaced(index: Index, axis: int, position: Any) -> Index:
@@ -74,8 +82,9 @@ def _iota(frame: Frame, step: Step) -> Cells:
 
 @_rule("broadcast_in_dim")
 def _broadcast(frame: Frame, step: Step, cells: Cells) -> Cells:
-    shape = cell_shape(step.outputs[0].shape)
-    added = tuple(set(range(len(shape))) - set(step.params["broadcast_dimensions"]))
+    shape, axes = cell_shape(step.outputs[0].shape), step.params["broadcast_dimensions"]
+    cells = frame.reindexed(cells, step.inputs[0].shape, [indices_of(step.outputs[0].shape)[axis] for axis in axes])
+    added = tuple(set(range(len(shape))) - set(axes))
     return np.broadcast_to(np.expand_dims(cells, added), shape)
 
 
@@ -86,7 +95,7 @@ def _squeeze(frame: Frame, step: Step, cells: Cells) -> Cells:
 
 @_rule("transpose")
 def _transpose(frame: Frame, step: Step, cells: Cells) -> Cells:
-    return cells.transpose(step.params["permutation"])
+    return _transposed(frame, cells, step.inputs[0].shape, step.params["permutation"])
 
 
 @_rule("stack")
@@ -109,10 +118,13 @@ def _unstack(frame: Frame, step: Step, cells: Cells) -> list[Cells]:
 
 @_rule("tile")
 def _tile(frame: Frame, step: Step, cells: Cells) -> Cells:
-    pairs = zip(step.outputs[0].shape, step.params["reps"], strict=True)
-    if any(is_long(size) and repeats != 1 for size, repeats in pairs):
-        raise Unsupported("it tiles along the rows")
-    return np.tile(cells, step.params["reps"])
+    sizes = [frame.size(size) for size in step.inputs[0].shape]
+
+    def source(index: Index) -> list[Any]:
+        triples = zip(index, sizes, step.params["reps"], strict=True)
+        return [i if repeats == 1 else i - quotient(lift(i, INT), size) * size for i, size, repeats in triples]
+
+    return _moved(frame, step, cells, source)
 
 
 @_rule("reshape")
@@ -121,9 +133,20 @@ def _reshape(frame: Frame, step: Step, cells: Cells) -> Cells:
         return [(math.prod(shape[:axis]), size) for axis, size in enumerate(shape) if is_long(size)]
 
     before, after = step.inputs[0].shape, step.outputs[0].shape
-    if step.params["dimensions"] or around_long_axis(before) != around_long_axis(after):
-        raise Unsupported(f"it reshapes {before} to {after}")
-    return cells.reshape(cell_shape(after))
+    if step.params["dimensions"]:
+        raise Unsupported("it reshapes in column-major order")
+    if around_long_axis(before) == around_long_axis(after):
+        return cells.reshape(cell_shape(after))
+
+    def source(index: Index) -> list[Node]:
+        position, places = lift(0, INT), []
+        for i, size in zip(index, after, strict=True):
+            position = position * frame.size(size) + i
+        for size in map(frame.size, before[:0:-1]):
+            places.append(position - (position := quotient(position, size)) * size)
+        return [position, *reversed(places)]
+
+    return _moved(frame, step, cells, source)
 
 
 @_rule("slice")
@@ -175,14 +198,17 @@ def _concatenate(frame: Frame, step: Step, *parts: Cells) -> Cells:
 @_rule("pad")
 def _pad(frame: Frame, step: Step, cells: Cells, filling: Cells) -> Cells:
     shape, config = step.inputs[0].shape, step.params["padding_config"]
-    if any(interior for _, _, interior in config):
-        raise Unsupported("it pads between elements")
+    if any(between and is_long(size) for size, (_, _, between) in zip(step.outputs[0].shape, config, strict=True)):
+        raise Unsupported("it pads between the rows")
 
     def element(index: Index) -> Node:
         source, inside = [], lift(cells.size > 0, BOOL)
-        for i, size, (before, after, _) in zip(index, shape, config, strict=True):
-            source.append(i - frame.size(before))
-            inside &= _within(source[-1], frame.size(size)) if (before, after) != (0, 0) else True
+        for i, size, (before, after, between) in zip(index, shape, config, strict=True):
+            position, rest = divmod(i - before, between + 1) if between else (i - frame.size(before), 0)
+            source.append(position)
+            inside &= (
+                _within(position, frame.size(size)) & (rest == 0) if (before, after, between) != (0, 0, 0) else True
+            )
         return select(inside, frame.pick(cells, shape, source), filling.item()) if cells.size else filling.item()
 
     return build(step.outputs[0].shape, element)
@@ -213,6 +239,17 @@ def _dynamic_update_slice(frame: Frame, step: Step, cells: Cells, update: Cells,
     return build(shape, element)
 
 
+def _stays_within(frame: Frame, position: Node, shape: Sequence[Any], last: Node) -> bool:
+    """Whether a position steps up or down with the rows of an array, and provably keeps between 0 and `last`."""
+    for size in list(filter(is_long, shape))[:1]:
+        ends = [substitute([position], {ROW: row})[0] for row in (lift(0, INT), frame.size(size - 1))]
+        for sign in (1, -1):
+            low, high = ends[::sign]
+            if not (position - ROW * sign).free and is_constant(low) and is_constant(room := last - high):
+                return low.value >= 0 and room.value >= 0
+    return False
+
+
 @_rule("gather")
 def _gather(frame: Frame, step: Step, cells: Cells, indices: Cells) -> Cells:
     numbers, sizes = step.params["dimension_numbers"], step.params["slice_sizes"]
@@ -224,8 +261,11 @@ def _gather(frame: Frame, step: Step, cells: Cells, indices: Cells) -> Cells:
         source, inside = [lift(0, INT)] * len(shape), lift(True, BOOL)
         for column, axis in enumerate(numbers.start_index_map):
             start, last = (frame.pick(indices, step.inputs[1].shape, [*batch, column]), shape[axis] - sizes[axis])
-            source[axis] = clamp(start, 0, frame.size(last))
-            inside &= _within(start, frame.size(last + 1))
+            if _stays_within(frame, start, step.outputs[0].shape, frame.size(last)):
+                source[axis] = start  # a plain slice, along which a scan can still be followed
+            else:
+                source[axis] = clamp(start, 0, frame.size(last))
+                inside &= _within(start, frame.size(last + 1))
         for axis, position in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True):
             source[axis] = lift(batch[position], INT)
         for axis, position in zip(windowed, numbers.offset_dims, strict=True):
@@ -237,30 +277,40 @@ def _gather(frame: Frame, step: Step, cells: Cells, indices: Cells) -> Cells:
     return build(step.outputs[0].shape, element)
 
 
-@_rule("scatter", "scatter-add")
+@_rule("scatter", "scatter-add", "scatter-mul", "scatter-max", "scatter-min")
 def _scatter(frame: Frame, step: Step, cells: Cells, indices: Cells, updates: Cells) -> Cells:
     numbers, (shape, index_shape, update_shape) = (step.params["dimension_numbers"], (v.shape for v in step.inputs))
-    if numbers.operand_batching_dims or any(map(is_long, index_shape)):
+    name, batches = step.name.removeprefix("scatter").removeprefix("-"), index_shape[:-1]
+    from_rows = any(map(is_long, batches))
+    if numbers.operand_batching_dims or (from_rows and (not name or any(map(is_long, shape)))):
         raise Unsupported("it scatters to a place of each row's own")
+    combine, neutral = _combiner({"add": "sum", "mul": "prod"}.get(name, name or "sum"), kind_of(step.outputs[0].dtype))
     windowed = [axis for axis in range(len(shape)) if axis not in numbers.inserted_window_dims]
     window = dict(zip(windowed, (update_shape[axis] for axis in numbers.update_window_dims), strict=True))
 
+    def landing(index: Index, batch: Index) -> tuple[Node, Node]:
+        """Whether one of the updates reaches an element, and with which value."""
+        offsets, hit = [lift(i, INT) for i in index], lift(True, BOOL)
+        for column, axis in enumerate(numbers.scatter_dims_to_operand_dims):
+            start = frame.pick(indices, index_shape, (*batch, column))
+            last = frame.size(shape[axis] - window.get(axis, 1))
+            clipped = step.params["mode"] == lax.GatherScatterMode.CLIP
+            offsets[axis] -= clamp(start, 0, last) if clipped else start
+            hit &= _within(offsets[axis], frame.size(window.get(axis, 1))) & (clipped or _within(start, last + 1))
+        for axis in set(numbers.inserted_window_dims) - set(numbers.scatter_dims_to_operand_dims):
+            hit &= equal(offsets[axis], 0)
+        source: list[Any] = list(batch)
+        for position, axis in zip(numbers.update_window_dims, windowed, strict=True):
+            source.insert(position, offsets[axis])
+        return hit, frame.pick(updates, update_shape, source)
+
     def element(index: Index) -> Node:
         result = frame.pick(cells, shape, index)
-        for batch in np.ndindex(index_shape[:-1]):
-            offsets, hit = [lift(i, INT) for i in index], lift(True, BOOL)
-            for start, axis in zip(indices[batch], numbers.scatter_dims_to_operand_dims, strict=True):
-                last = frame.size(shape[axis] - window.get(axis, 1))
-                clipped = step.params["mode"] == lax.GatherScatterMode.CLIP
-                offsets[axis] -= clamp(start, 0, last) if clipped else start
-                hit &= _within(offsets[axis], frame.size(window.get(axis, 1))) & (clipped or _within(start, last + 1))
-            for axis in set(numbers.inserted_window_dims) - set(numbers.scatter_dims_to_operand_dims):
-                hit &= equal(offsets[axis], 0)
-            source: list[Any] = list(batch)
-            for position, axis in zip(numbers.update_window_dims, windowed, strict=True):
-                source.insert(position, offsets[axis])
-            update = frame.pick(updates, update_shape, source)
-            result = select(hit, update if step.name == "scatter" else result + update, result)
+        if from_rows:
+            terms = build(batches, lambda batch: select(*landing(index, batch), neutral))
+            return combine(result, frame.reduce(combine, neutral, terms, batches))
+        for hit, update in (landing(index, batch) for batch in np.ndindex(batches)):
+            result = select(hit, combine(result, update) if name else update, result)
         return result
 
     return build(shape, element)
@@ -280,79 +330,91 @@ def _combiner(name: str, kind: str) -> tuple[Callable[[Node, Node], Node], Node]
     return combine, lift(neutral, kind)
 
 
+def _reduced(frame: Frame, name: str, cells: Cells, shape: Sequence[Any], axes: Sequence[int], kind: str) -> Cells:
+    others = [axis for axis in range(len(shape)) if axis not in axes]
+    kept, reduced = [shape[axis] for axis in others], [shape[axis] for axis in axes]
+    last, combiner = _transposed(frame, cells, shape, [*others, *axes]), _combiner(name, kind)
+    totals = [frame.reduce(*combiner, last[(*i, ...)], reduced, kept) for i in np.ndindex(cell_shape(kept))]
+    return cells_of(totals, cell_shape(kept))
+
+
 @_rule("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_or", "reduce_and")
 def _reduce(frame: Frame, step: Step, cells: Cells) -> Cells:
-    axes, output = step.params["axes"], step.outputs[0]
-    combine, neutral = _combiner(step.name.removeprefix("reduce_"), kind_of(output.dtype))
-    last = np.moveaxis(cells, axes, range(-len(axes), 0))
-    reduced, kept = [step.inputs[0].shape[axis] for axis in axes], cell_shape(output.shape)
-    return cells_of([frame.reduce(combine, neutral, last[(*i, ...)], reduced) for i in np.ndindex(kept)], kept)
+    name, kind = step.name.removeprefix("reduce_"), kind_of(step.outputs[0].dtype)
+    return _reduced(frame, name, cells, step.inputs[0].shape, step.params["axes"], kind)
+
+
+@_rule("argmax", "argmin")
+def _place_of_extreme(frame: Frame, step: Step, cells: Cells) -> Cells:
+    """The first place that holds the extreme, or NaN."""
+    shape, (axis,), kind = step.inputs[0].shape, step.params["axes"], kind_of(step.inputs[0].dtype)
+    extremes = _reduced(frame, step.name.removeprefix("arg"), cells, shape, [axis], kind)
+
+    def place(index: Index) -> Node:
+        x = frame.pick(cells, shape, index)
+        extreme = frame.pick(extremes, step.outputs[0].shape, index[:axis] + index[axis + 1 :])
+        return select(equal(x, extreme) | is_nan(x), lift(index[axis], INT), frame.size(shape[axis] - 1))
+
+    return _reduced(frame, "min", build(shape, place), shape, [axis], INT)
 
 
 @_rule("cumsum", "cumprod", "cummax", "cummin")
 def _cumulate(frame: Frame, step: Step, cells: Cells) -> Cells:
-    axis, output = step.params["axis"], step.outputs[0]
-    combine, neutral = _combiner(step.name.removeprefix("cum"), kind_of(output.dtype))
-    if not is_long(output.shape[axis]):
-        axes = (axis,) if step.params["reverse"] else ()
+    return cumulated(frame, step, cells, *_combiner(step.name.removeprefix("cum"), kind_of(step.outputs[0].dtype)))
+
+
+def cumulated(frame: Frame, step: Step, cells: Cells, combine: Callable[[Node, Node], Node], neutral: Node) -> Cells:
+    axis, shape, backwards = step.params["axis"], step.outputs[0].shape, step.params["reverse"]
+    if (index := indices_of(shape)[axis]) is None:
+        axes = (axis,) if backwards else ()
         return np.flip(np.frompyfunc(combine, 2, 1).accumulate(np.flip(cells, axes), axis), axes)
-    if step.params["reverse"]:
-        raise Unsupported("it accumulates backwards along the rows")
+    turn = frame.size(shape[axis] - 1) - index if backwards else index
 
     def running(term: Node) -> Node:
-        carry = variable(term.kind)
-        return combine(Loop("scan", ROW, [carry], [neutral], [combine(carry, term)]).states(ROW)[0], term)
+        carry, (in_turn,) = variable(term.kind), substitute([term], {index: turn})
+        return combine(Loop("scan", index, [carry], [neutral], [combine(carry, in_turn)]).states(turn)[0], term)
 
-    frame.crossings += 1
+    frame.cross(cells.flat)
     return each(running, cells)
+
+
+@_rule("conv_general_dilated")
+def _convolve(frame: Frame, step: Step, signal: Cells, weights: Cells) -> Cells:
+    params, (shape, kernel), output = step.params, (value.shape for value in step.inputs), step.outputs[0]
+    is_plain = set(params["dimension_numbers"]) == {(0, 1, 2)} and params["lhs_dilation"] == (1,)
+    if not is_plain or params["feature_group_count"] * params["batch_group_count"] != 1 or is_long(kernel[1]):
+        raise Unsupported("it convolves in a way that jnp.convolve does not")
+    (stride,), (spacing,), ((before, _),) = (params[key] for key in ("window_strides", "rhs_dilation", "padding"))
+
+    def product(index: Index) -> Node:
+        batch, feature, position, channel, lag = index
+        source = lift(position * stride + lag * spacing, INT) - frame.size(before)
+        value = select(_within(source, frame.size(shape[2])), frame.pick(signal, shape, (batch, channel, source)), 0)
+        return value * frame.pick(weights, kernel, (feature, channel, lag))
+
+    whole = (*output.shape, *kernel[1:])
+    return _reduced(frame, "sum", build(whole, product), whole, (3, 4), kind_of(output.dtype))
 
 
 @_rule("dot_general")
 def _dot(frame: Frame, step: Step, left: Cells, right: Cells) -> Cells:
-    contracted, batched = step.params["dimension_numbers"]
-    kind, inner = kind_of(step.outputs[0].dtype), [step.inputs[0].shape[axis] for axis in contracted[0]]
-    if kind == BOOL or (any(map(is_long, inner)) and any(map(is_long, step.outputs[0].shape))):
-        raise Unsupported(f"it multiplies matrices of shapes {step.inputs[0].shape} and {step.inputs[1].shape}")
-    arranged = []
-    for cells, batch, summed in zip((left, right), batched, contracted, strict=True):
+    (contracted, batched), output = step.params["dimension_numbers"], step.outputs[0]
+    kind, inner = kind_of(output.dtype), [step.inputs[0].shape[axis] for axis in contracted[0]]
+    if kind == BOOL:
+        raise Unsupported("it multiplies matrices of booleans")
+    arranged, indices, first = [], indices_of([*output.shape, *inner]), len(batched[0])
+    for cells, value, batch, summed in zip((left, right), step.inputs, batched, contracted, strict=True):
         kept = [axis for axis in range(cells.ndim) if axis not in (*batch, *summed)]
         sizes = [math.prod(cells.shape[axis] for axis in group) for group in (batch, kept, summed)]
-        arranged.append(each(lambda x: convert(x, kind), cells.transpose(*batch, *kept, *summed).reshape(sizes)))
+        layout = indices[: len(batch)] + indices[first : first + len(kept)] + indices[len(output.shape) :]
+        cells, first = _transposed(frame, cells, value.shape, [*batch, *kept, *summed], layout), first + len(kept)
+        arranged.append(each(lambda x: convert(x, kind), cells.reshape(sizes)))
     # Structured matrices are mostly zeros, whose products need not even be formed.
     filled = [np.array([not is_constant(x, 0) for x in cells.flat], bool).reshape(cells.shape) for cells in arranged]
     sums = [
-        frame.reduce(operator.add, lift(0, kind), a[in_a & in_b] * b[in_a & in_b], inner)
+        frame.reduce(operator.add, lift(0, kind), a[in_a & in_b] * b[in_a & in_b], inner, output.shape)
         for rows, columns, in_rows, in_columns in zip(*arranged, *filled, strict=True)
         for a, in_a in zip(rows, in_rows, strict=True)
         for b, in_b in zip(columns, in_columns, strict=True)
     ]
-    return cells_of(sums, cell_shape(step.outputs[0].shape))
-
-
-@_rule("cholesky")
-def _cholesky(frame: Frame, step: Step, cells: Cells) -> Cells:
-    size = step.inputs[0].shape[-1]
-    root = each(lambda _: lift(0, FLOAT), cells)
-    for batch in np.ndindex(cells.shape[:-2]):
-        matrix, factor, valid = cells[batch], root[batch], lift(True, BOOL)
-        for j in range(size):
-            column = [matrix[i, j] - sum(factor[i, :j] * factor[j, :j], 0.0) for i in range(j, size)]
-            factor[j, j], valid = apply("sqrt", column[0]), valid & (column[0] > 0)
-            factor[j + 1 :, j] = [entry * (1 / factor[j, j]) for entry in column[1:]]
-        np.fill_diagonal(factor, [select(valid, entry, math.nan) for entry in factor.diagonal()])
-    return root
-
-
-@_rule("triangular_solve")
-def _triangular_solve(frame: Frame, step: Step, matrices: Cells, sides: Cells) -> Cells:
-    params = step.params
-    flipped = params["transpose_a"] == params["left_side"]
-    matrices = matrices.swapaxes(-1, -2) if flipped else matrices
-    solution = np.array(sides if params["left_side"] else sides.swapaxes(-1, -2))
-    order = list(range(matrices.shape[-1]))[:: 1 if params["lower"] != flipped else -1]
-    for *batch, column in np.ndindex(*solution.shape[:-2], solution.shape[-1]):
-        matrix, x = matrices[tuple(batch)], solution[(*batch, slice(None), column)]
-        for done, i in enumerate(order):
-            rest = x[i] - sum((matrix[i, j] * x[j] for j in order[:done]), 0.0)
-            x[i] = rest if params["unit_diagonal"] else rest * (1 / matrix[i, i])
-    return solution if params["left_side"] else solution.swapaxes(-1, -2)
+    return cells_of(sums, cell_shape(output.shape))

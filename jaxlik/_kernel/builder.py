@@ -1,6 +1,7 @@
 """Builds the graph of one member's work from the user's program and from plain JAX functions."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,10 +10,11 @@ import jax
 import numpy as np
 
 from jaxlik._kernel.cells import Cells, Frame, build, cells_of, each, kind_of, stored
-from jaxlik._kernel.derivative import without_derivative_marks
+from jaxlik._kernel.derivative import gradient_and_hessian, without_derivative_marks
 from jaxlik._kernel.graph import (
     BOOL,
     FLOAT,
+    INDICES,
     INT,
     ROW,
     Loop,
@@ -22,17 +24,21 @@ from jaxlik._kernel.graph import (
     apply,
     convert,
     lift,
+    mask_of,
     node,
     reduce_rows,
     select,
+    substitute,
     variable,
 )
 from jaxlik._kernel.lowering import Lowering
 from jaxlik._kernel.source import Graph
+from jaxlik._kernel.sums import with_cheaper_sums
 from jaxlik._trace.function import Signature
 from jaxlik._trace.program import Program, trace
 
 _MOST_INSTRUCTIONS = 100_000  # about half a minute to compile; XLA is no quicker for a scan of that size
+_MOST_WORK_DERIVED_TWICE = 1000  # no rule tells which chain rule is cheaper, so small programs try both
 _DTYPES = {FLOAT: np.dtype(float), INT: np.dtype(np.int64), BOOL: np.dtype(bool)}
 
 
@@ -80,8 +86,31 @@ class Builder:
         """The user's function at x."""
         return Lowering(self.frame, derivatives)(self._program, x, *self._data)[0]
 
-    def total(self, x: Cells, derivatives: int = 0) -> Node:
+    def total(self, x: Cells) -> Node:
         """The sum of this lane's terms."""
+        variables = each(lambda _: variable(FLOAT), x)  # so that whatever computes x is left as it is
+        total = with_cheaper_sums(without_derivative_marks([self._total(variables, 0)]))
+        return substitute(total, dict(zip(variables.flat, x.flat, strict=True)))[0]
+
+    def jet(self, x: Cells) -> tuple[Cells, Cells, Cells]:
+        """That sum with its gradient and Hessian. The cells of x are variables."""
+        total, parameters = self._total(x, derivatives=2), mask_of(x)
+
+        def derived(most_anchors: int) -> list[Node]:
+            slopes, hessian = gradient_and_hessian(total, list(x), self.frame, most_anchors)
+            return with_cheaper_sums(without_derivative_marks([total, *slopes, *itertools.chain(*hessian)]))
+
+        def work(outputs: list[Node]) -> int:
+            """The operations that are repeated for each row on each pass."""
+            return sum(bool(y.free & ~parameters and y.free & ~INDICES) for y in ancestors(outputs))
+
+        options = [derived(1)]
+        if len(x) > 1 and work(options[0]) <= _MOST_WORK_DERIVED_TWICE:
+            options.append(derived(3))
+        value, *rest = min(options, key=work)
+        return scalar(value), cells_of(rest[: len(x)], x.shape), cells_of(rest[len(x) :], x.shape * 2)
+
+    def _total(self, x: Cells, derivatives: int) -> Node:
         terms = each(lambda term: convert(term, FLOAT), self.output(x, derivatives))
         return self.frame.reduce(Node.__add__, lift(0, FLOAT), terms, self.output_shape)
 

@@ -1,10 +1,11 @@
 """Arrays as NumPy arrays of nodes.
 
-A short axis is unrolled, one cell per element. A long axis has a single cell, an expression in `ROW`.
+A short axis is unrolled, one cell per element. A long axis has a single cell, an expression in `ROW`,
+or in `COLUMN` if it is the array's second.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from jaxlik._kernel.graph import (
     BOOL,
+    COLUMN,
     FLOAT,
     INT,
     ROW,
@@ -32,21 +34,28 @@ from jaxlik._trace.symbolic import evaluate_size, is_symbolic
 
 Cells = NDArray[Any]
 LONGEST_UNROLLED = 64
+_LONGEST_CHOSEN = 8  # from a longer table of constants, a load is quicker than a choice
 
 
 def is_long(size: Any) -> bool:
     return is_symbolic(size) or size > LONGEST_UNROLLED
 
 
+def indices_of(shape: Sequence[Any]) -> list[Node | None]:
+    """The variable that runs along each long axis."""
+    if sum(map(is_long, shape)) > 2:
+        raise Unsupported(f"an array of shape {tuple(shape)} has three long axes")
+    unused = iter((ROW, COLUMN))
+    return [next(unused) if is_long(size) else None for size in shape]
+
+
 def cell_shape(shape: Sequence[Any]) -> tuple[int, ...]:
-    if sum(map(is_long, shape)) > 1:
-        raise Unsupported(f"an array of shape {tuple(shape)} has two long axes")
-    return tuple(1 if is_long(size) else size for size in shape)
+    return tuple(size if index is None else 1 for size, index in zip(shape, indices_of(shape), strict=True))
 
 
 def kind_of(dtype: Any) -> str:
-    kinds = {"f": FLOAT, "i": INT, "b": BOOL}
-    if getattr(dtype, "kind", None) not in kinds:
+    kinds = {"f": FLOAT, "i": INT, "u": INT, "b": BOOL}
+    if getattr(dtype, "kind", None) not in kinds or dtype == np.uint64:
         raise Unsupported(f"it computes with {dtype}")
     return kinds[dtype.kind]
 
@@ -62,10 +71,9 @@ def each(function: Callable[..., Node], *arrays: Any) -> Cells:
 
 
 def build(shape: Sequence[Any], element: Callable[[tuple[Any, ...]], Node]) -> Cells:
-    """Cells from a function of the index, which holds `ROW` on the long axis."""
-    indices = np.ndindex(cell_shape(shape))
-    along = [is_long(size) for size in shape]
-    nodes = [element(tuple(ROW if long else i for i, long in zip(ix, along, strict=True))) for ix in indices]
+    """Cells from a function of the index, which holds a variable on each long axis."""
+    along, indices = indices_of(shape), np.ndindex(cell_shape(shape))
+    nodes = [element(tuple(i if v is None else v for i, v in zip(ix, along, strict=True))) for ix in indices]
     return cells_of(nodes, cell_shape(shape))
 
 
@@ -109,6 +117,12 @@ class Frame:
     buffers: int  # how many buffers the data fill; long constants follow them
     constants: list[NDArray] = dataclasses.field(default_factory=list)
     crossings: int = 0  # how often one row has been read from another
+    crossed: int = 0  # the variables that were read so
+
+    def cross(self, nodes: Iterable[Node]) -> None:
+        self.crossings += 1
+        for x in nodes:
+            self.crossed |= x.free
 
     def size(self, size: Any) -> Node:
         if not is_symbolic(size):
@@ -126,38 +140,65 @@ class Frame:
 
     def constant(self, value: Value) -> Cells:
         kind = kind_of(value.dtype)
+        if not isinstance(value.constant, np.ndarray):
+            raise Unsupported("a derivative rule closes over a traced value")
         if not any(map(is_long, value.shape)):
             return cells_of([lift(x, kind) for x in value.constant.ravel().tolist()], value.shape)
-        self.constants.append(np.array(value.constant, float).ravel())
-        return stored(self.buffers + len(self.constants) - 1, lift(0, INT), None, value.shape, self)
+        return stored(self._buffer_of(value.constant), lift(0, INT), None, value.shape, self)
+
+    def _buffer_of(self, constant: Any) -> int:
+        flat = np.array(constant, float).ravel()
+        for position, known in enumerate(self.constants):
+            if np.array_equal(known.view(np.int64), flat.view(np.int64)):
+                return self.buffers + position
+        self.constants.append(flat)
+        return self.buffers + len(self.constants) - 1
+
+    def reindexed(self, cells: Cells, shape: Sequence[Any], index: Sequence[Any]) -> Cells:
+        """The cells with the variable of each long axis replaced by that axis' entry in the index."""
+        pairs = zip(indices_of(shape), index, strict=True)
+        if not (changes := {old: lift(new, INT) for old, new in pairs if old is not None and new is not old}):
+            return cells
+        self.cross(cells.flat)
+        return cells_of(substitute(list(cells.flat), changes), cells.shape)
 
     def pick(self, cells: Cells, shape: Sequence[Any], index: Sequence[Any]) -> Node:
         """One element, at an index of integers or nodes."""
         known = [i.value if isinstance(i, Node) and is_constant(i) else i for i in index]
-        row, chosen = ROW, cells
-        for axis in reversed(range(len(shape))):
-            options, i = np.moveaxis(chosen, axis, 0), known[axis]
-            if is_long(shape[axis]):
-                row, chosen = lift(i, INT), options[0, ...]
-            elif not isinstance(i, Node):
-                chosen = options[min(max(i, 0), shape[axis] - 1), ...]
-        if row is not ROW:
-            self.crossings += 1
-            chosen = cells_of(substitute(list(chosen.flat), {ROW: row}), chosen.shape)
-        for i in (i for i, size in zip(known, shape, strict=True) if isinstance(i, Node) and not is_long(size)):
+        places = [
+            0 if is_long(size) else slice(None) if isinstance(i, Node) else min(max(i, 0), size - 1)
+            for i, size in zip(known, shape, strict=True)
+        ]
+        chosen = self.reindexed(cells[(*places, ...)], shape, known)
+        varying = [i for i, place in zip(known, places, strict=True) if isinstance(place, slice)]
+        if chosen.size > _LONGEST_CHOSEN and all(is_constant(x) and x.kind == FLOAT for x in chosen.flat):
+            place = lift(0, INT)
+            for i, size in zip(varying, chosen.shape, strict=True):
+                place = place * size + clamp(i, 0, size - 1)
+            return load(self._buffer_of([x.value for x in chosen.flat]), place)
+        for i in varying:
             options, chosen = chosen, chosen[0, ...]
             for position in range(1, len(options)):
                 chosen = each(select, cells_of([i >= position], ()), options[position, ...], chosen)
         return chosen.item()
 
-    def reduce(self, combine: Callable[[Node, Node], Node], initial: Node, terms: Cells, shape: Sequence[Any]) -> Node:
-        """Combine all elements of an array."""
+    def reduce(
+        self,
+        combine: Callable[[Node, Node], Node],
+        initial: Node,
+        terms: Cells,
+        shape: Sequence[Any],
+        kept: Sequence[Any] = (),
+    ) -> Node:
+        """Combine all elements of an array. Its axes are indexed as if they followed the `kept` ones."""
         total = initial
         for position, term in enumerate(terms.flat):
             total = combine(total, term) if position else term
-        for rows in map(self.size, filter(is_long, shape)):
-            self.crossings += 1
-            if is_constant(rows) and rows.value <= 1:
-                return substitute([total], {ROW: lift(0, INT)})[0] if rows.value else initial
-            total = reduce_rows(combine, initial, total, rows)
+        for size, index in zip(reversed(shape), reversed(indices_of([*kept, *shape])), strict=False):
+            if index is not None:
+                self.cross([total])
+                if is_constant(rows := self.size(size)) and rows.value <= 1:
+                    total = substitute([total], {index: lift(0, INT)})[0] if rows.value else initial
+                else:
+                    total = reduce_rows(combine, initial, total, rows, index)
         return total

@@ -49,45 +49,55 @@ def _partial_rule(op: str, position: int) -> Callable[..., Any]:
     return partial
 
 
-class _Chain(NamedTuple):
-    """A node as a function of one earlier node alone."""
+class _Link(NamedTuple):
+    """How a node moves with one of its anchors."""
 
-    anchor: Node
     slope: Node
     masked: bool  # a select on the way may hide rows where the anchor's derivatives are not finite
+
+
+_Chain = dict[Node, _Link]  # a node as a function of a few earlier ones, its anchors
 
 
 class _Rules:
     """What all directions share.
 
-    Most nodes depend on the parameters through a single one, such as a linear predictor. Their slope
-    with respect to it is found once, so that each entry of the Hessian costs one more product.
+    Most nodes depend on the parameters through one or two others, such as a linear predictor or a state.
+    Their slopes with respect to those are found once, so that each entry of the Hessian costs a few more products.
     """
 
-    def __init__(self, frame: Frame) -> None:
-        self._lowering = Lowering(frame)
+    def __init__(self, frame: Frame, parameters: Sequence[Node], most_anchors: int = 1) -> None:
+        self._lowering, self._parameters, self._most_anchors = Lowering(frame), mask_of(parameters), most_anchors
         self._partials: dict[tuple[Node, int], Node] = {}
-        self._chains: dict[Node, _Chain | None] = {}
+        self._chains: dict[Node, _Chain] = {}
 
-    def chain(self, root: Node) -> _Chain | None:
-        """None if no parameter moves the node. A node in which several anchors meet is its own."""
+    def chain(self, root: Node) -> _Chain:
+        """Empty if no parameter moves the node."""
         if root not in self._chains:
             for x in ancestors([root], lambda x: x not in self._chains, _operands):
                 self._chains[x] = self._link(x)
         return self._chains[root]
 
-    def _link(self, x: Node) -> _Chain | None:
-        links = [self._chains[operand] for operand in _operands(x)]
-        anchors = {link.anchor for link in links if link}
-        if len(anchors) > 1 or (x.op in _SOURCES and x.kind == FLOAT):
-            return _Chain(x, lift(1, FLOAT), False)
-        if not anchors:
-            return None
-        masked = any(link.masked for link in links if link) or (x.op == "select" and None in links)
-        return _Chain(anchors.pop(), self.apply(x, self._slope), masked)
+    def _link(self, x: Node) -> _Chain:
+        chains = [self._chains[operand] for operand in _operands(x)]
+        anchors = list(dict.fromkeys(anchor for chain in chains for anchor in chain))
+        if (x.op in _SOURCES and x.kind == FLOAT) or self._is_anchor(x, anchors, chains):
+            return {x: _Link(lift(1, FLOAT), False)}
 
-    def _slope(self, x: Node) -> Node:
-        return chain.slope if (chain := self._chains[x]) else lift(0, FLOAT)
+        def link(anchor: Node) -> _Link:
+            def slope(operand: Node) -> Node:
+                return found.slope if (found := self._chains[operand].get(anchor)) else lift(0, FLOAT)
+
+            masked = (chain[anchor].masked if anchor in chain else x.op == "select" for chain in chains)
+            return _Link(self.apply(x, slope), any(masked))
+
+        return {anchor: link(anchor) for anchor in anchors}
+
+    def _is_anchor(self, x: Node, anchors: Sequence[Node], chains: Sequence[_Chain]) -> bool:
+        """Several slopes do not pay outside the loops over rows, nor where a sum brings the anchors together."""
+        if len(anchors) <= 1 or len(anchors) > self._most_anchors or not x.free & ~self._parameters:
+            return len(anchors) > 1
+        return x.op in ("add", "sub") and max(map(len, chains)) < len(anchors)
 
     def apply(self, x: Node, d: Callable[[Node], Node]) -> Node:
         """The derivative of an operation, given those of its operands."""
@@ -126,11 +136,11 @@ class _Direction:
 
     def of(self, root: Node) -> Node:
         def pending(x: Node) -> bool:
-            return bool(x.free & self._mask) and x not in self._known and self._rules.chain(x) is not None
+            return bool(x.free & self._mask) and x not in self._known and bool(self._rules.chain(x))
 
         def needs(x: Node) -> Sequence[Node]:
             chain = self._rules.chain(x)
-            return [chain.anchor] if chain and chain.anchor is not x else _operands(x)
+            return _operands(x) if x in chain else list(chain)
 
         if pending(root):
             for x in ancestors([root], pending, needs):
@@ -141,15 +151,18 @@ class _Direction:
 
     def _derive(self, x: Node) -> Node:
         chain = self._rules.chain(x)
-        if chain and chain.anchor is not x:
-            tangent = self.of(chain.anchor)
-            return chain.slope * (select(abs(tangent) < math.inf, tangent, 0.0) if chain.masked else tangent)
+        if x not in chain:
+            return functools.reduce(Node.__add__, (self._along(anchor, link) for anchor, link in chain.items()))
         if x.op not in _SOURCES:
             return self._rules.apply(x, self.of)
         if x.args[0] not in self._loops:
             self._loops[x.args[0]] = self._tangent_loop(x.args[0])
         loop, positions = self._loops[x.args[0]]
         return node(x.op, (loop, *x.args[1:]), FLOAT, positions[x.value]) if x.value in positions else lift(0, FLOAT)
+
+    def _along(self, anchor: Node, link: _Link) -> Node:
+        tangent = self.of(anchor)
+        return link.slope * (select(abs(tangent) < math.inf, tangent, 0.0) if link.masked else tangent)
 
     def _tangent_loop(self, original: Node) -> tuple[Node, dict[int, int]]:
         """The loop that carries the tangents, and where each carry's tangent stands in it."""
@@ -176,12 +189,14 @@ class _Direction:
 
 
 def gradient(value: Node, variables: Sequence[Node], frame: Frame) -> list[Node]:
-    rules = _Rules(frame)
+    rules = _Rules(frame, variables)
     return [_Direction({x: lift(1, FLOAT)}, rules).of(value) for x in variables]
 
 
-def gradient_and_hessian(value: Node, variables: Sequence[Node], frame: Frame) -> tuple[list[Node], list[list[Node]]]:
-    rules = _Rules(frame)
+def gradient_and_hessian(
+    value: Node, variables: Sequence[Node], frame: Frame, most_anchors: int = 1
+) -> tuple[list[Node], list[list[Node]]]:
+    rules = _Rules(frame, variables, most_anchors)
     directions = [_Direction({x: lift(1, FLOAT)}, rules) for x in variables]
     slopes = [direction.of(value) for direction in directions]
     indices = range(len(variables))

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Sequence
 from fractions import Fraction
 
+import numpy as np
+
 from jaxlik._kernel.graph import FLOAT, INT, Node, apply, clamp, equal, is_constant, lift, select
 
 INF, NAN = math.inf, math.nan
@@ -46,6 +48,19 @@ def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
     return halves[0] + x * halves[1]
 
 
+def _shortened(coefficients: Sequence[float], low: float, high: float, count: int) -> list[float]:
+    """Fewer coefficients for nearly the same polynomial on an interval, by Chebyshev's economisation."""
+    kept = np.array(coefficients)
+    for degree in range(len(kept) - 1, count - 1, -1):
+        roots = low + (high - low) * np.cos(np.pi * (np.arange(degree) + 0.5) / (2 * degree)) ** 2
+        kept = kept[:-1] - kept[-1] * np.poly(roots)[:0:-1]
+    return kept.tolist()
+
+
+_EXP_SERIES = _shortened([1 / math.factorial(i) for i in range(2, 16)], -0.347, 0.347, 10)
+_LOG_SERIES = [2, *_shortened([2 / odd for odd in range(3, 27, 2)], 0, 0.0295, 7)]
+
+
 def with_sign(magnitude: Node, x: Node) -> Node:
     return apply("copysign", magnitude, x)
 
@@ -58,7 +73,7 @@ def _exp_parts(x: Node) -> tuple[Node, Node]:
     for part in _parts(_LN2, 2):
         r = fma(power, -part, r)
     half = _from_bits(apply("shift_left", _bits(shifted), lift(52, INT)))
-    return half, r + r * r * polynomial(r, [1 / math.factorial(i) for i in range(2, 14)])
+    return half, r + r * r * polynomial(r, _EXP_SERIES)
 
 
 def exp(x: Node) -> Node:
@@ -71,13 +86,18 @@ def expm1(x: Node) -> Node:
     return select(abs(x) < 1e-100, x, (half * rest + (half - 0.5)) * 2)
 
 
+def split_exponent(x: Node) -> tuple[Node, Node]:
+    """The mantissa, from 1 to 2, and the exponent with its bias of 1023."""
+    return _from_bits(_bits(x) & (2**52 - 1) | 1023 << 52), apply("shift_right_logical", _bits(x), lift(52, INT))
+
+
 def log(x: Node) -> Node:
     root_half = 0x3FE6A09E00000000  # the mantissa is taken between sqrt(1/2) and sqrt(2)
     moved = _bits(x) + (0x3FF0000000000000 - root_half)
     exponent = apply("shift_right_logical", moved, lift(52, INT)) | 0x4330000000000000
     mantissa = _from_bits((moved & (2**52 - 1)) + root_half)
     s = (mantissa - 1) / (mantissa + 1)
-    series = polynomial(s * s, [2 / odd for odd in range(1, 23, 2)])
+    series = polynomial(s * s, _LOG_SERIES)
     value = (_from_bits(exponent) - (2.0**52 + 1023)) * math.log(2) + s * series
     return select(x >= sys.float_info.min, select(x < INF, value, x), select(x >= 0, -INF, NAN))
 

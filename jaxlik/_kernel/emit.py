@@ -1,12 +1,16 @@
 """Writes a graph as LLVM functions. Each value goes in the outermost loop that binds its variables."""
 
+import contextlib
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from jaxlik._kernel.graph import (
     BOOL,
+    COLUMN,
     FLOAT,
+    INDICES,
     INT,
     ROW,
     Loop,
@@ -14,15 +18,19 @@ from jaxlik._kernel.graph import (
     Unsupported,
     ancestors,
     is_constant,
+    is_running,
     mask_of,
     node,
+    substitute,
     variable,
 )
 from jaxlik._kernel.instructions import Lanes
-from jaxlik._kernel.library import INLINED_IN_ROWS, LIBRARY
-from jaxlik._kernel.row_steps import offset, steps_of
+from jaxlik._kernel.library import INLINED_IN_ROWS, LIBRARY, MOST_INLINED
+from jaxlik._kernel.row_steps import loop_depths, offset, steps_of, within_row
+from jaxlik._kernel.sorting import SORT_RECORDS
 
 SPARE_ROWS = 128  # how far a staged loop may run beyond the series' own length
+_LONGEST_TABLE = 2048  # of a fixed length, that is staged
 _NEVER = 2**62
 
 
@@ -36,6 +44,8 @@ class _Scope:
     values: dict[Node, str] = dataclasses.field(default_factory=dict)
     row: str | None = None  # in a loop over rows, the counter
     staged: dict[Node, int] = dataclasses.field(default_factory=dict)  # the scratch slot of each
+    finals: dict[Node, int] = dataclasses.field(default_factory=dict)  # the depth of each loop that it may hold
+    inlines: bool = False
 
     def home(self, x: Node) -> "_Scope":
         scope = self
@@ -53,7 +63,15 @@ class Module:
     def __init__(self, lanes: Lanes) -> None:
         self.lanes = lanes
         self.functions: list[str] = []
-        self._names: dict[tuple[str | Node | None, ...], str] = {}
+        self._names: dict[tuple[Any, ...], str] = {}
+
+    def table(self, values: Callable[[], Sequence[float]]) -> str:
+        """The name of an array of constants."""
+        if (values,) not in self._names:
+            name = self._names[values,] = f"@jaxlik_table_{len(self._names)}"
+            entries = ", ".join(f"double {Lanes(1).constant(value, FLOAT)}" for value in values())
+            self.functions.append(f"{name} = internal constant [{len(values())} x double] [{entries}]")
+        return self._names[values,]
 
     def library_function(self, call: Node) -> str:
         """The name of a function of the call's varying arguments."""
@@ -78,9 +96,8 @@ class Function:
         self._pointer, self._interruptible = pointer, interruptible
         self._cells: list[str] = []
         self._counter = itertools.count()
-        self._finals: dict[Node, int] = {}
         self._rows: Node | None = None
-        self.slots: dict[tuple[Node, Node, int], int] = {}
+        self.slots: dict[tuple[Any, ...], int] = {}
 
     def plan(self, outputs: Sequence[Node], stage_for_rows: Node | None) -> None:
         """Find the sums that can share a loop: those that wait for equally many loops before them.
@@ -88,17 +105,14 @@ class Function:
         Given the series' length, what repeated loops need from the data alone is computed once, into
         `%scratch`. That gathers each row into one vector, and hoists the likes of `log(y)`.
         """
-        self._rows, waits = stage_for_rows, dict[Node, int]()
-        for x in ancestors(outputs):
-            final = x.op == "state" and not x.args[1].free & mask_of([ROW, x.args[0].args[0]])
-            waits[x] = final + max((waits[argument] for argument in x.args), default=0)
-            if final:
-                self._finals[x] = waits[x]
+        self._rows, self.root.finals = stage_for_rows, loop_depths(outputs)
+        for x in outputs:
+            self.root.binds |= x.free  # the fields may be variables
 
     def finish(self, head: str, last: str) -> None:
-        self.module.functions.append(
-            "\n".join([f"define {head} nounwind {{", *self._cells, *self.root.lines, last, "}"])
-        )
+        aligned = " alignstack(32)" * (self.lanes.width > 1 and self._interruptible)  # for spilled vectors
+        lines = [f"define {head} nounwind{aligned} {{", *self._cells, *self.root.lines, last, "}"]
+        self.module.functions.append("\n".join(lines))
 
     def assign(self, scope: _Scope, instruction: str) -> str:
         name = f"%v{next(self._counter)}"
@@ -107,7 +121,7 @@ class Function:
 
     def value(self, root: Node, scope: _Scope) -> str:
         def needs(x: Node) -> Sequence[Node]:
-            return () if x.op in ("state", "result") or x in scope.home(x).staged else x.args
+            return () if x.op in ("state", "result", "sorted") or x in scope.home(x).staged else x.args
 
         for x in ancestors([root], lambda x: x not in scope.home(x).values, needs):
             home = scope.home(x)
@@ -125,16 +139,29 @@ class Function:
                 return self._row_loop(x, scope)
             case "result":
                 return self._while_loop(x, scope)
+            case "sorted":
+                return self._sort(x, scope)
         operands = [scope.home(argument).values[argument] for argument in x.args]
         if x.op == "load":
-            return self._gather(x.value, operands[0], scope)
+            return self._gather(self._pointer, f"%buffer{x.value}", operands[0], scope)
+        if x.op == "ranked":
+            place = self.assign(scope, f"shl {self.lanes.type(INT)} {operands[1]}, {self.lanes.constant(1, INT)}")
+            return self._gather(
+                "ptr", "%scratch", self.assign(scope, f"add {self.lanes.type(INT)} {place}, {operands[0]}"), scope
+            )
+        if x.op == "lookup":
+            return self._gather("ptr", self.module.table(x.value), operands[0], scope)
+        if x.op == "least":  # no test of the user's, so the last bit of its arguments decides nothing
+            first, second = (f"{self.lanes.type(FLOAT)} {operand}" for operand in operands)
+            less = self.assign(scope, f"fcmp olt {first}, {operands[1]}")
+            return self.assign(scope, f"select {self.lanes.type(BOOL)} {less}, {first}, {second}")
         if x.op == "store":
             return self._scatter(x.value, operands, scope)
         if x.op == "across_lanes":
             return self._splat(self.assign(scope, self.lanes.reduce("fadd", FLOAT, operands[0])), FLOAT, scope)
         if x.op not in LIBRARY:
             return self.assign(scope, self.lanes.instruction(x, operands))
-        if scope.row and x.op in INLINED_IN_ROWS:
+        if scope.inlines and x.op in INLINED_IN_ROWS:
             return self.value(LIBRARY[x.op](*x.args), scope)
         real = self.lanes.type(FLOAT)
         varying = [f"{real} {name}" for name, a in zip(operands, x.args, strict=True) if not is_constant(a)]
@@ -148,12 +175,12 @@ class Function:
         everywhere = f"<{self.lanes.width} x i32> zeroinitializer"
         return self.assign(scope, f"shufflevector {vector} {first}, {vector} poison, {everywhere}")
 
-    def _gather(self, buffer: int, position: str, scope: _Scope) -> str:
+    def _gather(self, pointer: str, buffer: str, position: str, scope: _Scope) -> str:
         lanes, real = self.lanes, self.lanes.type(FLOAT)
-        address = f"getelementptr double, {self._pointer} %buffer{buffer}, {lanes.type(INT)} {position}"
+        address = f"getelementptr double, {pointer} {buffer}, {lanes.type(INT)} {position}"
         address = self.assign(scope, address)
         if lanes.width == 1:
-            return self.assign(scope, f"load double, {self._pointer} {address}")
+            return self.assign(scope, f"load double, {pointer} {address}")
         arguments = f"<{lanes.width} x ptr> align 8 {address}, {lanes.type(BOOL)} splat (i1 true), {real} poison"
         return self.assign(
             scope, f"call {real} @llvm.masked.gather.{lanes.suffix(FLOAT)}.v{lanes.width}p0({arguments})"
@@ -186,7 +213,7 @@ class Function:
         """Runs until no lane's test holds. A lane that has finished keeps its values."""
         loop, label = Loop.of(wanted.args[0]), f"while{next(self._counter)}"
         cells = [self._cell(self.lanes.type(x.kind), self.value(x, scope), scope) for x in loop.initial]
-        body = _Scope(scope, mask_of(loop.carries), [f"br label %{label}", f"{label}:"])
+        body = _Scope(scope, mask_of(loop.carries), [f"br label %{label}", f"{label}:"], finals=scope.finals)
         body.values = {carry: self._read(cell, body) for carry, cell in zip(loop.carries, cells, strict=True)}
         test = self.value(loop.head, body)
         again = self.assign(body, self.lanes.reduce("or", BOOL, test))
@@ -205,24 +232,27 @@ class Function:
 
         The inner loop has no masks. It pauses where a lane's series ends, and that lane's results are kept.
         """
-        length = wanted.args[1]
-        if length.free & ROW.free:
-            raise Unsupported("it reads the output of a scan out of order")
+        length, bound = wanted.args[1], scope.bound()
+        if bound & COLUMN.free:
+            raise Unsupported("it nests three loops over rows")
+        index = COLUMN if bound & ROW.free else ROW
         finals = [wanted] + [
             x
-            for x, waits in self._finals.items()
-            if x is not wanted and x.args[1] is length and waits == self._finals.get(wanted)
-            if not x.free & ~scope.bound() and scope.home(x) is scope and x not in scope.values
+            for x, depth in scope.finals.items()
+            if x is not wanted and x.args[1] is length and depth == scope.finals.get(wanted)
+            if not x.free & ~bound and scope.home(x) is scope and x not in scope.values
         ]
-        running = [node("state", (x.args[0], ROW), x.kind, x.value) for x in finals]
-        steps = steps_of(running)
-        begins = {state: -(offset(state.args[1], ROW) or 0) for state in steps}
+        running = [node("state", (x.args[0], index), x.kind, x.value) for x in finals]
+        steps = steps_of(running, index)
+        if any(state.free & ~(bound | index.free) for state in steps):
+            raise Unsupported("it reads the output of a scan out of order")
+        begins = {state: -(offset(state.args[1], index) or 0) for state in steps}
         first, lanes, label = min(begins.values()), self.lanes, f"rows{next(self._counter)}"
         stop = self._stop(length, scope)
-        for x in ancestors(steps.values(), needs=lambda x: x.args if x.free & ROW.free and x.op != "state" else ()):
-            if x.op != "while" and not x.free & ~(scope.bound() & ~ROW.free):
+        for x in ancestors(steps.values(), needs=lambda x: x.args if x.free & index.free and x.op != "state" else ()):
+            if x.op not in ("while", "scan") and not x.free & ~bound:
                 self.value(x, scope)  # earlier loops first, since they may stage what this one reads
-        staged = self._stage(list(steps.values()), length, first, scope)
+        staged = self._stage(list(steps.values()), index, length, first, scope)
         cells = {
             state: self._cell(
                 lanes.type(state.kind), self.value(Loop.of(state.args[0]).initial[state.value], scope), scope
@@ -243,7 +273,8 @@ class Function:
         more = self.assign(pause, f"icmp ne i64 {next_stop}, {_NEVER}")
         pause.lines.append(f"br i1 {more}, label %{label}.body, label %{label}.end")
 
-        body = self._row_scope(scope, counter, label, staged)
+        body = self._row_scope(scope, index, counter, label, list(steps.values()))
+        body.staged = staged
         body.values.update({state: self._read(cell, body) for state, cell in cells.items()})
         for state, value in [(state, self.value(step, body)) for state, step in steps.items()]:
             begun = begins[state] > first and f"i1 {self.assign(body, f'icmp sge i64 {body.row}, {begins[state]}')}"
@@ -258,10 +289,11 @@ class Function:
         arguments = f"{integers} {self.value(length, scope)}, {integers} zeroinitializer"
         return self.assign(scope, f"call {integers} @llvm.smax.{self.lanes.suffix(INT)}({arguments})")
 
-    def _row_scope(self, scope: _Scope, counter: tuple[str, str], label: str, staged: dict[Node, int]) -> _Scope:
-        body = _Scope(scope, ROW.free, [f"{label}.body:"], staged=staged)
+    def _row_scope(self, scope: _Scope, index: Node, counter: tuple[str, str], label: str, roots: list[Node]) -> _Scope:
+        body = _Scope(scope, index.free, [f"{label}.body:"], finals=loop_depths(roots, index))
+        body.inlines = sum(x.op in INLINED_IN_ROWS for x in within_row(roots, index)) <= MOST_INLINED
         body.row = self._read(counter, body)
-        body.values[ROW] = self._splat(body.row, INT, body)
+        body.values[index] = self._splat(body.row, INT, body)
         return body
 
     def _next_row(self, body: _Scope, counter: tuple[str, str], stop: str, again: str, after: str) -> None:
@@ -276,33 +308,79 @@ class Function:
         start = self.assign(self.root, f"getelementptr {self.lanes.type(FLOAT)}, ptr %scratch, i64 {start}")
         return self.assign(body, f"getelementptr {self.lanes.type(FLOAT)}, ptr {start}, i64 {body.row}")
 
-    def _stage(self, steps: list[Node], length: Node, first: int, scope: _Scope) -> dict[Node, int]:
+    def _slots_for(self, length: Node) -> int:
+        """How many scratch slots in a row hold so many vectors, or 0 if that is not known."""
+        if self._rows is None:
+            return 0
+        if (beyond := offset(length, self._rows)) is not None and beyond < SPARE_ROWS:
+            return 1
+        return length.value // (2 * SPARE_ROWS) + 2 if is_constant(length) and length.value <= _LONGEST_TABLE else 0
+
+    def _reserve(self, key: tuple[Any, ...], count: int) -> int:
+        for part in [key, *((key, i) for i in range(1, count))]:
+            self.slots.setdefault(part, len(self.slots))
+        return self.slots[key]
+
+    @contextlib.contextmanager
+    def _each_row(self, roots: list[Node], first: int, stop: str, scope: _Scope) -> Iterator[_Scope]:
+        """A loop with no states, which all lanes follow to the same end."""
+        label, counter = f"stage{next(self._counter)}", self._cell("i64", str(first), scope)
+        body = self._row_scope(scope, ROW, counter, label, roots)
+        yield body
+        self._next_row(body, counter, stop, f"{label}.body", f"{label}.end")
+        scope.lines += [f"br label %{label}.body", *body.lines, f"{label}.end:"]
+
+    def _stage(self, steps: list[Node], index: Node, length: Node, first: int, scope: _Scope) -> dict[Node, int]:
         """The scratch slots of the largest parts of a loop that depend on the row alone."""
-        beyond = None if self._rows is None else offset(length, self._rows)
-        if beyond is None or max(beyond, -first) >= SPARE_ROWS:
+        if not (count := self._slots_for(length)) or -first >= SPARE_ROWS:
             return {}
         with_states: set[Node] = set()
-        for x in ancestors(steps, lambda x: x.free & ROW.free):
-            if x.op == "state" or not with_states.isdisjoint(x.args):
+        for x in ancestors(steps, lambda x: x.free & index.free):
+            if is_running(x, index) or not with_states.isdisjoint(x.args):
                 with_states.add(x)
 
-        def is_data(x: Node) -> bool:
-            if scope is self.root:  # a loop that runs once only reads what others have staged
-                return (x, length, first) in self.slots
-            return x.free == ROW.free and x.kind != BOOL and x not in with_states and offset(x, ROW) is None
+        def key(x: Node) -> tuple[Node, Node, int]:
+            return substitute([x], {index: ROW})[0], length, first
 
-        reached = ancestors(steps, lambda x: x.free & ROW.free, lambda x: () if is_data(x) else x.args)
-        keys = {x: (x, length, first) for x in reached if is_data(x)}
-        new = [x for x, key in keys.items() if key not in self.slots]
-        if new:
-            label, root = f"stage{next(self._counter)}", self.root
-            stop = self.assign(root, self.lanes.reduce("smax", INT, self._stop(length, root)))
-            counter = self._cell("i64", str(first), root)
-            body = self._row_scope(root, counter, label, {})
-            for x in new:
-                value = self.value(x, body)
-                address = self._slot(body, self.slots.setdefault(keys[x], len(self.slots)))
-                body.lines.append(f"store {self.lanes.type(x.kind)} {value}, ptr {address}")
-            self._next_row(body, counter, stop, f"{label}.body", f"{label}.end")
-            root.lines += [f"br label %{label}.body", *body.lines, f"{label}.end:"]
+        def is_data(x: Node) -> bool:
+            if x.free != index.free or x.kind == BOOL or x in with_states or offset(x, index) is not None:
+                return False
+            return scope is not self.root or key(x) in self.slots  # a loop that runs once stages nothing of its own
+
+        reached = ancestors(steps, lambda x: x.free & index.free, lambda x: () if is_data(x) else x.args)
+        keys = {x: key(x) for x in reached if is_data(x)}
+        if new := [key for key in keys.values() if key not in self.slots]:
+            stop = self.assign(self.root, self.lanes.reduce("smax", INT, self._stop(length, self.root)))
+            with self._each_row([x for x, _, _ in new], first, stop, self.root) as body:
+                for x, value in [(x, self.value(x, body)) for x, _, _ in new]:
+                    address = self._slot(body, self._reserve((x, length, first), count))
+                    body.lines.append(f"store {self.lanes.type(x.kind)} {value}, ptr {address}")
         return {x: self.slots[key] for x, key in keys.items()}
+
+    def _sort(self, wanted: Node, scope: _Scope) -> str:
+        """Sorts each lane's records, which are pairs of a row number and a key. Gives where they start in scratch."""
+        loop, length, lanes = Loop.of(wanted.args[0]), wanted.args[1], self.lanes
+        if not (count := self._slots_for(length)) or scope.bound() & INDICES:
+            raise Unsupported("it sorts rows where there is no memory to do so")
+        if SORT_RECORDS not in self.module.functions:
+            self.module.functions.append(SORT_RECORDS)
+        (key,), stops = substitute(loop.following, {loop.head: ROW}), self._stop(length, scope)
+        stop, integers = self.assign(scope, lanes.reduce("smax", INT, stops)), lanes.type(INT)
+        base = self.assign(scope, f"mul i64 %capacity, {self._reserve((wanted,), 2 * count) * lanes.width}")
+        starts, regions = "poison", []
+        for lane in range(lanes.width):
+            start = self.assign(scope, f"add i64 {base}, {self.assign(scope, f'mul i64 {stop}, {2 * lane}')}")
+            starts = self.assign(scope, f"insertelement {integers} {starts}, i64 {start}, i64 {lane}")
+            regions.append(self.assign(scope, f"getelementptr i64, ptr %scratch, i64 {start}"))
+        with self._each_row([key], 0, stop, scope) as body:
+            keys = self.value(key, body)
+            for lane, region in enumerate(regions):
+                for half, value in enumerate(
+                    [body.row, self.assign(body, f"extractelement {integers} {keys}, i64 {lane}")]
+                ):
+                    address = self.assign(body, f"getelementptr [2 x i64], ptr {region}, i64 {body.row}, i64 {half}")
+                    body.lines.append(f"store i64 {value}, ptr {address}")
+        for lane, region in enumerate(regions):
+            rows = self.assign(scope, f"extractelement {integers} {stops}, i64 {lane}")
+            scope.lines.append(f"call void @jaxlik_sort(ptr {region}, i64 {rows})")
+        return starts

@@ -1,12 +1,15 @@
 """Scalar expressions, shared and simplified as they are built.
 
-A value that runs along the observations is an expression in the variable `ROW`. There are two loops.
+A value that runs along the observations is an expression in the variable `ROW`, and in `COLUMN` too if it has
+a second long axis. There are two loops.
 A `scan` steps its carries along the rows and is read with `state`; a sum is a scan with one carry.
 A `while` steps its carries until a test fails and is read with `result`.
 """
 
 import contextlib
 import dataclasses
+import functools
+import gc
 import itertools
 import math
 import operator
@@ -84,13 +87,16 @@ class Node:
 
 
 ROW = Node("variable", (), INT, None, free=1, serial=0)
+COLUMN = Node("variable", (), INT, None, free=2, serial=1)
+INDICES = ROW.free | COLUMN.free
+_TOTAL = 4  # the bit of every reduction's carry, so that equal reductions are one node
 _MOST_NODES = 400_000  # beyond this XLA compiles faster
 
 
 @dataclasses.dataclass
 class _Graph:
     nodes: dict[Any, Node] = dataclasses.field(default_factory=dict)
-    bits: Iterator[int] = dataclasses.field(default_factory=lambda: itertools.count(1))
+    bits: Iterator[int] = dataclasses.field(default_factory=lambda: itertools.count(3))
 
 
 _current = threading.local()
@@ -99,11 +105,14 @@ _current = threading.local()
 @contextlib.contextmanager
 def new_graph() -> Iterator[None]:
     """Nodes are made inside this block, so that a kernel does not depend on what was compiled before."""
-    _current.graph = _Graph()
+    _current.graph, collects = _Graph(), gc.isenabled()
+    gc.disable()  # nodes form no cycles, and looking for some would take a fifth of the time
     try:
         yield
     finally:
         del _current.graph
+        if collects:
+            gc.enable()
 
 
 def node(op: str, args: tuple[Node, ...], kind: str, value: Any = None, free: int | None = None) -> Node:
@@ -117,7 +126,7 @@ def node(op: str, args: tuple[Node, ...], kind: str, value: Any = None, free: in
         free = 0
         for argument in args:
             free |= argument.free
-    made = nodes[key] = Node(op, args, kind, value, free, len(nodes) + 1)
+    made = nodes[key] = Node(op, args, kind, value, free, len(nodes) + 2)
     return made
 
 
@@ -145,6 +154,7 @@ def _wrapped(number: Any) -> Any:
     return (number + 2**63) % 2**64 - 2**63 if type(number) is int else number
 
 
+_SIGNS = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}
 _FOLDS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -181,21 +191,45 @@ def _constant_last(a: Node, b: Node) -> tuple[Node, Node]:
     return (a, b) if (a.op == "constant", a.serial) <= (b.op == "constant", b.serial) else (b, a)
 
 
+def _integer_sum(*parts: tuple[int, Node]) -> Node:
+    """In one standard order, with the constant last, so that indices such as n - (n - i) cancel."""
+    counts, constant, pending = dict[Node, int](), 0, list(parts)
+    while pending:
+        sign, x = pending.pop()
+        if x.op in _SIGNS:
+            pending += [(sign * inner, argument) for inner, argument in zip(_SIGNS[x.op], x.args, strict=True)]
+        elif is_constant(x):
+            constant += sign * x.value
+        else:
+            counts[x] = counts.get(x, 0) + sign
+    total = None
+    for x in sorted(filter(counts.get, counts), key=lambda x: (x.free & INDICES, counts[x] < 0, x.serial)):
+        term, subtracted = x * abs(counts[x]), counts[x] < 0
+        if total is None:
+            total = apply("neg", term) if subtracted else term
+        else:
+            total = apply("sub" if subtracted else "add", total, term)
+    last = lift(_wrapped(constant), INT)
+    return last if total is None else apply("add", total, last) if last.value else total
+
+
 def _add(a: Node, b: Node) -> Node:
     a, b = _constant_last(a, b)
     if is_constant(b, 0):
         return a
-    if a.kind == INT and is_constant(b) and a.op == "add" and is_constant(a.args[1]):
-        return a.args[0] + (a.args[1] + b)
+    if a.kind == INT:
+        return _integer_sum((1, a), (1, b))
     if b.op == "neg":
         return a - b.args[0]
     return b - a.args[0] if a.op == "neg" else apply("add", a, b)
 
 
 def _subtract(a: Node, b: Node) -> Node:
+    if a.kind == INT:
+        return _integer_sum((1, a), (-1, b))
     if is_constant(b) or b.op == "neg" or is_constant(a, 0):
         return a + -b if not is_constant(a, 0) else -b
-    return lift(0, INT) if a is b and a.kind == INT else apply("sub", a, b)
+    return apply("sub", a, b)
 
 
 def _negate(a: Node) -> Node:
@@ -275,15 +309,16 @@ class Loop:
         count = len(rest) // 3
         return Loop(loop.op, head, rest[:count], rest[count : 2 * count], rest[2 * count :])
 
+    @property
+    def bound(self) -> int:
+        return mask_of([*self.carries, self.head] if self.op == "scan" else self.carries)
+
     def node(self) -> Node:
-        bound = mask_of([*self.carries, self.head] if self.op == "scan" else self.carries)
-        free = 0
+        free, unbound = 0, ~self.bound
         for inner in (self.head, *self.following):
-            free |= inner.free & ~bound
+            free |= inner.free & unbound
         for outer in self.initial:
             free |= outer.free
-        if self.op == "scan" and free & ROW.free:
-            raise Unsupported("it runs over all rows for each row")
         return node(self.op, (self.head, *self.carries, *self.initial, *self.following), BOOL, free=free)
 
     def results(self) -> list[Node]:
@@ -300,9 +335,20 @@ class Loop:
         return {self.head: row, **dict(zip(self.carries, self.states(row), strict=True))}
 
 
-def reduce_rows(combine: Callable[[Node, Node], Node], initial: Node, term: Node, rows: Node) -> Node:
-    carry = variable(term.kind)
-    return Loop("scan", ROW, [carry], [initial], [combine(carry, term)]).states(rows)[0]
+def reduce_rows(
+    combine: Callable[[Node, Node], Node], initial: Node, term: Node, rows: Node, index: Node = ROW
+) -> Node:
+    """`combine` must not mind the order: a term that reads a scan from its far end is taken backwards."""
+    states = (x for x in ancestors([term], lambda x: x.free & index.free) if is_running(x, index))
+    if any(not (state.args[1] + index).free & index.free for state in states):
+        (term,) = substitute([term], {index: rows - 1 - index})
+    carry = node("variable", (), term.kind, "total", free=_TOTAL)
+    return Loop("scan", index, [carry], [initial], [combine(carry, term)]).states(rows)[0]
+
+
+def is_running(x: Node, index: Node) -> bool:
+    """Whether x is a state of a scan that can advance with a loop over the index. Any other has a loop of its own."""
+    return x.op == "state" and bool(x.args[1].free & ~x.args[0].free & index.free)
 
 
 def ancestors(
@@ -345,10 +391,34 @@ def rebuilt(old: Node, args: tuple[Node, ...]) -> Node:
 
 def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
     """Replace variables by expressions."""
-    new = dict(replacements)
-    mask = mask_of(old for old in replacements if replacements[old] is not old)
-    for old in ancestors(roots, lambda x: x.free & mask and x.op != "variable"):
-        if old.op == "scan" and any(new[v].free & ROW.free for v in replacements if v.free & old.free):
-            raise Unsupported("it runs over all rows for each row")
-        new[old] = rebuilt(old, tuple(new.get(argument, argument) for argument in old.args))
+    changes = {old: new for old, new in replacements.items() if new is not old}
+    mask, new = mask_of(changes), dict(changes)
+    involved = functools.reduce(operator.or_, (x.free for x in changes.values()), mask)
+
+    def clashes(x: Node) -> bool:
+        return x.op == "scan" and bool(Loop.of(x).bound & involved)
+
+    for old in ancestors(roots, lambda x: x.free & mask and x.op != "variable", lambda x: () if clashes(x) else x.args):
+        if clashes(old):
+            new[old] = _substitute_inside(old, {v: x for v, x in changes.items() if v.free & old.free})
+        else:
+            new[old] = rebuilt(old, tuple(new.get(argument, argument) for argument in old.args))
     return [new.get(root, root) for root in roots]
+
+
+def _substitute_inside(scan: Node, replacements: Mapping[Node, Node]) -> Node:
+    """The scan takes another variable for its rows if an expression brings in its own."""
+    loop, taken = Loop.of(scan), functools.reduce(operator.or_, (x.free for x in replacements.values()), 0)
+    taken |= scan.free & ~mask_of(replacements)
+    head = next((x for x in (loop.head, COLUMN, ROW) if not x.free & taken), None)
+    head = variable(INT) if head is None else head
+    following = substitute(loop.following, {**replacements, loop.head: head})
+    return Loop("scan", head, loop.carries, substitute(loop.initial, replacements), following).node()
+
+
+def rewritten(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    """Replace any nodes by others with the same value."""
+    new = dict(replacements)
+    for old in ancestors(roots, lambda x: x not in replacements):
+        new[old] = rebuilt(old, tuple(new[argument] for argument in old.args))
+    return [new[root] for root in roots]

@@ -2,16 +2,20 @@
 
 import dataclasses
 import functools
+import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlik._kernel import arrays
-from jaxlik._kernel.cells import Cells, Frame, build, cell_shape, cells_of, each, is_long, kind_of
+from jaxlik._kernel import arrays, matrices, sorting
+from jaxlik._kernel.cells import Cells, Frame, build, cell_shape, cells_of, each, indices_of, is_long, kind_of
 from jaxlik._kernel.graph import (
+    COLUMN,
     FLOAT,
+    INDICES,
     INT,
     ROW,
     Loop,
@@ -20,12 +24,17 @@ from jaxlik._kernel.graph import (
     convert,
     is_constant,
     lift,
+    mask_of,
     node,
+    reduce_rows,
     substitute,
     variable,
 )
 from jaxlik._kernel.primitives import choose, elementwise_rule
 from jaxlik._trace.program import Program, Step, Value, trace
+from jaxlik._trace.special import logaddexp
+
+_ARRAY_RULES = arrays.RULES | matrices.RULES | {"sort": sorting.sort}
 
 
 def _flat(groups: Sequence[Cells]) -> list[Node]:
@@ -35,6 +44,16 @@ def _flat(groups: Sequence[Cells]) -> list[Node]:
 def _shaped_like(nodes: Sequence[Node], groups: Sequence[Cells]) -> list[Cells]:
     rest = iter(nodes)
     return [cells_of([next(rest) for _ in range(cells.size)], cells.shape) for cells in groups]
+
+
+def _increment(following: Node, carry: Node) -> Node | None:
+    """What a step adds to a carry, if it does nothing else with it."""
+    if following.op not in ("add", "sub") or carry.kind != FLOAT:
+        return lift(0, FLOAT) if following is carry and carry.kind == FLOAT else None
+    first, second = following.args if following.op == "add" else (following.args[0], -following.args[1])
+    first, second = (second, first) if second.free & carry.free else (first, second)
+    inner = None if second.free & carry.free or not first.free & carry.free else _increment(first, carry)
+    return None if inner is None else inner + second
 
 
 @functools.cache
@@ -68,14 +87,19 @@ class Lowering:
 
     def _step(self, step: Step, *inputs: Cells) -> Cells | list[Cells]:
         if rule := elementwise_rule(step):
-            return each(rule, *inputs)
-        if step.name in arrays.RULES:
-            return arrays.RULES[step.name](self.frame, step, *inputs)
+            return each(rule, *self._aligned(step, inputs))
+        if step.name in _ARRAY_RULES:
+            return _ARRAY_RULES[step.name](self.frame, step, *inputs)
         match step.name:
             case "elementwise":
                 program = scalar_program(step.params["scalar"], *(value.dtype for value in step.inputs))
-                result = each(lambda *cells: self.scalars(program, *cells)[0], *inputs)
+                result = each(lambda *cells: self.scalars(program, *cells)[0], *self._aligned(step, inputs))
                 return np.broadcast_to(result, cell_shape(step.outputs[0].shape))
+            case "cumlogsumexp":
+                program, nothing = scalar_program(logaddexp, *[np.dtype(float)] * 2), lift(-math.inf, FLOAT)
+                return arrays.cumulated(self.frame, step, inputs[0], lambda *x: self.scalars(program, *x)[0], nothing)
+            case "custom_linear_solve" if len(step.outputs) == 1:
+                return self._linear_solve(step, *inputs)
             case "cond":
                 which = inputs[0].item()
                 if is_constant(which):
@@ -89,6 +113,22 @@ class Lowering:
             case "custom_jvp_call":
                 return self._custom_jvp(step, *inputs)
         raise Unsupported(f"it uses {step.name}")
+
+    def _aligned(self, step: Step, inputs: Sequence[Cells]) -> Sequence[Cells]:
+        """The inputs of an elementwise step, indexed like its output."""
+        if COLUMN not in (indices := indices_of(step.outputs[0].shape)):
+            return inputs
+        pairs = zip(inputs, step.inputs, strict=True)
+        return [self.frame.reindexed(cells, v.shape, indices[len(indices) - len(v.shape) :]) for cells, v in pairs]
+
+    def _linear_solve(self, step: Step, *inputs: Cells) -> Cells:
+        """JAX's own solver reads a factor without derivatives, so only the product with the matrix is used."""
+        (product,) = step.bodies
+        crossings = self.frame.crossings
+        solution = matrices.solved(lambda x: self(product, *inputs[: len(product.inputs) - 1], x)[0], inputs[-1])
+        if self.frame.crossings != crossings:
+            raise Unsupported("it solves equations that join the rows")
+        return solution
 
     def _scan(self, step: Step, *inputs: Cells) -> list[Cells]:
         first, count, length = (step.params[key] for key in ("constants", "carries", "length"))
@@ -109,41 +149,57 @@ class Lowering:
                 for stack, output in zip(stacks, outputs, strict=True):
                     stack[row, ...] = output
             return initial + stacks
-        if step.params["reverse"]:
-            raise Unsupported("it scans backwards along the rows")
-        index, carries = variable(INT), self._carries(step.outputs[:count])
-        following, outputs = turn(carries, index)
-        self.frame.crossings += 1
+        index, carries, rows = variable(INT), self._carries(step.outputs[:count]), self.frame.size(length)
+        following, outputs = turn(carries, rows - 1 - index if step.params["reverse"] else index)
+        self._require_rows_apart(step.outputs[:count], carries)
         loop = Loop("scan", index, _flat(carries), _flat(initial), _flat(following))
-        finals = _shaped_like(loop.states(self.frame.size(length)), carries)
-        rows = _shaped_like(substitute(_flat(outputs), loop.at(ROW)), outputs)
-        return finals + [cells[None] for cells in rows]
+        finals = loop.states(rows)
+        for position, (carry, start) in enumerate(zip(loop.carries, loop.initial, strict=True)):
+            # A running total is a plain sum, and can be simplified as one.
+            if (term := _increment(loop.following[position], carry)) is not None and not loop.node().free & INDICES:
+                (term,) = substitute([term], loop.at(ROW))
+                finals[position] = start + reduce_rows(operator.add, lift(0, FLOAT), term, rows)
+        turned = substitute(_flat(outputs), loop.at(index))
+        self.frame.cross(turned)
+        here = {index: rows - 1 - ROW if step.params["reverse"] else ROW, ROW: COLUMN}
+        stacked = _shaped_like(substitute(turned, here), outputs)
+        return _shaped_like(finals, carries) + [cells[None] for cells in stacked]
 
     def _while(self, step: Step, *inputs: Cells) -> list[Cells]:
+        """Under `vmap` the test is an array, and each of its elements has a loop of its own."""
         split = step.params["cond_nconsts"]
         first, carries = split + step.params["body_nconsts"], self._carries(step.outputs)
-        (test,) = self(step.bodies[0], *inputs[:split], *carries)
-        if test.shape:
-            raise Unsupported("it maps a while loop over an array")
+        (tests,) = self(step.bodies[0], *inputs[:split], *carries)
         following = self(step.bodies[1], *inputs[split:first], *carries)
-        loop = Loop("while", test.item(), _flat(carries), _flat(inputs[first:]), _flat(following))
-        return _shaped_like(loop.results(), carries)
+        self._require_rows_apart(step.outputs, carries)
+        results = [np.empty_like(cells) for cells in carries]
+        for index in np.ndindex(tests.shape):
+            own = [[cells[(*index, ...)] for cells in group] for group in (carries, inputs[first:], following)]
+            loop = Loop("while", tests.item(index), *map(_flat, own))
+            if loop.node().free & mask_of(_flat(carries)):
+                raise Unsupported("the members of a mapped while loop read each other")
+            for result, cells in zip(results, _shaped_like(loop.results(), own[0]), strict=True):
+                result[(*index, ...)] = cells
+        return results
 
     def _carries(self, values: Sequence[Value]) -> list[Cells]:
-        if any(is_long(size) for value in values for size in value.shape):
-            raise Unsupported("a loop carries a long array")
         return [build(v.shape, lambda _, v=v: variable(kind_of(v.dtype))) for v in values]  # type: ignore[misc]
+
+    def _require_rows_apart(self, values: Sequence[Value], carries: Sequence[Cells]) -> None:
+        """A long array can be carried if each of its rows has a loop of its own."""
+        long = [cells for value, cells in zip(values, carries, strict=True) if any(map(is_long, value.shape))]
+        if self.frame.crossed & mask_of(_flat(long)):
+            raise Unsupported("a loop carries a long array whose rows read each other")
 
     def _custom_jvp(self, step: Step, *inputs: Cells) -> list[Cells]:
         """The plain outputs, each tagged with its partial derivatives according to the rule."""
         crossings = self.frame.crossings
         outputs = Lowering(self.frame)(step.bodies[0], *inputs)
-        moving = [
-            i for i, cells in enumerate(inputs) if any(c.kind == FLOAT and c.free & ~ROW.free for c in cells.flat)
-        ]
+        moving = [i for i, cells in enumerate(inputs) if any(c.kind == FLOAT and c.free & ~INDICES for c in cells.flat)]
         if not self.derivatives or not moving:
             return outputs
-        if self.frame.crossings != crossings and step.params["from_jax"]:  # JAX's rules only save work
+        factors = any(inner.name == "lu" for inner in step.bodies[0].walk())
+        if (self.frame.crossings != crossings or factors) and step.params["from_jax"]:  # JAX's rules only save work
             return self(step.bodies[0], *inputs)
 
         def tangents_of(primals: list[Any], tangents: list[Any]) -> Any:

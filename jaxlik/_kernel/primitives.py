@@ -8,23 +8,46 @@ from typing import Any
 
 from jaxlik._kernel import elementary
 from jaxlik._kernel.cells import kind_of, quotient
-from jaxlik._kernel.graph import BOOL, FLOAT, INT, Node, Unsupported, apply, convert, equal, is_constant, lift, select
+from jaxlik._kernel.graph import (
+    BOOL,
+    FLOAT,
+    INDICES,
+    INT,
+    Node,
+    Unsupported,
+    apply,
+    convert,
+    equal,
+    is_constant,
+    lift,
+    select,
+)
 from jaxlik._kernel.library import LIBRARY
 from jaxlik._trace.program import Step
+
+_MOST_CHOICES = 16
 
 
 def maximum(a: Node, b: Node) -> Node:
     a, b = (b, a) if is_constant(a) else (a, b)
-    return a | b if a.kind == BOOL else select((a < b) | _is_nan(b), b, a)
+    return a | b if a.kind == BOOL else select((a < b) | is_nan(b), b, a)
 
 
 def minimum(a: Node, b: Node) -> Node:
     a, b = (b, a) if is_constant(a) else (a, b)
-    return a & b if a.kind == BOOL else select((a >= b) | _is_nan(b), b, a)
+    return a & b if a.kind == BOOL else select((a >= b) | is_nan(b), b, a)
 
 
-def _is_nan(x: Node) -> Node:
+def is_nan(x: Node) -> Node:
     return ~equal(x, x) if x.kind == FLOAT else lift(False, BOOL)
+
+
+def ordinal(x: Node) -> Node:
+    """An integer that sorts as x does in JAX: the two zeros are equal, and NaN comes last."""
+    if x.kind != FLOAT:
+        return convert(x, INT)
+    size = apply("bitcast", abs(x), kind=INT)
+    return select(is_nan(x), 2**63 - 1, select(x < 0, -size, size))
 
 
 def _ordering(compare: Callable[[Node, Node], Node]) -> Callable[[Node, Node], Node]:
@@ -46,6 +69,23 @@ def _shift(op: str) -> Callable[[Node, Node], Node]:
     return shift
 
 
+def _choices(x: Node) -> int | None:
+    """Among how many values the rows choose, if none of those depends on the row."""
+    if not x.free & INDICES:
+        return 1
+    if x.op != "select" or x.args[1].free & x.args[2].free & INDICES:
+        return None
+    yes, no = map(_choices, x.args[1:])
+    return yes + no if yes and no else None
+
+
+def _call(name: str, x: Node, *others: Node) -> Node:
+    """A function of a choice among a few values is a choice among its results, which no row has to compute."""
+    if others or not 1 < (_choices(x) or 0) <= _MOST_CHOICES:
+        return apply(name, x, *others)
+    return select(x.args[0], _call(name, x.args[1]), _call(name, x.args[2]))
+
+
 def _power(x: Node, y: Node) -> Node:
     y = convert(y, FLOAT)
     if is_constant(y) and y.value.is_integer() and abs(y.value) <= 16:
@@ -58,7 +98,8 @@ def _remainder(a: Node, b: Node) -> Node:
 
 
 _RULES: dict[str, Callable[..., Node]] = {
-    **{name: functools.partial(apply, name) for name in (*LIBRARY, "sqrt", "floor", "ceil", "xor")},
+    **{name: functools.partial(_call, name) for name in (*LIBRARY, "sqrt")},
+    **{name: functools.partial(apply, name) for name in ("floor", "ceil", "xor")},
     **{name: _shift(name) for name in ("shift_left", "shift_right_logical", "shift_right_arithmetic")},
     **{name: _ordering(getattr(operator, name)) for name in ("lt", "le", "gt", "ge")},
     "abs": abs,
@@ -76,6 +117,8 @@ _RULES: dict[str, Callable[..., Node]] = {
     "log2": lambda x: apply("log", x) * (1 / math.log(2)),
     "polynomial": lambda x, *coefficients: functools.reduce(lambda total, c: total * x + c, coefficients[::-1]),
     "is_finite": lambda x: abs(x) < math.inf,
+    "le_to": lambda a, b: (a <= b) | is_nan(b),
+    "lt_to": lambda a, b: (a < b) | is_nan(b) & ~is_nan(a),
     "max": maximum,
     "min": minimum,
     "mul": operator.mul,
@@ -97,6 +140,13 @@ _RULES: dict[str, Callable[..., Node]] = {
 
 def elementwise_rule(step: Step) -> Callable[..., Node] | None:
     """The step as a function of one cell of each input, if it is elementwise."""
+    rule, dtype = _signed_rule(step), step.outputs[0].dtype
+    if rule and dtype.kind == "u":
+        return lambda *cells: rule(*cells) & (256**dtype.itemsize - 1)
+    return rule
+
+
+def _signed_rule(step: Step) -> Callable[..., Node] | None:
     params: dict[str, Any] = step.params
     narrow = any(value.dtype.itemsize < 8 for value in step.inputs + step.outputs if value.dtype != bool)
     if narrow and (step.name == "bitcast_convert_type" or step.name.startswith("shift_")):

@@ -1,23 +1,40 @@
-"""The gamma and error function families, on top of the elementary functions."""
+"""The gamma, error and Bessel function families, on top of the elementary functions."""
 
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
 
-from jaxlik._kernel.elementary import INF, NAN, cospi, exp, fma, integer_power, log, polynomial, sinpi, with_sign
-from jaxlik._kernel.graph import BOOL, FLOAT, Loop, Node, Unsupported, apply, equal, is_constant, lift, select, variable
+from jaxlik._kernel.elementary import INF, NAN, cospi, exp, fma, integer_power, log, log1p, polynomial, sinpi, with_sign
+from jaxlik._kernel.graph import (
+    BOOL,
+    FLOAT,
+    INT,
+    Loop,
+    Node,
+    Unsupported,
+    apply,
+    equal,
+    is_constant,
+    lift,
+    node,
+    select,
+    variable,
+)
 
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6, 16: -3617 / 510}
+_COUNTS = 512  # a power of two
 _SHIFT = 10  # the asymptotic series have full precision from here up
 
 
-def _if_negative(x: Node, reflected: Callable[[Node], Node], otherwise: Node) -> Node:
-    """`reflected(x)` where x < 0. As a loop of at most one turn, it costs nothing when no lane needs it."""
+def _only_where(test: Node, function: Callable[[Node], Node], x: Node, otherwise: Node) -> Node:
+    """`function(x)` where the test holds. As a loop of at most one turn, it costs nothing when no lane needs it."""
     pending, value = variable(BOOL), variable(FLOAT)
-    loop = Loop("while", pending, [pending, value], [x < 0, x], [lift(False, BOOL), reflected(value)])
-    return select(x < 0, loop.results()[1], otherwise)
+    loop = Loop("while", pending, [pending, value], [test, x], [lift(False, BOOL), function(value)])
+    return select(test, loop.results()[1], otherwise)
 
 
 def _rising(x: Node) -> list[Node]:
@@ -31,13 +48,26 @@ def _lgamma_of_positive(x: Node) -> Node:
     z = select(near, x + _SHIFT, x)
     series = polynomial(1 / (z * z), [b / (n * (n - 1)) for n, b in _BERNOULLI.items()]) / z
     product = select(near, functools.reduce(Node.__mul__, _rising(x)), 1.0)
-    value = (z - 0.5) * (log(z) - 1) - log(product) + (0.5 * math.log(2 * math.pi) - 0.5 + series)
-    return select(equal(x, 1) | equal(x, 2), 0.0, value)
+    return (z - 0.5) * (log(z) - 1) - log(product) + (0.5 * math.log(2 * math.pi) - 0.5 + series)
+
+
+@functools.cache
+def _lgamma_of_counts() -> list[float]:
+    return [INF, *map(math.log, itertools.accumulate(range(1, _COUNTS - 1), operator.mul, initial=1))]
 
 
 def lgamma(x: Node) -> Node:
+    """Counts, which are most of its arguments, are looked up."""
+    is_count = equal(apply("floor", x), x) & (x < _COUNTS)
+    place = apply("bitcast", select(is_count & (x > 0), x, 0.0) + 2.0**52, kind=INT) & (_COUNTS - 1)
+    return _only_where(
+        ~is_count, functools.partial(apply, "lgamma_of_fraction"), x, node("lookup", (place,), FLOAT, _lgamma_of_counts)
+    )
+
+
+def lgamma_of_fraction(x: Node) -> Node:
     value = _lgamma_of_positive(abs(x))
-    correction = _if_negative(x, lambda v: log(-v) + log(abs(sinpi(v)) / math.pi), x)
+    correction = _only_where(x < 0, lambda v: log(-v) + log(abs(sinpi(v)) / math.pi), x, x)
     return select(equal(abs(x), INF), INF, select(x < 0, -correction - value, value))
 
 
@@ -61,7 +91,7 @@ def _polygamma(order: int, x: Node) -> Node:
 
     value = _polygamma_of_positive(order, select(x < 0, 1 - x, x))
     at_pole = (x <= 0) & equal(apply("floor", x), x)
-    reflected = (-1) ** order * value - _if_negative(x, pole, x)
+    reflected = (-1) ** order * value - _only_where(x < 0, pole, x, x)
     return select(at_pole, select(x > -INF, INF if order % 2 else NAN, NAN), select(x < 0, reflected, value))
 
 
@@ -111,3 +141,49 @@ def _erf_near_zero(x: Node) -> Node:
 
 def erf(x: Node) -> Node:
     return select(abs(x) < 0.6, _erf_near_zero(x), with_sign(1 - _erfc_of_positive(abs(x)), x))
+
+
+def erf_inv(y: Node) -> Node:
+    """Winitzki's approximation, good to 0.2%, and three of Halley's steps."""
+    size = abs(y)
+    tail = -log1p(-size) - log1p(size)
+    shift = 2 / (math.pi * 0.147) - 0.5 * tail
+    x = apply("sqrt", tail / 0.147 / (apply("sqrt", shift * shift + tail / 0.147) + shift))
+    for _ in range(3):
+        excess = select(x < 0.6, _erf_near_zero(x) - size, (1 - size) - _erfc_of_positive(x))
+        x -= excess / (2 / math.sqrt(math.pi) * exp(-x * x) + x * excess)
+    return with_sign(select(size < 1e-9, math.sqrt(math.pi) / 2 * size, select(equal(size, 1), INF, x)), y)
+
+
+def _scaled_bessel(order: int, x: Node) -> Node:
+    """exp(-x) I(x) for positive x: the power series up to 20, and the asymptotic one beyond."""
+    powers = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(37)]
+    ratios = (((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, 27))
+    asymptotic = list(itertools.accumulate(ratios, operator.mul, initial=1.0))
+
+    def near(v: Node) -> Node:
+        return polynomial(0.25 * v * v, powers) * integer_power(0.5 * v, order) * exp(-v)
+
+    def far(v: Node) -> Node:
+        return polynomial(1 / v, asymptotic) * apply("sqrt", 1 / v * (1 / math.tau))
+
+    return _only_where(x < 20, near, x, _only_where(x >= 20, far, x, x))
+
+
+def bessel_i0e(x: Node) -> Node:
+    return _scaled_bessel(0, abs(x))
+
+
+def bessel_i1e(x: Node) -> Node:
+    return with_sign(_scaled_bessel(1, abs(x)), x)
+
+
+def zeta(s: Node, q: Node) -> Node:
+    """Hurwitz's function for positive q, by the Euler-Maclaurin formula."""
+    z = q + _SHIFT
+    tail, rising = z / (s - 1) + 0.5, s / z
+    for n, b in _BERNOULLI.items():
+        tail, rising = tail + b / math.factorial(n) * rising, rising * ((s + (n - 1)) / z) * ((s + n) / z)
+    last = exp(-s * log(z))
+    value = sum((exp(-s * log(q + i)) for i in reversed(range(_SHIFT))), select(equal(last, 0), 0.0, last * tail))
+    return select(s < 1, NAN, value)

@@ -11,6 +11,7 @@ from jax.extend.core import Literal
 from jaxlik._trace.marks import MARKED
 
 _CALLS = {"jit", "closed_call", "core_call", "remat2"}
+_EXPANDED = {"SearchSorted"}  # from JAX 0.11 one primitive, which knows its own steps
 _TYPE_PARAMS = ("new_dtype", "dtype", "preferred_element_type")
 
 
@@ -26,7 +27,10 @@ class Value:
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Step:
-    """One operation. Loops and branches hold their `bodies`; anything else is computed by `function`."""
+    """One operation. Loops and branches hold their `bodies`; anything else is computed by `function`.
+
+    The body of a linear solve is the product with its matrix.
+    """
 
     name: str
     inputs: list[Value]
@@ -171,6 +175,9 @@ class _Reader:
             if name not in self._whole and equation.primitive.name in _CALLS:
                 called = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
                 results = self._inline(called, arguments, steps)
+            elif type(equation.params.get("_prim")).__name__ in _EXPANDED:
+                specs = (jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars)
+                results = self._inline(jax.make_jaxpr(equation.params["_prim"].expand)(*specs), arguments, steps)
             else:
                 steps.append(self._step(equation, arguments, name if name in self._whole else None))
                 results = steps[-1].outputs
@@ -191,6 +198,8 @@ class _Reader:
                 step.bodies = (self.program(params["cond_jaxpr"]), self.program(params["body_jaxpr"]))
             case "cond":
                 step.bodies = tuple(map(self.program, params["branches"]))
+            case "custom_linear_solve":
+                step.bodies = (self.program(params["jaxprs"].matvec),)
             case "custom_jvp_call":
                 step.params = params | {"from_jax": _library_name(equation) is not None}
                 step.bodies = (self.program(params["call_jaxpr"]),)

@@ -48,7 +48,9 @@ def _power(base: Any, exponent: Any) -> Any:
 
 def _log_of_product(data: Any, scale: Any) -> Any:
     """Split in two, so that neither logarithm is taken again for each row on each pass."""
-    return jnp.log(jnp.abs(data)) + jnp.log(jnp.abs(scale)) + jnp.where(data * scale < 0, np.nan, 0.0)
+    size = jnp.log(jnp.abs(data))
+    signed = jnp.where(scale < 0, jnp.where(data > 0, np.nan, size), jnp.where(data < 0, np.nan, size))
+    return signed + jnp.log(jnp.abs(scale))
 
 
 def _power_of_product(data: Any, scale: Any, exponent: Any) -> Any:
@@ -69,6 +71,7 @@ _OF_PRODUCT = {
 REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "betaln": special.betaln,
     "_betaln": special.betaln,
+    "logaddexp": special.logaddexp,
     "log_ndtr": special.log_ndtr,
     "igamma": lambda a, x: jnp.exp(integrals.log_gammainc(a, x)),
     "igammac": lambda a, x: jnp.exp(integrals.log_gammaincc(a, x)),
@@ -93,6 +96,8 @@ def repaired(program: Program, varying: set[Value]) -> Program:
         elif step.name in ("scan", "while", "cond"):
             bodies = tuple(repaired(body, set(body.inputs) - _steady(step, body, varying)) for body in step.bodies)
             step = dataclasses.replace(step, bodies=bodies)
+        elif step.bodies:  # only the kernel reads these, and they hold steps that were kept whole
+            step = dataclasses.replace(step, bodies=tuple(repaired(body, set()) for body in step.bodies))
         elif step.name in ("gather", "dynamic_slice") and step.outputs[0].dtype == float:
             step = _checked_lookup(step)
         steps.append(step)

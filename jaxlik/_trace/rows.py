@@ -12,7 +12,7 @@ _ALIGNED = frozenset(
     """abs acos acosh add add_any and argmax argmin asin asinh atan atan2 atanh bessel_i0e bessel_i1e
     bitcast_convert_type broadcast_in_dim cbrt ceil cholesky clamp concatenate convert_element_type copy cos
     cosh cospi device_put digamma div dot_general dynamic_slice elementwise eq erf erf_inv erfc exp exp2 expm1
-    floor fma fmuladd ge gt integer_pow is_finite le lgamma log log1p log2 logistic lt max min mul ne neg
+    floor fma fmuladd ge gt integer_pow is_finite le le_to lgamma log log1p log2 logistic lt lt_to max min mul ne neg
     nextafter not one_minus_square or polygamma polynomial pow reduce_and reduce_max reduce_min reduce_or
     reduce_prod reduce_sum rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign
     sin sinh sinpi slice split sqrt square squeeze stack stop_gradient sub tan tanh tile transpose
@@ -83,6 +83,8 @@ def _keeps_rows_apart(step: Step) -> bool:
             return params["dimension"] != axis
         case "cumsum" | "cumprod" | "cummax" | "cummin" | "cumlogsumexp":
             return params["axis"] != axis
+        case "lu":
+            return _row_axes(step.inputs[0])[0] < len(step.inputs[0].shape) - 2
         case "rev":
             return axis not in params["dimensions"]
         case "pad":

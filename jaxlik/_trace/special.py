@@ -37,6 +37,13 @@ def softplus(x: Any) -> Any:
     return jnp.where(x >= 0, x, 0.0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
 
 
+def logaddexp(a: Any, b: Any) -> Any:
+    """log(exp(a) + exp(b)), whose derivatives need no further exponential or logarithm."""
+    a, b = jnp.asarray(a, float), jnp.asarray(b, float)
+    gap = jnp.where(jnp.isnan(a - b), math.inf, a - b)  # NaN is the gap between equal infinities
+    return jnp.where((a >= b) | (a != a), a, b) + jnp.log1p(jnp.exp(-jnp.abs(gap)))
+
+
 def log_sigmoid(x: Any) -> Any:
     """-log(1 + exp(-x))."""
     return jnp.where(x >= 0, 0.0, x) - jnp.log1p(jnp.exp(-jnp.abs(x)))
