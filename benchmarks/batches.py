@@ -1,62 +1,112 @@
 """Batches from arrays to standard errors, against the fastest plain JAX solver.
 
-Usage: python benchmarks/batches.py [WORKLOAD ...]. Each contestant runs in a fresh process, so that its first
-call pays for everything. On a GPU the data start on the device, and the batches are 64 times as large.
+Each contestant runs in a fresh process, so that its first call pays for everything. On a GPU the data start on
+the device, and the batches are 64 times as large.
 """
 
+import argparse
+import functools
 import multiprocessing
 import resource
-import sys
+import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import plain_jax
+from textbook import TEXTBOOK
 from workloads import WORKLOADS, timed
 
 import jaxlik as jl
 
+EVERY_WORKLOAD = WORKLOADS | TEXTBOOK
+PATIENCE = 1.2  # a solver is stopped once it has run so many times as long as the fastest
 
-def measure(name, contestant):
+
+class Timing(NamedTuple):
+    first: float
+    warm: float
+    loglik: np.ndarray
+    note: str
+
+
+def simulated(workload):
+    series = workload.series * (64 if jax.default_backend() == "gpu" else 1)
+    return workload.simulate(np.random.default_rng(0), series, workload.rows)
+
+
+def time_ours(name, clock, pipe):
     warnings.simplefilter("ignore", jl.FitWarning)  # a few of the t samples have no finite df
-    workload, on_gpu = WORKLOADS[name], jax.default_backend() == "gpu"
-    series = workload.series * (64 if on_gpu else 1)
-    data = workload.simulate(np.random.default_rng(0), series, workload.rows)
-    data = jax.block_until_ready(jax.device_put(data)) if on_gpu or contestant != "jaxlik" else data
-    model, plain = (
-        jl.Model(workload.loglik, workload.params),
-        plain_jax.fitter(workload, plain_jax.SOLVERS.get(contestant)),
-    )
+    workload = EVERY_WORKLOAD[name]
+    model, data = jl.Model(workload.loglik, workload.params), simulated(workload)
+    data = jax.block_until_ready(jax.device_put(data)) if jax.default_backend() == "gpu" else data
 
-    def ours():
+    def call():
         fits = model.fit_many(*data)
-        return fits.loglik, fits.se
+        return fits, fits.se
 
-    first, warm, (loglik, _) = timed(ours) if contestant == "jaxlik" else timed(lambda: jax.device_get(plain(*data)), 2)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return {
-        "rate": series / warm,
-        "compile": first - warm,
-        "loglik": loglik,
-        "peak": peak,
-        "data": sum(a.nbytes for a in data) / 2**20,
-    }
+    pipe.send("ready")
+    first, warm, (fits, _) = timed(call, clock=clock)
+    peak, size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, sum(a.nbytes for a in data) / 2**20
+    backend = ", ".join(filter(None, [fits.backend[0], fits.backend_reason[0]]))
+    pipe.send(Timing(first, warm, fits.loglik, f"{backend}; peak {peak:.0f} MB for {size:.0f} MB of data"))
 
 
-def alone(*arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(measure, *arguments).result()
+def time_plain(name, solver, clock, pipe):
+    workload = EVERY_WORKLOAD[name]
+    data, began = jax.block_until_ready(jax.device_put(simulated(workload))), clock()
+    compiled = plain_jax.fitter(workload, plain_jax.SOLVERS[solver]).lower(*data).compile()
+    compilation = clock() - began
+    pipe.send("ready")
+    first, warm, (loglik, _) = timed(lambda: jax.device_get(compiled(*data)), 1, clock)
+    pipe.send(Timing(compilation + first, warm, loglik, solver))
+
+
+def alone(contestant, limit=None):
+    """The contestant's timing and the seconds for which it ran, or None if it ran beyond the limit."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["jaxlik", "optax", "optimistix", "scipy.stats"])
+    inbox, outbox = context.Pipe(duplex=False)
+    process = context.Process(target=contestant, args=(outbox,))
+    process.start()
+    outbox.close()
+    try:
+        inbox.recv()
+        began = time.perf_counter()
+        return (inbox.recv(), time.perf_counter() - began) if inbox.poll(limit) else None
+    finally:
+        process.kill()
+        process.join()
+
+
+def fastest_plain(name, clock):
+    timings, limit = [], None
+    for solver in plain_jax.SOLVERS:
+        if result := alone(functools.partial(time_plain, name, solver, clock), limit):
+            timings.append(result[0])
+            limit = min(limit or np.inf, PATIENCE * result[1])
+    return min(timings, key=lambda timing: timing.warm)
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or WORKLOADS:
-        ours, peers = alone(name, "jaxlik"), {solver: alone(name, solver) for solver in plain_jax.SOLVERS}
-        solver, best = max(peers.items(), key=lambda pair: pair[1]["rate"])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="workloads, or 'textbook'; by default the four standard ones")
+    parser.add_argument("--cpu-time", action="store_true", help="count processor time, for one core of a busy machine")
+    options = parser.parse_args()
+    clock, ratios = time.process_time if options.cpu_time else time.perf_counter, []
+    for name in TEXTBOOK if options.names == ["textbook"] else options.names or WORKLOADS:
+        (ours, _), best = alone(functools.partial(time_ours, name, clock)), fastest_plain(name, clock)
+        ratios.append((best.warm / ours.warm, ours.first / best.first))
         print(
-            f"{name}: {ours['rate']:,.0f} fits/s against {best['rate']:,.0f} ({solver}), "
-            f"{ours['rate'] / best['rate']:.1f} times; "
-            f"compile {ours['compile']:.2f} s against {best['compile']:.2f} s; "
-            f"peak {ours['peak']:.0f} MB for {ours['data']:.0f} MB of data; "
-            f"loglik lower by over 0.001 in {np.sum(~(ours['loglik'] > best['loglik'] - 1e-3))} series"
+            f"{name}: {len(ours.loglik) / ours.warm:,.0f} fits/s against {len(ours.loglik) / best.warm:,.0f} "
+            f"({best.note}), {ratios[-1][0]:.1f} times; "
+            f"first call {ours.first:.2f} s against {best.first:.2f} s, {ratios[-1][1]:.2f}; "
+            f"loglik lower by over 0.001 in {np.sum(~(ours.loglik > best.loglik - 1e-3))} series; {ours.note}",
+            flush=True,
         )
+    speeds, firsts = np.transpose(ratios)
+    print(
+        f"median {np.median(speeds):.1f} times, least {speeds.min():.1f}; "
+        f"first call: median {np.median(firsts):.2f}, most {firsts.max():.2f}"
+    )

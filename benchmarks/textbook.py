@@ -291,6 +291,17 @@ def disasters(random, series, rows):
     return (random.poisson(np.where(before, 3.0, 1.0)).astype(float),)
 
 
+def bradley_terry(p, home, away, won):
+    """A league of 24 teams, the first of which has strength 0."""
+    strength = jnp.append(0.0, p["strength"])
+    return stats.bernoulli.logpmf(won, special.expit(p["home"] + strength[home] - strength[away]))
+
+
+def seasons(random, series, rows):
+    home, away = (np.tile(np.resize(teams, rows), (series, 1)) for teams in np.nonzero(1 - np.eye(24)))
+    return home, away, (random.logistic(size=home.shape) < 0.3 + (home - away) / 20).astype(float)
+
+
 HAWKES = {"base": ONE, "branching": jl.positive(0.5), "decay": ONE}
 TEXTBOOK = {
     "hawkes": with_twin(hawkes, HAWKES, clustered_events, 300, 1024),
@@ -343,5 +354,6 @@ TEXTBOOK = {
         16,
         8192,
     ),
+    "bradley_terry": with_twin(bradley_terry, {"home": 0.0, "strength": np.zeros(23)}, seasons, 552, 512),
     "changepoint": with_twin(changepoint, {"early": jl.positive(2.0), "late": jl.positive(1.5)}, disasters, 110, 4096),
 }

@@ -130,11 +130,11 @@ WORKLOADS = {
 }
 
 
-def timed(call, repeats=5):
+def timed(call, repeats=5, clock=time.perf_counter):
     """The seconds of the first call, the median of the later ones, and the result."""
     seconds = []
     for _ in range(1 + repeats):
-        began = time.perf_counter()
+        began = clock()
         result = call()
-        seconds.append(time.perf_counter() - began)
+        seconds.append(clock() - began)
     return seconds[0], float(np.median(seconds[1:])), result
