@@ -1,6 +1,7 @@
 """Series of any lengths as flat float64 columns and offsets. Nothing is padded."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.numbers import BORROWED_FROM
+from jaxlik._errors import DataError
 from jaxlik._trace.function import Argument, Signature
 
 
@@ -64,8 +66,9 @@ class Batch:
         values = np.asarray(column.values)
         if not column.along_rows:
             return np.repeat(values[column.starts], self.lengths, axis=0)
-        if np.array_equal(column.starts, starts_of(self.lengths)):
-            return values[: self.lengths.sum()]
+        first = column.starts[0] if len(self) else 0
+        if np.array_equal(column.starts, first + starts_of(self.lengths)):
+            return values[first : first + self.lengths.sum()]
         return values[row_positions(column.starts, self.lengths)]
 
     def with_flat(self, name: str, flat: NDArray) -> "Batch":
@@ -80,23 +83,39 @@ class Batch:
     def sums(self, flat: NDArray) -> NDArray:
         return sums_by_series(flat, self.lengths)
 
-    def fingerprint(self) -> bytes:
+    def fingerprint(self, least_bytes: int = BORROWED_FROM) -> bytes:
         """Changes if the user writes to an array that was too large to copy."""
         arrays = [column.values for column in self.columns if isinstance(column.values, np.ndarray)]
-        large = [a for a in arrays if a.nbytes >= BORROWED_FROM and (a.flags.writeable or not a.flags.owndata)]
+        large = [a for a in arrays if a.nbytes >= least_bytes and (a.flags.writeable or not a.flags.owndata)]
         return b"".join(values.view(np.uint64).sum().tobytes() + values.flat[::4099].tobytes() for values in large)
+
+    def check_unchanged(self, fingerprint: bytes, least_bytes: int = BORROWED_FROM) -> None:
+        if self.fingerprint(least_bytes) != fingerprint:
+            raise DataError("An array has changed since it was fitted. Large arrays are not copied: pass a copy.")
 
     def take(self, series: NDArray | slice) -> "Batch":
         """Some of the series, in any order and with repeats. The data are not copied."""
         columns = tuple(dataclasses.replace(column, starts=column.starts[series]) for column in self.columns)
         return Batch(columns, self.lengths[series])
 
+    def gathered(self) -> "Batch":
+        """With columns that hold these series alone. Where they already lie together, nothing is copied."""
+
+        def own(column: Column) -> Column:
+            sizes = self.lengths if column.along_rows else np.ones(len(self), int)
+            first, end = column.starts.min(), (column.starts + sizes).max()
+            if end - first <= sizes.sum():
+                return dataclasses.replace(column, values=column.values[first:end], starts=column.starts - first)
+            values = column.values[row_positions(column.starts, sizes)]
+            return dataclasses.replace(column, values=values, starts=starts_of(sizes))
+
+        return Batch(tuple(c if c.shared or not len(self) else own(c) for c in self.columns), self.lengths)
+
     def on(self, device: Any) -> "Batch":
-        """With the data on an accelerator, so that they travel once however often they are read."""
-        if device.platform == "cpu":
-            return self
-        columns = tuple(dataclasses.replace(c, values=jax.device_put(c.values, device)) for c in self.columns)
-        return Batch(columns, self.lengths)
+        """With the data where they are to be fitted, so that they travel once however often they are read."""
+        move = np.asarray if device.platform == "cpu" else functools.partial(jax.device_put, device=device)
+        moved = ((column, move(column.values)) for column in self.columns)
+        return Batch(tuple(c if v is c.values else dataclasses.replace(c, values=v) for c, v in moved), self.lengths)
 
     def stacked(self, rows: int, only_first: Sequence[bool]) -> list[Any]:
         """For each column, so many rows of every series or of the first. Past its end a series repeats its last row."""
@@ -126,6 +145,10 @@ def starts_of(lengths: NDArray) -> NDArray:
 def sums_by_series(flat: NDArray, lengths: NDArray) -> NDArray:
     """Of one value for each row, series after series. Flags are counted."""
     sums = np.zeros((len(lengths), *flat.shape[1:]), int if flat.dtype == bool else flat.dtype)
+    if flat.dtype == bool and flat.ndim == 1:  # NumPy would first widen every flag
+        common = 2 * np.count_nonzero(flat) > len(flat)
+        rare = np.diff(np.searchsorted(np.flatnonzero(flat != common), np.cumsum(lengths)), prepend=0)
+        return lengths - rare if common else rare
     sums[lengths > 0] = np.add.reduceat(flat, starts_of(lengths)[lengths > 0], dtype=sums.dtype)
     return sums
 

@@ -26,8 +26,12 @@ class Missing:
     _lengths: NDArray | None = None
     _kept: NDArray | None = None  # for every row as given, series after series
 
-    def of(self, series: int) -> "Missing":
-        return Missing(self.dropped[[series]], self.gaps[[series]], self.incomplete[[series]])
+    def take(self, series: NDArray) -> "Missing":
+        counts = Missing(self.dropped[series], self.gaps[series], self.incomplete[series])
+        if self._lengths is None or self._kept is None:
+            return counts
+        rows = row_positions(starts_of(self._lengths)[series], self._lengths[series])
+        return dataclasses.replace(counts, _lengths=self._lengths[series], _kept=self._kept[rows])
 
     def original_rows(self, series: int, rows: NDArray) -> NDArray:
         """Row numbers as the user knows them."""
@@ -42,7 +46,7 @@ def clean(batch: Batch, independent: bool, keep: bool, response: Sequence[str]) 
     in_rows = {}
     for column in batch.columns:
         if column.name in holes and column.along_rows:
-            in_rows[column.name] = holes[column.name][row_positions(column.starts, batch.lengths)]
+            in_rows[column.name] = batch.flat(dataclasses.replace(column, values=holes[column.name]))
         elif column.name in holes and not column.shared:
             incomplete |= holes[column.name][column.starts]
     if not in_rows:
@@ -73,11 +77,12 @@ def _with_room_for_nan(batch: Batch, names: set[str]) -> Batch:
 
 def _between_ends(present: NDArray, lengths: NDArray) -> NDArray:
     """The rows from each series' first present one to its last."""
-    positions, counts = np.flatnonzero(present), sums_by_series(present, lengths)
-    firsts = starts_of(counts)[counts > 0]
+    starts, filled = starts_of(lengths), sums_by_series(present, lengths) > 0
+    starts, ends = starts[filled], (starts + lengths)[filled]
+    changes = np.r_[0, np.flatnonzero(present[1:] != present[:-1]) + 1, len(present)]
     edges = np.zeros(len(present) + 1, np.int8)
-    edges[positions[firsts]] += 1
-    edges[positions[firsts + counts[counts > 0] - 1] + 1] -= 1
+    edges[np.where(present[starts], starts, changes[np.searchsorted(changes, starts, "right")])] += 1
+    edges[np.where(present[ends - 1], ends, changes[np.searchsorted(changes, ends) - 1])] -= 1
     return edges.cumsum(dtype=np.int8)[:-1] > 0
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jaxlik._data.batch import Batch, groups, starts_of
 from jaxlik._engine.kernel import MOST_PARAMETERS, Kernel
-from jaxlik._engine.members import joined, take
+from jaxlik._engine.members import as_slice, joined, take
 from jaxlik._engine.predictors import Predictors, linear_split
 from jaxlik._engine.xla import Xla
 from jaxlik._errors import ModelError
@@ -48,6 +48,7 @@ class Engine:
     backend: str
     device: Any  # None is the CPU, and can be pickled
     optimizer: Any = None  # None is Newton's method
+    peers: int = 1  # the series of the whole call, if the batch is one of its chunks
     obstacles: dict[int, str] = dataclasses.field(default_factory=dict)  # by length: why XLA had to fit it
 
     @property
@@ -57,6 +58,9 @@ class Engine:
     @property
     def on_cpu(self) -> bool:
         return self._device.platform == "cpu"
+
+    def on_host(self) -> "Engine":
+        return dataclasses.replace(self, batch=self.batch.on(jax.devices("cpu")[0]), device=None)
 
     def maximise(self, series: NDArray, task: Task) -> Outcome:
         def operation(backend: Backend, task: Task) -> Outcome:
@@ -105,7 +109,7 @@ class Engine:
         return any(value.rounded for step in self.program().walk() for value in step.inputs)
 
     def _map(self, function: Function, series: NDArray, operation: Operation, inputs: Any) -> Any:
-        batch = self.batch.take(series)
+        batch = self.batch.take(as_slice(series))
         found = self._prefers_predictors(batch) and linear_split(function, batch.signature)
         if found and (found.predictors or self.backend == "host"):
             with contextlib.suppress(Unsupported):
@@ -126,7 +130,7 @@ class Engine:
         """They cost a few milliseconds for each member, where the others cost a second or more to compile."""
         if self.backend == "xla" or self.optimizer is not None or not self.on_cpu:
             return False
-        size, members = self.space.size, max(len(batch), len(self.batch))
+        size, members = self.space.size, max(len(batch), len(self.batch), self.peers)
         few = members < (_FEW_MEMBERS if size <= MOST_PARAMETERS else _FEW_WIDE_MEMBERS)
         return few or self.backend == "host" or batch.lengths.mean() * size**2 >= _HEAVY_PASS
 
