@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.batch import Batch, groups, starts_of
-from jaxlik._engine.kernel import MOST_PARAMETERS, Kernel
+from jaxlik._engine.kernel import Kernel
 from jaxlik._engine.members import as_slice, joined, take
 from jaxlik._engine.predictors import Predictors, linear_split
 from jaxlik._engine.xla import Xla
@@ -25,6 +25,7 @@ from jaxlik._trace.program import Program
 Backend = Kernel | Predictors | Xla
 Operation = Callable[[Any, Any], Any]
 _FEW_MEMBERS, _FEW_WIDE_MEMBERS = 32, 512
+_WIDE_FROM = 21  # parameters, from which a kernel takes seconds to compile
 _HEAVY_PASS = 2**20  # rows times the entries of the Hessian
 
 
@@ -131,7 +132,7 @@ class Engine:
         if self.backend == "xla" or self.optimizer is not None or not self.on_cpu:
             return False
         size, members = self.space.size, max(len(batch), len(self.batch), self.peers)
-        few = members < (_FEW_MEMBERS if size <= MOST_PARAMETERS else _FEW_WIDE_MEMBERS)
+        few = members < (_FEW_MEMBERS if size < _WIDE_FROM else _FEW_WIDE_MEMBERS)
         return few or self.backend == "host" or batch.lengths.mean() * size**2 >= _HEAVY_PASS
 
     def _by_program(self, function: Function, batch: Batch) -> list[tuple[int | None, Any]]:

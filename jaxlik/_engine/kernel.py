@@ -23,7 +23,7 @@ from jaxlik._solver.task import Task
 from jaxlik._status import Status
 from jaxlik._trace.function import Function
 
-MOST_PARAMETERS = 20
+MOST_PARAMETERS = 28
 _SPLIT_FROM = 2**12  # rows from which a series with independent terms is dealt out over the lanes
 _UNSTAGED_FROM = 2**18  # rows from which any other series runs alone, to save memory
 _CHECKED_SERIES, _CHECKED_ROWS = 8, 1024
