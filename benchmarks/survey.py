@@ -5,6 +5,7 @@ fresh process. A peer gets plain arrays and some of the series; for a batch its 
 cores, as if it scaled perfectly.
 """
 
+import contextlib
 import itertools
 import os
 import sys
@@ -49,7 +50,8 @@ def peer_seconds(peer, arrays):
     series, seconds = len(next(iter(arrays.values()))), []
     while len(seconds) < 30 and sum(seconds[1:]) < 0.5 and sum(seconds) < 3:
         began = time.perf_counter()
-        peer(*(array[len(seconds) % series] for array in arrays.values()))
+        with contextlib.suppress(ValueError):  # a peer that gives up has still spent its time
+            peer(*(array[len(seconds) % series] for array in arrays.values()))
         seconds.append(time.perf_counter() - began)
     return np.mean(seconds[1:] or seconds) * series / min(series, len(os.sched_getaffinity(0)))
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import GARCH, LOCATION_SCALE, NORMAL, draws, garch, garch_returns, normal, unwarned, weibull
@@ -30,6 +31,11 @@ MODELS = {
         garch,
         {"mu": 0, "omega": ONE, "alpha": jl.bounded(0.1, 0, 1), "beta": jl.bounded(0.8, 0, 1)},
         garch_returns(4, 500),
+    ),
+    "pairs": (
+        lambda p, y: jnp.log(stats.norm.pdf(y[:, None] - y[None, :] - p["mu"], 1, p["sigma"]).mean(axis=1)),
+        LOCATION_SCALE,
+        [draws(n) for n in (70, 80, 99)],
     ),
     "loops": (
         lambda p, y: normal(p, y) + special.gammainc(p["sigma"], abs(y)) + special.erf(y * p["mu"]),
@@ -99,7 +105,7 @@ def test_gpu_agrees_with_cpu(on_device, backend):
 
 
 @needs_gpu
-@pytest.mark.parametrize("name", ["weibull", "student", "loops"])
+@pytest.mark.parametrize("name", ["weibull", "student", "pairs", "loops"])
 def test_each_kind_of_program_agrees(name):
     loglik, params, *data = MODELS[name]
     assert_agree(jl.Model(loglik, params), *data)

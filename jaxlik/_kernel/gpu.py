@@ -35,6 +35,7 @@ _DISTANCES = (1, 2, 4, 8, 16)
 _REDUCTIONS = {
     "fadd": ("double", "fadd double {}, {}"),
     "smin": ("i64", "call i64 @llvm.smin.i64(i64 {}, i64 {})"),
+    "smax": ("i64", "call i64 @llvm.smax.i64(i64 {}, i64 {})"),
 }
 
 
