@@ -33,7 +33,7 @@ MODELS = {
         garch_returns(4, 500),
     ),
     "pairs": (
-        lambda p, y: jnp.log(stats.norm.pdf(y[:, None] - y[None, :] - p["mu"], 1, p["sigma"]).mean(axis=1)),
+        lambda p, y: normal(p, y) - jnp.exp(-p["sigma"] * abs(y[:, None] - y[None, :])).mean(axis=1),
         LOCATION_SCALE,
         [draws(n) for n in (70, 80, 99)],
     ),

@@ -87,7 +87,7 @@ class Regression(Model):
             blocks.append(Block(parameter, link, argument, names, design.constant, "Intercept" in design.names, main))
         layout = Layout(family, observation, tuple(blocks))
         about = About(layout, found.response, found.levels, self.sources, self.formula, found.designs)
-        return Bound(model_of(layout)._definition, found.grouped, about)
+        return Bound(model_of(layout)._definition, found.grouped, about, fleeting=True)
 
     @property
     def has_cuts(self) -> bool:

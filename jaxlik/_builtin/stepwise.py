@@ -178,4 +178,4 @@ def _reduced(record: LiveRecord, series: NDArray, names: Sequence[str], point: N
     fixed = {name: values[name] for name in held if name in definition.space.shapes}
     grouped = Grouped(batch, record.labels._replace(keys=np.arange(1)), missing=record.missing.take(series))
     options = Options(fixed=fixed, backend=record.engine.backend, cov=record.uncertainty.method)
-    return fit_batch(Bound(definition, grouped, about), options.resolved(definition.space, None))
+    return fit_batch(Bound(definition, grouped, about, fleeting=True), options.resolved(definition.space, None))

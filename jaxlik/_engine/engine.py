@@ -26,7 +26,11 @@ from jaxlik._trace.program import Program
 Backend = Kernel | Predictors | Xla
 Operation = Callable[[Any, Any], Any]
 _FEW_MEMBERS, _FEW_WIDE_MEMBERS = 32, 512
-_WIDE_FROM = 21  # parameters, from which a kernel takes seconds to compile
+_NARROW, _WIDE_FROM = (
+    8,
+    21,
+)  # parameters: a kernel compiles in half a second up to the one, and in seconds from the other
+_TALL = 2**18  # rows
 _HEAVY_PASS = 2**20  # rows times the entries of the Hessian
 
 
@@ -51,6 +55,7 @@ class Engine:
     device: Any  # None is the CPU, and can be pickled
     optimizer: Any = None  # None is Newton's method
     peers: int = 1  # the series of the whole call, if the batch is one of its chunks
+    fleeting: bool = False  # the model is unlikely to be fitted again, as with most formulas
     obstacles: dict[int, str] = dataclasses.field(default_factory=dict)  # by length: why XLA had to fit it
 
     @property
@@ -140,9 +145,12 @@ class Engine:
         """They cost a few milliseconds for each member, where the others cost a second or more to compile."""
         if self.backend == "xla" or self.optimizer is not None or not self.on_cpu:
             return False
-        size, members = self.space.size, max(len(batch), len(self.batch), self.peers)
-        few = members < (_FEW_MEMBERS if size < _WIDE_FROM else _FEW_WIDE_MEMBERS)
-        return few or self.backend == "host" or batch.lengths.mean() * size**2 >= _HEAVY_PASS
+        size, members, rows = self.space.size, max(len(batch), len(self.batch), self.peers), batch.lengths.mean()
+        if self.backend == "host" or (size > _NARROW and rows * size**2 >= _HEAVY_PASS):
+            return True
+        if size <= _NARROW and (rows >= _TALL or not self.fleeting):
+            return False
+        return members < (_FEW_MEMBERS if size < _WIDE_FROM else _FEW_WIDE_MEMBERS)
 
     def _by_program(self, function: Function, batch: Batch) -> list[tuple[int | None, Any]]:
         """Those that the program for any length serves, under None, and the others by length. None is all."""

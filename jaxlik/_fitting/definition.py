@@ -86,10 +86,11 @@ class Bound(NamedTuple):
     definition: Definition
     grouped: Grouped
     about: Any = None
+    fleeting: bool = False  # as in `Engine`
 
     def take(self, series: NDArray) -> "Bound":
         """These series with their own data alone, to be fitted apart from the others."""
-        return Bound(self.definition, self.grouped.take(series), self.about and self.about.take(series))
+        return self._replace(grouped=self.grouped.take(series), about=self.about and self.about.take(series))
 
 
 class Binder(Protocol):

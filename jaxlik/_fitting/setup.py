@@ -39,7 +39,14 @@ class Setup:
     def _engine(self, device: Any, optimizer: Any = None) -> Engine:
         definition, options, batch = self.definition, self.options, self.prepared.batch.on(device or _host())
         return Engine(
-            definition.likelihood, definition.space, batch, options.backend, device, optimizer, options.series
+            definition.likelihood,
+            definition.space,
+            batch,
+            options.backend,
+            device,
+            optimizer,
+            options.series,
+            self.bound.fleeting,
         )
 
     def task(self, engine: Engine | None = None) -> Task:
