@@ -24,6 +24,7 @@ def summed_line():
 
 
 CASES = {
+    "5,001 elements, and the limit is 5,000": lambda: jl.Model(normal, {"mu": np.zeros(5001)}),
     "x has 9 rows, y has 10 rows.*jl.shared": lambda: LINE.fit(Y[:9], Y),
     "x has 3 series, y has 2 series": lambda: LINE.fit_many(draws(3, 5), draws(2, 5)),
     "series 1 differ in length: x has 3 rows, y has 4": lambda: LINE.fit_many([Y, Y[:3]], [Y, Y[:4]]),

@@ -72,7 +72,7 @@ def test_what_a_file_lacks_is_said(tmp_path):
 
     fit = jl.regression("z ~ half(x)", Rayleigh()).fit(T)
     loaded = round_trip(fit, tmp_path)
-    for call, message in ((loaded.bootstrap, "saved result lacks"), (lambda: loaded.predict(T), "not built in")):
+    for call, message in ((loaded.bootstrap, "streamed result lacks"), (lambda: loaded.predict(T), "not built in")):
         with pytest.raises(jl.InputError, match=message):
             call()
     with pytest.raises(jl.ModelError, match=r"half\(x\).*context="):

@@ -10,12 +10,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import GARCH, LOCATION_SCALE, NORMAL, draws, garch, garch_returns, normal, unwarned, weibull
+from helpers import (
+    GARCH,
+    LOCATION_SCALE,
+    NORMAL,
+    assert_same_fits,
+    draws,
+    garch,
+    garch_returns,
+    normal,
+    unwarned,
+    weibull,
+)
+from imitated_driver import ImitatedDriver
 from jax.scipy import special, stats
 
 import jaxlik as jl
 from jaxlik._engine import kernel
-from jaxlik._kernel import cpu, gpu
+from jaxlik._kernel import cpu, cuda, gpu
 
 HAS_GPU = jax.default_backend() == "gpu"
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
@@ -83,6 +95,19 @@ def test_a_wrong_gpu_kernel_is_caught(monkeypatch):
     monkeypatch.setattr(gpu, "GpuKernel", lambda graph, _: lambda c, _: np.zeros((len(graph.outputs), len(c[0]))))
     fit = jl.Model(normal, LOCATION_SCALE).fit(draws(20), device="cpu")
     assert "disagreed" in fit.backend_reason and fit.params["mu"] == pytest.approx(draws(20).mean())
+
+
+def test_the_gpu_code_gives_the_cpu_results_on_an_imitation(monkeypatch):
+    series = [draws(n, seed=n) for n in (9, 30, 4100)]  # the last is dealt out over a warp
+    expected = NORMAL.fit_many(series, start={"sigma": 1.1}, device="cpu")
+    monkeypatch.setattr(kernel, "_is_gpu", lambda device: True)
+    monkeypatch.setattr(gpu, "ptx", gpu.source_of)
+    monkeypatch.setattr(cuda, "_driver", lambda driver=ImitatedDriver(): driver)  # noqa: B008
+    monkeypatch.setattr(cuda, "card", lambda ordinal: cuda.Card(0))
+    monkeypatch.setattr(cuda.Card, "_unload", lambda *_: None)
+    fits = jl.Model(normal, LOCATION_SCALE).fit_many(series, start={"sigma": 1.1}, device="cpu")
+    assert cuda._driver().launches == 3
+    assert_same_fits(fits, expected, rtol=1e-9)
 
 
 def assert_agree(model, *data, on_device=False, backend="auto", **options):

@@ -28,19 +28,19 @@ class Numbers(NamedTuple):
     dtype: np.dtype  # as the function sees them; JAX would compute narrower types in float32
 
 
-def wrapped(value: Any) -> Any:
+def wrapped(value: Any, collect: bool = True) -> Any:
     """The value as a narwhals frame or series, or None if it is neither."""
     if isinstance(value, (*_PLAIN, Shared)):
         return None
     import narwhals  # slow to import, and arrays do not need it
 
-    if isinstance(value, narwhals.DataFrame | narwhals.Series):
-        return value
     if type(value).__name__ == "RecordBatch":
         value = narwhals.from_arrow(value, backend="pyarrow")
-    found = narwhals.from_native(value, allow_series=True, pass_through=True)
-    found = found.collect() if isinstance(found, narwhals.LazyFrame) else found
-    return found if isinstance(found, narwhals.DataFrame | narwhals.Series) else None
+    if not isinstance(value, narwhals.DataFrame | narwhals.Series):
+        value = narwhals.from_native(value, allow_series=True, pass_through=True)
+    if isinstance(value, narwhals.LazyFrame):
+        return value.collect() if collect else value
+    return value if isinstance(value, narwhals.DataFrame | narwhals.Series) else None
 
 
 def as_array(column: Any) -> np.ndarray:
@@ -59,7 +59,7 @@ def is_nested(value: Any) -> bool:
 
 
 def is_frame(value: Any) -> bool:
-    return hasattr(wrapped(value), "columns")
+    return hasattr(wrapped(value, collect=False), "select")
 
 
 def side_by_side(parts: list[Numbers]) -> Numbers:

@@ -179,13 +179,14 @@ def _without_shared_series(frames: Iterator[Any], by: list[Any], size: Callable[
     """One piece is held back, and hands on to the next the rows of the series that go on there."""
     held: Piece | None = None
     carried = 0
-    while waiting := _at_least(max(size(), carried), frames):  # as many as were carried, so that copying stays linear
+    while waiting := _at_least(rows := max(size(), carried), frames):  # so that carrying them stays linear
         piece = Piece.of(stacked(waiting), by)
         if held is not None:
-            goes_on = np.isin(held.hashes, piece.hashes)
+            is_remnant = 2 * len(piece.frame) < rows  # alone, it might lack one of a formula's levels
+            goes_on = np.isin(held.hashes, piece.hashes) | is_remnant
             if not goes_on.all():
                 yield held.take(~goes_on)
-            if (carried := held.lengths[goes_on].sum()) > _MOST_HELD_ROWS:
+            if (carried := held.lengths[goes_on].sum()) > _MOST_HELD_ROWS and not is_remnant:
                 raise DataError(f"Over {_MOST_HELD_ROWS:,} rows belong to unfinished series. Sort the data by {by}.")
             piece = _joined(held.take(goes_on), piece) if carried else piece
         held = piece

@@ -22,12 +22,13 @@ from jaxlik._params.space import Space
 from jaxlik._solver.conclude import Outcome
 from jaxlik._solver.task import Task
 from jaxlik._status import Status
+from jaxlik._threads import cores
 from jaxlik._trace.function import Function
 from jaxlik._trace.program import Program
 
 MOST_PARAMETERS = 28
 _SPLIT_FROM = 2**12  # rows from which a series with independent terms is dealt out over the lanes
-_UNSTAGED_FROM = 2**18  # rows from which any other series runs alone, to save memory
+_ALONE_FROM = 2**18, 2**21  # rows from which any other runs alone, to save memory: if each gets a core, and if not
 _CHECKED_SERIES, _CHECKED_ROWS = 8, 1024
 
 Recipe = tuple[Any, ...]  # a function of `graphs`, and its arguments before the builder
@@ -110,7 +111,8 @@ class Kernel:
         if self.function.is_separable(self.batch.signature):
             long_from, way_for_long = _SPLIT_FROM, (target, width)
         else:
-            long_from, way_for_long = _UNSTAGED_FROM, (target if on_gpu else 1, 1)
+            need_lanes = len(lengths) > 1 and np.count_nonzero(lengths >= _ALONE_FROM[0]) > cores()
+            long_from, way_for_long = _ALONE_FROM[bool(need_lanes)], (target if on_gpu else 1, 1)
         if lengths[0] < long_from and (len(lengths) == 1 or (lengths == lengths[0]).all()):
             return self._compiled(recipe, target, inputs).run(self.batch, inputs)
         order, count = np.argsort(lengths, kind="stable"), np.count_nonzero(lengths < long_from)

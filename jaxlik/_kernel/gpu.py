@@ -55,7 +55,7 @@ class _Warp(Lanes):
         return f"call {self.type(kind)} @warp_{op}({self.type(kind)} {lanes})"
 
 
-def ptx(graph: Graph) -> str:
+def source_of(graph: Graph) -> str:
     module = Module(_Warp(1))
     function = Function(module, _GLOBAL)
     function.plan(graph.outputs, None)
@@ -71,8 +71,12 @@ def ptx(graph: Graph) -> str:
     buffers = "".join(f", {_GLOBAL} noalias readonly %buffer{i}" for i in range(graph.buffers))
     tables = f"{_GLOBAL} noalias %all_fields, {_GLOBAL} noalias %all_outputs, i64 %stride"
     function.finish(f"ptx_kernel void @run({tables}{buffers})", "ret void")
+    return "\n".join([*map(_across_warp, _REDUCTIONS), *module.functions])
+
+
+def ptx(graph: Graph) -> str:
     machine = llvm().Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(cpu="sm_70", opt=1)
-    return machine.emit_assembly(optimised("\n".join([*map(_across_warp, _REDUCTIONS), *module.functions]), machine))
+    return machine.emit_assembly(optimised(source_of(graph), machine))
 
 
 class GpuKernel:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxlik._errors import ModelError
 from jaxlik._params.constraints import Constraint, as_floats
 
+MOST_PARAMETERS = 5000
 Shapes = dict[str, tuple[int, ...]]
 Key = str | tuple[str, ...]  # a tuple gives each element of a vector a name of its own
 Report = Callable[[dict[str, Any]], Mapping[str, Any]]
@@ -55,6 +56,11 @@ class Space:
             key: value if isinstance(value, Constraint) else Constraint(as_floats(value, f"params[{key!r}]"))
             for key, value in params.items()
         }
+        if (size := sum(len(constraint.lower) for constraint in self.constraints.values())) > MOST_PARAMETERS:
+            raise ModelError(
+                f"params has {size:,} elements, and the limit is {MOST_PARAMETERS:,}, since each fit holds their "
+                "Hessian. If groups have parameters of their own, fit them as series with fit_many."
+            )
         self.slices: dict[Key, slice] = {}
         self.labels: list[str] = []  # one per coordinate
         self.shapes: Shapes = {}
