@@ -1,11 +1,7 @@
 """Covariance matrices from the Hessian, from the scores, or from both."""
 
-import functools
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +10,7 @@ from jaxlik._data.extras import WEIGHTS
 from jaxlik._engine.engine import Engine, Rows
 from jaxlik._engine.members import take
 from jaxlik._errors import ModelError
+from jaxlik._inference.jacobians import linearised
 from jaxlik._params.space import Space
 from jaxlik._solver.conclude import LEAST_PIVOT, firmly_pressed, on_bounds, without_errors
 from jaxlik._solver.task import Task
@@ -23,7 +20,7 @@ from jaxlik._verdict.kinks import at_width
 
 METHODS = ("observed", "opg", "sandwich", "cluster")
 _OBSERVED, _OPG = 0, 1
-_NUMBERS_AT_ONCE, _POINTS_AT_ONCE = 2**22, 512
+_NUMBERS_AT_ONCE = 2**22
 # A cusp's score is infinite, and a kink has no curvature, so each is taken with the kink rounded. The widths shrink
 # as n^(-1/2) and n^(-1/3), which is consistent; their factors, by the kink's power, give the best simulated coverage.
 _SCORE_WIDTHS, _CURVATURE_WIDTH = ((0.5, 1.0), (4.0, 0.6)), 0.5
@@ -126,19 +123,6 @@ def _by_cluster(scores: Rows, lengths: NDArray, cluster: Column, series: NDArray
         raise ModelError("cluster= needs one term for each row, but the function returns another number of them.")
     codes, counts = cluster_codes(lengths, cluster, series)
     return Rows(np.column_stack([np.bincount(codes, column) for column in scores.values.T]), counts)
-
-
-def linearised(function: Callable[[jax.Array], jax.Array], points: NDArray) -> tuple[NDArray, NDArray]:
-    """A vector function of the coordinates at each point, and its Jacobian."""
-    size = min(8 ** math.ceil(math.log(max(len(points), 1), 8)), _POINTS_AT_ONCE)  # few sizes need few programs
-    padded = np.resize(points, (max(math.ceil(len(points) / size), 1), size, points.shape[1]))
-    values, jacobians = zip(*map(_with_jacobian(function), padded), strict=True)
-    return np.concatenate(values)[: len(points)], np.concatenate(jacobians)[: len(points)]
-
-
-@functools.lru_cache(maxsize=8)
-def _with_jacobian(function: Callable[[jax.Array], jax.Array]) -> Callable[[NDArray], Any]:
-    return jax.jit(jax.vmap(lambda x: (function(x), jax.jacfwd(function)(x))))
 
 
 def propagated(space: Space, findings: Findings, jacobian: NDArray, inner: NDArray) -> NDArray:

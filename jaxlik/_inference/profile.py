@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from jaxlik._data.batch import Column
 from jaxlik._engine.engine import Engine
 from jaxlik._engine.members import take
-from jaxlik._inference.covariance import Uncertainty, linearised, of_coordinates
+from jaxlik._inference.covariance import Uncertainty, of_coordinates
+from jaxlik._inference.jacobians import linearised
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_WITH_CRITERIA, Status
 from jaxlik._trace.function import Function

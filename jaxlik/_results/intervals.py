@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from jaxlik._errors import FitWarning, InputError, ModelError, check_count
 from jaxlik._inference import resampling
-from jaxlik._inference.covariance import linearised
+from jaxlik._inference.jacobians import linearised
 from jaxlik._inference.profile import Profiles
 from jaxlik._params.space import Shapes, Space, labels, unflatten
 from jaxlik._results.live import LiveRecord

@@ -1,0 +1,43 @@
+"""A JAX function of the parameters, with its derivatives, at many points."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._kernel.rowwise import Rowwise
+
+_POINTS_AT_ONCE = 512
+_MOST_KERNEL_ENTRIES = 100  # of a Jacobian; up to here a kernel compiles several times as fast as XLA
+Function = Callable[[jax.Array], jax.Array]
+
+
+def linearised(function: Function, points: NDArray) -> tuple[NDArray, NDArray]:
+    """A vector function at each point, and its Jacobian."""
+    return _compiled(function, points.shape[1])(points)
+
+
+@functools.lru_cache(maxsize=8)
+def _compiled(function: Function, size: int) -> Callable[[NDArray], tuple[NDArray, NDArray]]:
+    (outputs,) = jax.eval_shape(function, np.zeros(size)).shape
+    if 0 < outputs * size <= _MOST_KERNEL_ENTRIES:
+        return functools.partial(_by_kernel, Rowwise(lambda *x: list(function(jnp.stack(x))), size, slopes=size))
+    return functools.partial(_by_xla, jax.jit(jax.vmap(lambda x: (function(x), jax.jacfwd(function)(x)))))
+
+
+def _by_kernel(kernel: Rowwise, points: NDArray) -> tuple[NDArray, NDArray]:
+    lines = kernel(*points.T)
+    both = lines.T.reshape(len(points), len(lines) // (1 + points.shape[1]), 1 + points.shape[1])
+    return both[..., 0], both[..., 1:]
+
+
+def _by_xla(compiled: Callable[[NDArray], Any], points: NDArray) -> tuple[NDArray, NDArray]:
+    size = min(8 ** math.ceil(math.log(max(len(points), 1), 8)), _POINTS_AT_ONCE)  # few sizes need few programs
+    padded = np.resize(points, (max(math.ceil(len(points) / size), 1), size, points.shape[1]))
+    values, jacobians = zip(*map(compiled, padded), strict=True)
+    return np.concatenate(values)[: len(points)], np.concatenate(jacobians)[: len(points)]
