@@ -16,7 +16,7 @@ from workloads import WORKLOADS, timed
 import jaxlik as jl
 from jaxlik._kernel import cpu
 from jaxlik._kernel.elementary import fma
-from jaxlik._kernel.graph import FLOAT, INT, Loop, convert, lift, new_graph, variable
+from jaxlik._kernel.graph import FLOAT, INT, Loop, convert, lift, new_graph, node, variable
 from jaxlik._kernel.source import Graph
 
 CHAINS, TURNS = 12, 20_000_000  # enough to hide a multiply-add's latency, and few enough for the registers
@@ -25,11 +25,12 @@ FLOPS = {"fadd": 1, "fsub": 1, "fmul": 1, "fdiv": 1, "fma": 2}
 
 def peak():
     with new_graph():
-        turns, factor, carries = variable(FLOAT), variable(FLOAT), [variable(FLOAT) for _ in range(CHAINS)]
+        turns, factor = (node("field", (), FLOAT, i) for i in range(2))
+        carries = [variable(FLOAT) for _ in range(CHAINS)]
         starts, steps = [lift(i, FLOAT) for i in range(CHAINS)], [fma(x, factor, factor) for x in carries]
         ends = Loop("scan", variable(INT), carries, starts, steps).states(convert(turns, INT))
         kernel = cpu.CpuKernel(Graph([turns, factor], ends, 0, convert(turns, INT)), cpu.simd_width())
-    seconds = timed(lambda: kernel(np.array([[TURNS, 0.5]]), []), clock=time.process_time)[1]
+    seconds = timed(lambda: kernel([np.array([TURNS]), 0.5], []), clock=time.process_time)[1]
     return 2 * CHAINS * TURNS * cpu.simd_width() / seconds
 
 

@@ -207,8 +207,13 @@ def loops_in_rows(p, x, y):
     def root(v):
         return lax.while_loop(lambda r: abs(r * r - v * p[0]) > 1e-14, lambda r: (r + v * p[0] / r) / 2, v + p[0] + 5)
 
-    path = lax.scan(lambda s, _: (s + 0.01 * p[1] * jnp.cos(s), s), y, length=70)[1]
-    return jax.vmap(root)(x) * path.mean(0) + lax.scan(lambda s, v: (s, jnp.sin(v * y * p[2]).mean()), 0.0, x)[1]
+    def advance(state, _):
+        time, position = state
+        return (time + 0.01 * p[1], position + 0.01 * jnp.cos(position * time)), state
+
+    (end, _), (times, path) = lax.scan(advance, (0.0, y), length=70)
+    means = lax.scan(lambda s, v: (s, jnp.sin(v * y * p[2]).mean()), 0.0, x)[1]
+    return jnp.sum(jax.vmap(root)(x) * path.mean(0) + means) + end * times.sum()
 
 
 def rearranged(p, x, y):

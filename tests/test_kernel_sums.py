@@ -46,6 +46,15 @@ def test_residuals_are_not_multiplied_out():
     assert jet.gradient[0] == pytest.approx([residuals.sum(), residuals @ residuals - 1000], rel=1e-11)
 
 
+def test_offsets_from_the_data_are_not_multiplied_out():
+    model = jl.Model(
+        lambda p, t: (t - p["onset"]) * p["rate"] + (t - t[0]) * jnp.sin(p["rate"] + t), {"onset": 0, "rate": 0}
+    )
+    t = 1e12 + draws(1000)
+    expected = math.fsum((t - 1e12) * 0.25 + (t - t[0]) * np.sin(0.25 + t))
+    assert jets(model, [t], [1e12, 0.25]).value == pytest.approx(expected, rel=1e-12)
+
+
 def test_an_infinite_factor_in_a_branch_that_no_row_takes():
     model = jl.Model(lambda p, y: jnp.where(y > 0, jnp.log(p["shift"]), 1 - p["shift"] ** 2), SHIFT)
     jet = jets(model, np.array([[0.0, 0, 0], [0, 1, 0]]))

@@ -46,6 +46,14 @@ def _shaped_like(nodes: Sequence[Node], groups: Sequence[Cells]) -> list[Cells]:
     return [cells_of([next(rest) for _ in range(cells.size)], cells.shape) for cells in groups]
 
 
+def _on_own_axes(results: list[Cells], values: Sequence[Value], carried: Sequence[Value]) -> list[Cells]:
+    """Beside a long carry, a short one seems to depend on the row too. Any row gives its value."""
+    if not any(is_long(size) for value in carried for size in value.shape):
+        return results
+    strays = [{i: lift(0, INT) for i in (ROW, COLUMN) if i not in indices_of(value.shape)} for value in values]
+    return [cells_of(substitute(list(c.flat), stray), c.shape) for c, stray in zip(results, strays, strict=True)]
+
+
 def _increment(following: Node, carry: Node) -> Node | None:
     """What a step adds to a carry, if it does nothing else with it."""
     if following.op not in ("add", "sub") or carry.kind != FLOAT:
@@ -163,7 +171,8 @@ class Lowering:
         self.frame.cross(turned)
         here = {index: rows - 1 - ROW if step.params["reverse"] else ROW, ROW: COLUMN}
         stacked = _shaped_like(substitute(turned, here), outputs)
-        return _shaped_like(finals, carries) + [cells[None] for cells in stacked]
+        results = _shaped_like(finals, carries) + [cells[None] for cells in stacked]
+        return _on_own_axes(results, step.outputs, step.outputs[:count])
 
     def _while(self, step: Step, *inputs: Cells) -> list[Cells]:
         """Under `vmap` the test is an array, and each of its elements has a loop of its own."""
@@ -180,7 +189,7 @@ class Lowering:
                 raise Unsupported("the members of a mapped while loop read each other")
             for result, cells in zip(results, _shaped_like(loop.results(), own[0]), strict=True):
                 result[(*index, ...)] = cells
-        return results
+        return _on_own_axes(results, step.outputs, step.outputs)
 
     def _carries(self, values: Sequence[Value]) -> list[Cells]:
         return [build(v.shape, lambda _, v=v: variable(kind_of(v.dtype))) for v in values]  # type: ignore[misc]

@@ -128,7 +128,7 @@ def _sum_of_logarithms(logarithm: Node, index: Node, rows: Node) -> Node:
 
 class _Algebra:
     """Expands terms into sums of products. Nothing is multiplied out that could cancel worse than as written:
-    neither a sum that the function passes on to anything nonlinear, such as y - mu, nor a product of two sums.
+    no offset from the data such as y - mu, no sum that anything nonlinear reads, and no product of two sums.
     """
 
     def __init__(self, index: Node, primal: Sequence[Node]) -> None:
@@ -172,7 +172,9 @@ class _Algebra:
         return x.op in ("add", "sub", "neg", "select")
 
     def _operands(self, x: Node) -> Sequence[Node]:
-        if not self.varies(x) or x.kind != FLOAT:
+        if not self.moves(x) or x.kind != FLOAT:
+            return ()
+        if x.op in ("add", "sub") and any(argument.op == "load" for argument in x.args):
             return ()
         if x.op in ("mul", "neg") or (x.op in ("add", "sub", "select") and x not in self._intact):
             return x.args[-2:]
