@@ -26,6 +26,7 @@ from jaxlik._kernel.graph import (
 )
 from jaxlik._kernel.instructions import Lanes
 from jaxlik._kernel.library import INLINED_IN_ROWS, LIBRARY, MOST_INLINED
+from jaxlik._kernel.pipeline import MOST_AHEAD, Part, parts_of
 from jaxlik._kernel.row_steps import loop_depths, offset, steps_of, within_row
 from jaxlik._kernel.sorting import SORT_RECORDS
 
@@ -55,6 +56,10 @@ class _Scope:
 
     def bound(self) -> int:
         return self.binds | (self.parent.bound() if self.parent else 0)
+
+
+def _inlines(roots: Sequence[Node], index: Node) -> bool:
+    return sum(x.op in INLINED_IN_ROWS for x in within_row(roots, index)) <= MOST_INLINED
 
 
 class Module:
@@ -253,16 +258,20 @@ class Function:
             if x.op not in ("while", "scan") and not x.free & ~bound:
                 self.value(x, scope)  # earlier loops first, since they may stage what this one reads
         staged = self._stage(list(steps.values()), index, length, first, scope)
-        cells = {
-            state: self._cell(
-                lanes.type(state.kind), self.value(Loop.of(state.args[0]).initial[state.value], scope), scope
-            )
-            for state in steps
-        }
+        initial = {state: self.value(Loop.of(state.args[0]).initial[state.value], scope) for state in steps}
+        cells = {state: self._cell(lanes.type(state.kind), value, scope) for state, value in initial.items()}
         results = [self._cell(lanes.type(x.kind), "zeroinitializer", scope) for x in finals]
-        counter = self._cell("i64", str(first), scope)
+        parts = [Part([], list(steps.values()))]
+        if staged and _inlines(parts[0].gives, index):
+            parts = parts_of(parts[0].gives, index, staged)
+        counter = self._cell("i64", str(first + 1 - len(parts)), scope)
 
         pause = _Scope(lines=[f"br label %{label}", f"{label}:"])
+        if len(parts) > 1:  # the turns before the first row only fill the pipeline
+            filling = f"i1 {self.assign(pause, f'icmp slt i64 {self._read(counter, pause)}, {first}')}"
+            filled = f"i1 {self.assign(pause, f'icmp eq i64 {self._read(counter, pause)}, {first}')}"
+            for state, value in initial.items():
+                self._write(cells[state], value, pause, only_if=filled)
         reached = f"{lanes.type(INT)} {stop}, {self._splat(self._read(counter, pause), INT, pause)}"
         ends_here = f"{lanes.type(BOOL)} {self.assign(pause, f'icmp eq {reached}')}"
         for result, state in zip(results, running, strict=True):
@@ -270,19 +279,34 @@ class Function:
         ahead = f"{lanes.type(BOOL)} {self.assign(pause, f'icmp sgt {reached}')}"
         stops = f"select {ahead}, {lanes.type(INT)} {stop}, {lanes.type(INT)} {lanes.constant(_NEVER, INT)}"
         next_stop = self.assign(pause, lanes.reduce("smin", INT, self.assign(pause, stops)))
+        if len(parts) > 1:
+            next_stop = self.assign(pause, f"select {filling}, i64 {first}, i64 {next_stop}")
         more = self.assign(pause, f"icmp ne i64 {next_stop}, {_NEVER}")
         pause.lines.append(f"br i1 {more}, label %{label}.body, label %{label}.end")
 
-        body = self._row_scope(scope, index, counter, label, list(steps.values()))
+        body = self._row_scope(scope, index, counter, label, parts[0].gives)
         body.staged = staged
         body.values.update({state: self._read(cell, body) for state, cell in cells.items()})
-        for state, value in [(state, self.value(step, body)) for state, step in steps.items()]:
+        for state, value in zip(steps, self._turn(parts, index, body), strict=True):
             begun = begins[state] > first and f"i1 {self.assign(body, f'icmp sge i64 {body.row}, {begins[state]}')}"
             self._write(cells[state], value, body, only_if=begun or None)
         self._next_row(body, counter, next_stop, f"{label}.body", label)
         scope.lines += [*pause.lines, *body.lines, f"{label}.end:"]
         scope.values.update(zip(finals, [self._read(result, scope) for result in results], strict=True))
         return scope.values[wanted]
+
+    def _turn(self, parts: Sequence[Part], index: Node, body: _Scope) -> list[str]:
+        """What the first part gives. Each further one works a row ahead of the last, and leaves it its values."""
+        (part, *earlier), before = parts, body.parent or self.root
+        cells = [self._cell(self.lanes.type(x.kind), "zeroinitializer", before) for x in part.takes]
+        body.values.update(zip(part.takes, [self._read(cell, body) for cell in cells], strict=True))
+        given = [self.value(x, body) for x in part.gives]
+        if earlier:
+            ahead = dataclasses.replace(body, values={}, row=self.assign(body, f"add nsw i64 {body.row}, 1"))
+            ahead.values[index] = self._splat(str(ahead.row), INT, ahead)
+            for cell, value in zip(cells, self._turn(earlier, index, ahead), strict=True):
+                self._write(cell, value, body)
+        return given
 
     def _stop(self, length: Node, scope: _Scope) -> str:
         integers = self.lanes.type(INT)
@@ -291,7 +315,7 @@ class Function:
 
     def _row_scope(self, scope: _Scope, index: Node, counter: tuple[str, str], label: str, roots: list[Node]) -> _Scope:
         body = _Scope(scope, index.free, [f"{label}.body:"], finals=loop_depths(roots, index))
-        body.inlines = sum(x.op in INLINED_IN_ROWS for x in within_row(roots, index)) <= MOST_INLINED
+        body.inlines = _inlines(roots, index)
         body.row = self._read(counter, body)
         body.values[index] = self._splat(body.row, INT, body)
         return body
@@ -312,7 +336,7 @@ class Function:
         """How many scratch slots in a row hold so many vectors, or 0 if that is not known."""
         if self._rows is None:
             return 0
-        if (beyond := offset(length, self._rows)) is not None and beyond < SPARE_ROWS:
+        if (beyond := offset(length, self._rows)) is not None and beyond + MOST_AHEAD < SPARE_ROWS:
             return 1
         return length.value // (2 * SPARE_ROWS) + 2 if is_constant(length) and length.value <= _LONGEST_TABLE else 0
 
@@ -332,7 +356,7 @@ class Function:
 
     def _stage(self, steps: list[Node], index: Node, length: Node, first: int, scope: _Scope) -> dict[Node, int]:
         """The scratch slots of the largest parts of a loop that depend on the row alone."""
-        if not (count := self._slots_for(length)) or -first >= SPARE_ROWS:
+        if not (count := self._slots_for(length)) or MOST_AHEAD - first >= SPARE_ROWS:
             return {}
         with_states: set[Node] = set()
         for x in ancestors(steps, lambda x: x.free & index.free):
