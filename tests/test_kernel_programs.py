@@ -203,6 +203,19 @@ def grouped(p, x, y):
     return jnp.log(totals + largest)[group] * p[2] + x[jnp.argmin(y)] * p[0] ** 2
 
 
+def out_of_order(p, x, y):
+    """Breslow's risk sets with ties, an integral on a grid, and sums over many groups."""
+
+    def add(total, v):
+        return total + v, total + v
+
+    times, grid = jnp.sort(jnp.round(3 * x)), np.linspace(-3, 3, 101)
+    at_risk = lax.scan(add, 0.0, jnp.exp(p[0] * y), reverse=True)[1][jnp.searchsorted(times, times)]
+    integral = jnp.interp(y * p[1], grid, lax.scan(add, 0.0, jnp.exp(p[2] * grid - grid**2))[1])
+    totals = jax.ops.segment_sum(jnp.sin(x[:, None] * p), (y * 30).astype(int) + 40, 90)
+    return jnp.sum(jnp.log(at_risk) * integral) + jnp.sum(jnp.cos(totals @ p))
+
+
 def loops_in_rows(p, x, y):
     def root(v):
         return lax.while_loop(lambda r: abs(r * r - v * p[0]) > 1e-14, lambda r: (r + v * p[0] / r) / 2, v + p[0] + 5)
@@ -237,7 +250,18 @@ def running_total(p, x, y):
 
 @pytest.mark.parametrize(
     "function",
-    [pivoted, all_pairs, long_quadrature, backwards, sorted_rows, grouped, loops_in_rows, tabulated, running_total],
+    [
+        pivoted,
+        out_of_order,
+        all_pairs,
+        long_quadrature,
+        backwards,
+        sorted_rows,
+        grouped,
+        loops_in_rows,
+        tabulated,
+        running_total,
+    ],
 )
 def test_composite_program(function):
     assert_kernel_matches_jax(function, (70, 70, 23, 18, 19))

@@ -1,5 +1,6 @@
 """JAX's primitives that move or reduce arrays, on cells."""
 
+import functools
 import itertools
 import math
 import operator
@@ -12,7 +13,9 @@ from jax import lax
 from jaxlik._kernel.cells import Cells, Frame, build, cell_shape, cells_of, each, indices_of, is_long, kind_of, quotient
 from jaxlik._kernel.graph import (
     BOOL,
+    COLUMN,
     FLOAT,
+    INDICES,
     INT,
     ROW,
     Loop,
@@ -23,11 +26,13 @@ from jaxlik._kernel.graph import (
     equal,
     is_constant,
     lift,
+    reads_scan,
     select,
     substitute,
     variable,
 )
 from jaxlik._kernel.primitives import is_nan, maximum, minimum
+from jaxlik._kernel.tables import Table
 from jaxlik._trace.program import Step
 
 Index = tuple[Any, ...]
@@ -256,6 +261,13 @@ def _gather(frame: Frame, step: Step, cells: Cells, indices: Cells) -> Cells:
     shape, dropped = step.inputs[0].shape, (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
     windowed = [axis for axis in range(len(shape)) if axis not in dropped]
 
+    def at_any_row(x: Node) -> Node:
+        (rows,) = map(frame.size, filter(is_long, shape))
+        table = Table(rows, rows, ROW, convert(x, FLOAT), lift(True, BOOL))
+        return convert(table.at(ROW), x.kind) if reads_scan(x) else x
+
+    tabulated = functools.cache(lambda: each(at_any_row, cells) if COLUMN not in indices_of(shape) else cells)
+
     def element(index: Index) -> Node:
         batch = [i for axis, i in enumerate(index) if axis not in numbers.offset_dims]
         source, inside = [lift(0, INT)] * len(shape), lift(True, BOOL)
@@ -270,7 +282,8 @@ def _gather(frame: Frame, step: Step, cells: Cells, indices: Cells) -> Cells:
             source[axis] = lift(batch[position], INT)
         for axis, position in zip(windowed, numbers.offset_dims, strict=True):
             source[axis] += index[position]
-        found = frame.pick(cells, shape, source)
+        jumps = any(is_long(n) and i.op == "select" and i.free & INDICES for i, n in zip(source, shape, strict=True))
+        found = frame.pick(tabulated() if jumps else cells, shape, source)
         filled = step.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
         return select(inside, found, step.params["fill_value"]) if filled else found
 
@@ -282,6 +295,8 @@ def _scatter(frame: Frame, step: Step, cells: Cells, indices: Cells, updates: Ce
     numbers, (shape, index_shape, update_shape) = (step.params["dimension_numbers"], (v.shape for v in step.inputs))
     name, batches = step.name.removeprefix("scatter").removeprefix("-"), index_shape[:-1]
     from_rows = any(map(is_long, batches))
+    if from_rows and any(map(is_long, shape)) and name == "add":
+        return _sums_by_group(frame, step, cells, indices, updates)
     if numbers.operand_batching_dims or (from_rows and (not name or any(map(is_long, shape)))):
         raise Unsupported("it scatters to a place of each row's own")
     combine, neutral = _combiner({"add": "sum", "mul": "prod"}.get(name, name or "sum"), kind_of(step.outputs[0].dtype))
@@ -314,6 +329,21 @@ def _scatter(frame: Frame, step: Step, cells: Cells, indices: Cells, updates: Ce
         return result
 
     return build(shape, element)
+
+
+def _sums_by_group(frame: Frame, step: Step, cells: Cells, indices: Cells, updates: Cells) -> Cells:
+    """`cells.at[groups].add(updates)`, where both the groups and the rows are many."""
+    numbers, (shape, index_shape, update_shape) = (step.params["dimension_numbers"], (v.shape for v in step.inputs))
+    is_plain = numbers.inserted_window_dims == numbers.scatter_dims_to_operand_dims == (0,) and len(index_shape) == 2
+    is_plain &= update_shape == (index_shape[0], *shape[1:]) and 0 not in numbers.update_window_dims
+    if not is_plain or not is_long(shape[0]) or COLUMN in indices_of(shape):
+        raise Unsupported("it scatters to a place of each row's own")
+    groups, rows, group = frame.size(shape[0]), frame.size(index_shape[0]), indices.item()
+    wanted = _within(group, groups) | (step.params["mode"] == lax.GatherScatterMode.CLIP)
+    frame.cross([group, *updates.flat])
+    return cells + each(
+        lambda x: convert(Table(groups, rows, group, convert(x, FLOAT), wanted).at(ROW), x.kind), updates
+    )
 
 
 def _combiner(name: str, kind: str) -> tuple[Callable[[Node, Node], Node], Node]:

@@ -26,8 +26,9 @@ from jaxlik._kernel.graph import (
     variable,
 )
 from jaxlik._kernel.lowering import Lowering, scalar_program
+from jaxlik._kernel.tables import Table
 
-_SOURCES = frozenset({"variable", "state", "result"})
+_SOURCES = frozenset({"variable", "state", "result", "entry"})
 _FLAT = frozenset({"frozen", "floor", "ceil", "trunc", "rint", "load", "to_float", "bitcast"})
 
 
@@ -155,6 +156,9 @@ class _Direction:
             return functools.reduce(Node.__add__, (self._along(anchor, link) for anchor, link in chain.items()))
         if x.op not in _SOURCES:
             return self._rules.apply(x, self.of)
+        if x.op == "entry":
+            table = Table.of(x)
+            return table._replace(value=self.of(table.value)).at(x.args[2])
         if x.args[0] not in self._loops:
             self._loops[x.args[0]] = self._tangent_loop(x.args[0])
         loop, positions = self._loops[x.args[0]]

@@ -154,6 +154,12 @@ class Function:
             return self._gather(
                 "ptr", "%scratch", self.assign(scope, f"add {self.lanes.type(INT)} {place}, {operands[0]}"), scope
             )
+        if x.op == "entry":
+            return self._gather("ptr", self._table(x.value, x.args[1]), self._in_own_lane(operands[2], scope), scope)
+        if x.op == "deposit":
+            table, place = self._table(x.value, x.args[0]), self._in_own_lane(operands[1], scope)
+            total = f"fadd {self.lanes.type(FLOAT)} {self._gather('ptr', table, place, scope)}, {operands[2]}"
+            return self._scatter(table, [place, self.assign(scope, total), operands[3]], scope)
         if x.op == "lookup":
             return self._gather("ptr", self.module.table(x.value), operands[0], scope)
         if x.op == "least":  # no test of the user's, so the last bit of its arguments decides nothing
@@ -161,7 +167,7 @@ class Function:
             less = self.assign(scope, f"fcmp olt {first}, {operands[1]}")
             return self.assign(scope, f"select {self.lanes.type(BOOL)} {less}, {first}, {second}")
         if x.op == "store":
-            return self._scatter(x.value, operands, scope)
+            return self._scatter(f"%buffer{x.value}", operands, scope)
         if x.op == "across_lanes":
             return self._splat(self.assign(scope, self.lanes.reduce("fadd", FLOAT, operands[0])), FLOAT, scope)
         if x.op not in LIBRARY:
@@ -191,10 +197,10 @@ class Function:
             scope, f"call {real} @llvm.masked.gather.{lanes.suffix(FLOAT)}.v{lanes.width}p0({arguments})"
         )
 
-    def _scatter(self, buffer: int, operands: Sequence[str], scope: _Scope) -> str:
+    def _scatter(self, buffer: str, operands: Sequence[str], scope: _Scope) -> str:
         """Its own value is 0, so that a sum over the rows can drive it."""
         lanes, (position, value, wanted) = self.lanes, operands
-        address = self.assign(scope, f"getelementptr double, ptr %buffer{buffer}, {lanes.type(INT)} {position}")
+        address = self.assign(scope, f"getelementptr double, ptr {buffer}, {lanes.type(INT)} {position}")
         arguments = f"{lanes.type(FLOAT)} {value}, <{lanes.width} x ptr> align 8 {address}, {lanes.type(BOOL)} {wanted}"
         scope.lines.append(f"call void @llvm.masked.scatter.{lanes.suffix(FLOAT)}.v{lanes.width}p0({arguments})")
         return lanes.constant(0.0, FLOAT)
@@ -258,6 +264,8 @@ class Function:
             if x.op not in ("while", "scan") and not x.free & ~bound:
                 self.value(x, scope)  # earlier loops first, since they may stage what this one reads
         staged = self._stage(list(steps.values()), index, length, first, scope)
+        for deposit in (x for x in within_row(steps.values(), index) if x.op == "deposit"):
+            self._clear(deposit, scope)
         initial = {state: self.value(Loop.of(state.args[0]).initial[state.value], scope) for state in steps}
         cells = {state: self._cell(lanes.type(state.kind), value, scope) for state, value in initial.items()}
         results = [self._cell(lanes.type(x.kind), "zeroinitializer", scope) for x in finals]
@@ -344,6 +352,26 @@ class Function:
         for part in [key, *((key, i) for i in range(1, count))]:
             self.slots.setdefault(part, len(self.slots))
         return self.slots[key]
+
+    def _table(self, name: Any, size: Node) -> str:
+        if not (count := self._slots_for(size)):
+            raise Unsupported("it needs a table of sums or of a scan's output where there is no memory for one")
+        start = self.assign(self.root, f"mul i64 %capacity, {self._reserve((name,), count)}")
+        return self.assign(self.root, f"getelementptr {self.lanes.type(FLOAT)}, ptr %scratch, i64 {start}")
+
+    def _in_own_lane(self, place: str, scope: _Scope) -> str:
+        """From a place in a table of vectors to that of this lane's element."""
+        integers, lanes = self.lanes.type(INT), ", ".join(f"i64 {lane}" for lane in range(self.lanes.width))
+        first = self.assign(scope, f"mul {integers} {place}, {self.lanes.constant(self.lanes.width, INT)}")
+        return self.assign(scope, f"add {integers} {first}, <{lanes}>")
+
+    def _clear(self, deposit: Node, scope: _Scope) -> None:
+        if scope.bound() & INDICES:
+            raise Unsupported("it fills a table for each row")
+        table, sizes = self._table(deposit.value, deposit.args[0]), self._stop(deposit.args[0], scope)
+        size = self.assign(scope, self.lanes.reduce("smax", INT, sizes))
+        size = self.assign(scope, f"mul i64 {size}, {8 * self.lanes.width}")
+        scope.lines.append(f"call void @llvm.memset.p0.i64(ptr {table}, i8 0, i64 {size}, i1 false)")
 
     @contextlib.contextmanager
     def _each_row(self, roots: list[Node], first: int, stop: str, scope: _Scope) -> Iterator[_Scope]:

@@ -346,6 +346,11 @@ def reduce_rows(
     return Loop("scan", index, [carry], [initial], [combine(carry, term)]).states(rows)[0]
 
 
+def reads_scan(x: Node) -> bool:
+    """Whether x runs along the rows with a state of a scan."""
+    return any(is_running(y, ROW) for y in ancestors([x], lambda y: y.free & ROW.free))
+
+
 def is_running(x: Node, index: Node) -> bool:
     """Whether x is a state of a scan that can advance with a loop over the index. Any other has a loop of its own."""
     return x.op == "state" and bool(x.args[1].free & ~x.args[0].free & index.free)

@@ -15,7 +15,7 @@ _CYCLES_PER_PART = 36
 _CYCLES = {"add": 3, "sub": 3, "mul": 2, "fma": 4, "div": 13, "sqrt": 20}  # most products fuse with a sum
 _OPERATIONS_PER_HANDOVER = 6  # with fewer, handing the values on costs more than the waiting
 # The first turns compute with meaningless values, which must neither reach memory nor keep a loop running.
-_UNSAFE = frozenset({"load", "store", "lookup", "ranked", "quotient", "state", "result"})
+_UNSAFE = frozenset({"load", "store", "lookup", "ranked", "deposit", "entry", "quotient", "state", "result"})
 
 
 class Part(NamedTuple):

@@ -12,13 +12,12 @@ from jaxlik._kernel.graph import (
     ROW,
     Node,
     Unsupported,
-    ancestors,
     apply,
     clamp,
     equal,
-    is_running,
     lift,
     node,
+    reads_scan,
     reduce_rows,
     select,
     substitute,
@@ -84,7 +83,7 @@ def sort(frame: Frame, step: Step, *operands: Cells) -> list[Cells]:
 
 def _ranked(key: Node, rows: Node) -> Node:
     """The row whose key has rank `ROW`. The scan is never run: it only holds the key as a function of the row."""
-    if any(is_running(x, ROW) for x in ancestors([key], lambda x: x.free & ROW.free)):
+    if reads_scan(key):
         raise Unsupported("it sorts the output of a scan")
     records = node("sorted", reduce_rows(lambda _, term: term, lift(0, INT), key, rows).args, BOOL)
     return apply("bitcast", node("ranked", (records, clamp(ROW, 0, rows - 1)), FLOAT), kind=INT)
