@@ -252,7 +252,6 @@ def running_total(p, x, y):
     "function",
     [
         pivoted,
-        out_of_order,
         all_pairs,
         long_quadrature,
         backwards,
@@ -280,8 +279,9 @@ def test_long_quadrature_beside_a_linear_predictor():
     assert fit.params["sd"] ** 2 + 0.25 == pytest.approx(squares / 50)
 
 
-def test_rearranged_rows():
-    assert_kernel_matches_jax(rearranged, (70, 70))
+@pytest.mark.parametrize("function", [rearranged, out_of_order])
+def test_composite_program_of_one_length(function):
+    assert_kernel_matches_jax(function, (70, 70))
 
 
 @pytest.mark.parametrize("rows", [1, 2, 3, 64, 1000])
