@@ -203,12 +203,30 @@ def grouped(p, x, y):
     return jnp.log(totals + largest)[group] * p[2] + x[jnp.argmin(y)] * p[0] ** 2
 
 
+def out_of_order(p, x, y):
+    """Breslow's risk sets with ties, an integral on a grid, and sums over many groups."""
+
+    def add(total, v):
+        return total + v, total + v
+
+    times, grid = jnp.sort(jnp.round(3 * x)), np.linspace(-3, 3, 101)
+    at_risk = lax.scan(add, 0.0, jnp.exp(p[0] * y), reverse=True)[1][jnp.searchsorted(times, times)]
+    integral = jnp.interp(y * p[1], grid, lax.scan(add, 0.0, jnp.exp(p[2] * grid - grid**2))[1])
+    totals = jax.ops.segment_sum(jnp.sin(x[:, None] * p), (y * 30).astype(int) + 40, 90)
+    return jnp.sum(jnp.log(at_risk) * integral) + jnp.sum(jnp.cos(totals @ p))
+
+
 def loops_in_rows(p, x, y):
     def root(v):
         return lax.while_loop(lambda r: abs(r * r - v * p[0]) > 1e-14, lambda r: (r + v * p[0] / r) / 2, v + p[0] + 5)
 
-    path = lax.scan(lambda s, _: (s + 0.01 * p[1] * jnp.cos(s), s), y, length=70)[1]
-    return jax.vmap(root)(x) * path.mean(0) + lax.scan(lambda s, v: (s, jnp.sin(v * y * p[2]).mean()), 0.0, x)[1]
+    def advance(state, _):
+        time, position = state
+        return (time + 0.01 * p[1], position + 0.01 * jnp.cos(position * time)), state
+
+    (end, _), (times, path) = lax.scan(advance, (0.0, y), length=70)
+    means = lax.scan(lambda s, v: (s, jnp.sin(v * y * p[2]).mean()), 0.0, x)[1]
+    return jnp.sum(jax.vmap(root)(x) * path.mean(0) + means) + end * times.sum()
 
 
 def rearranged(p, x, y):
@@ -232,7 +250,17 @@ def running_total(p, x, y):
 
 @pytest.mark.parametrize(
     "function",
-    [pivoted, all_pairs, long_quadrature, backwards, sorted_rows, grouped, loops_in_rows, tabulated, running_total],
+    [
+        pivoted,
+        all_pairs,
+        long_quadrature,
+        backwards,
+        sorted_rows,
+        grouped,
+        loops_in_rows,
+        tabulated,
+        running_total,
+    ],
 )
 def test_composite_program(function):
     assert_kernel_matches_jax(function, (70, 70, 23, 18, 19))
@@ -251,8 +279,9 @@ def test_long_quadrature_beside_a_linear_predictor():
     assert fit.params["sd"] ** 2 + 0.25 == pytest.approx(squares / 50)
 
 
-def test_rearranged_rows():
-    assert_kernel_matches_jax(rearranged, (70, 70))
+@pytest.mark.parametrize("function", [rearranged, out_of_order])
+def test_composite_program_of_one_length(function):
+    assert_kernel_matches_jax(function, (70, 70))
 
 
 @pytest.mark.parametrize("rows", [1, 2, 3, 64, 1000])
