@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxlik._builtin.observation import CENSORING, Observation
+from jaxlik._data.read import Named
 from jaxlik._errors import ModelError
 from jaxlik._kernel.rowwise import Rowwise
 from jaxlik._model import Model
@@ -37,7 +37,7 @@ class Block(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class Layout(Named):
     """A family with its predictors, callable as a log-likelihood."""
 
     family: Family
@@ -47,11 +47,6 @@ class Layout:
     @property
     def arguments(self) -> list[str]:
         return ["y", *self.observation.roles, *dict.fromkeys(block.design for block in self.blocks if block.names)]
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        kind = inspect.Parameter.POSITIONAL_ONLY
-        return inspect.Signature([inspect.Parameter(name, kind) for name in ("params", *self.arguments)])
 
     @functools.cached_property
     def constants(self) -> dict[str, str]:

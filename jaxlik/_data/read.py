@@ -1,5 +1,6 @@
 """Matches the data of a call to the arguments of the user's function."""
 
+import abc
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -88,15 +89,23 @@ def _with_checked_extras(batch: Batch) -> Batch:
     return batch.mapped(lambda c: checked_weights(c) if c.name == WEIGHTS else c)
 
 
+class Named(abc.ABC):
+    """A log-likelihood that takes `*data`, and knows their names."""
+
+    @property
+    @abc.abstractmethod
+    def arguments(self) -> list[str]: ...
+
+
 class Arguments:
     """The data arguments of a log-likelihood: those after the parameters."""
 
     def __init__(self, loglik: Callable[..., Any]) -> None:
         if not callable(loglik):
             raise ModelError(f"loglik must be a function of the parameters and the data, not {loglik!r}.")
-        parameters = list(inspect.signature(loglik).parameters.values())
+        parameters = [] if isinstance(loglik, Named) else list(inspect.signature(loglik).parameters.values())
         positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][1:]
-        self.names = [p.name for p in positional]
+        self.names = loglik.arguments if isinstance(loglik, Named) else [p.name for p in positional]
         self._defaults = {p.name: p.default for p in positional if p.default is not p.empty}
         self._variadic = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), None)
 

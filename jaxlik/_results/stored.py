@@ -144,5 +144,6 @@ class StoredRecord(Record):
 
     def live(self, feature: str) -> LiveRecord:
         raise InputError(
-            f"{feature} needs the data and the function, which a saved or streamed result lacks. Refit with start=fit.params."
+            f"{feature} needs the data and the function, which a saved or streamed result lacks. "
+            "Refit with start=fit.params."
         )

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxlik._data.read import Named
 from jaxlik._model import Model
 from jaxlik._params.space import Space
 from jaxlik._trace.function import Function
@@ -96,15 +96,14 @@ class Recursion:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Loglik:
+class _Loglik(Named):
     """A recursion, callable as a log-likelihood."""
 
     recursion: Recursion
 
     @property
-    def __signature__(self) -> inspect.Signature:
-        names = ["params", "y", *(f"x{i}" for i in range(len(self.recursion.regressors)))]
-        return inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names])
+    def arguments(self) -> list[str]:
+        return ["y", *(f"x{i}" for i in range(len(self.recursion.regressors)))]
 
     def __call__(self, p: Params, *data: Any) -> Any:
         return self.recursion.terms(p, *data)
