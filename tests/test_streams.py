@@ -34,6 +34,12 @@ def test_rows_may_be_shuffled_within_pieces_and_keys_may_have_two_columns():
     assert_same_fits(fits, NORMAL.fit_many(table, by=["half", "pair"]), rtol=1e-7)
 
 
+@pytest.mark.parametrize("table", [pl.DataFrame, pa.table])
+def test_a_column_may_be_whole_in_one_piece_only(table):
+    pieces = table({"id": [1, 1, 1], "y": [1, 2, 4]}), table({"y": [0.5, 2, 3], "id": [1, 2, 2]})
+    assert NORMAL.fit_many(pieces, by="id").params["mu"] == pytest.approx([1.875, 2.5])
+
+
 def test_irregular_fits_keep_their_places_and_can_be_compared():
     table = TABLE.assign(y=TABLE.y.mask(TABLE.id == "s30", np.nan), x=TABLE.x.mask(TABLE.id.isin(["s9", "s200"]), 0))
     model = jl.regression("y ~ x")
@@ -110,6 +116,7 @@ def test_levels_that_differ_between_pieces_must_be_stated():
         ([TABLE, TABLE.assign(id="new").drop(columns="y")], {}, "no column 'y'"),
         ([TABLE, draws(3)], {}, "must be a table"),
         ([], {}, "no rows"),
+        ([TABLE], {"checkpoint": "same", "output": "./same"}, "a folder of their own"),
         ([TABLE], {"by": None}, "needs by="),
         ([TABLE], {"fixed": {"mu": {"s1": 0}}}, "all in memory"),
     ],

@@ -55,9 +55,10 @@ class Request(NamedTuple):
         weights, cluster, *data = (v if is_common(v) else v[series] for v in (self.weights, self.cluster, *self.data))
         return self._replace(data=data, weights=weights, cluster=cluster)
 
-    def shared(self) -> list[Shared]:
+    def shared(self) -> list[Any]:
+        """Arrays and functions that all series have in common."""
         given = (*self.data, self.weights, self.cluster, *(self.columns or {}).values())
-        return [value for value in given if isinstance(value, Shared)]
+        return [value for value in given if isinstance(value, Shared) or callable(value)]
 
     def read_table(self, table: Table, sources: Mapping[str, Any]) -> Grouped:
         """`sources` is as in `Table.read`. The weights and clusters follow them."""

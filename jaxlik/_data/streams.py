@@ -118,10 +118,19 @@ def _hashes(keys: NDArray) -> NDArray:
 
 
 def stacked(frames: list[Any]) -> Any:
+    """A column may be whole numbers in one piece and have fractions in the next."""
     import narwhals
 
+    if len(frames) == 1:
+        return frames[0]
     try:
-        return narwhals.concat([frame[:, frames[0].columns] for frame in frames]) if len(frames) > 1 else frames[0]
+        schemas, wide = [frame.schema for frame in frames], {}
+        for name in schemas[0]:
+            types = {schema[name] for schema in schemas}
+            if len(types) > 1 and all(one.is_numeric() for one in types):
+                wide[name] = narwhals.Int64 if all(one.is_integer() for one in types) else narwhals.Float64
+        columns = [narwhals.col(name).cast(wide[name]) if name in wide else narwhals.col(name) for name in schemas[0]]
+        return narwhals.concat([frame.select(columns) if wide else frame[:, list(schemas[0])] for frame in frames])
     except Exception as error:  # each library has its own
         raise DataError(f"The pieces of the data must have the same columns and types. {error}") from error
 

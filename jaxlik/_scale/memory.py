@@ -37,7 +37,8 @@ class Whole:
     def common(self) -> tuple[list[Any], list[Any]]:
         """The code and the data that all chunks share."""
         about = [field for field in self.head.about or () if not isinstance(field, np.ndarray)]
-        return [self.head.definition], [c.values for c in self.head.grouped.batch.columns if c.shared] + about
+        shared = [item for c in self.head.grouped.batch.columns if c.shared for item in (c.values, *c.python)]
+        return [self.head.definition], shared + about
 
     def record(self, solved: Solved, members: Sequence[NDArray], fingerprints: Sequence[bytes]) -> ChunkedRecord:
         whole = Chunk(self.head, None, self.options).bound

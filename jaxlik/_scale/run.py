@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ class Run:
         self._workers = 0 if where.executor is None else workers.count_workers(where.executor)
         if self._workers and not isinstance(where.device, str | None):
             raise ModelError("With executor=, device= must be 'cpu' or 'gpu'. Each worker has its own devices.")
+        if where.checkpoint and where.output and Path(where.checkpoint).resolve() == Path(where.output).resolve():
+            raise ModelError("checkpoint= and output= each need a folder of their own.")
         self._checkpoint = None if where.checkpoint is None else Checkpoint(where.checkpoint)
         self._stored = self._checkpoint.stored if self._checkpoint else frozenset[int]()
         self._output = None if where.output is None else Output(where.output, self._stored, request.weights is not None)
@@ -46,13 +49,11 @@ class Run:
 
     def result(self) -> Any:
         """A record, or the data set that was written."""
-        request = self._request
-        record = (
-            self._from_stream() if request.is_stream else self._from(in_memory(self._model, request, self._options))
-        )
+        record = self._from_stream() if self._request.is_stream else self._from_memory()
         return self._output.dataset() if self._output else record
 
-    def _from(self, data: Whole | Sliced) -> Record | None:
+    def _from_memory(self) -> Record | None:
+        data = in_memory(self._model, self._request, self._options)
         self._count.total = len(data.size.lengths)
         chosen = [] if self._workers else devices.chosen(self._device, data.size)
         if self._workers or self._checkpoint:
