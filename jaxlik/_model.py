@@ -238,7 +238,7 @@ class Model:
         `ok` and `on_bound` mean what they do in `fit`. The further probing that tells failures
         apart, and rescues some, needs the host and does not run here.
         """
-        definition, grouped, _ = self._bind(Request(arrays))
+        definition, grouped, *_ = self._bind(Request(arrays))
         return pure.solve_one(definition, grouped.batch, check_count(max_iterations, "max_iterations", 0))
 
     def loglik(self, params: Mapping[str, Any], *data: Any) -> Any:
@@ -255,7 +255,7 @@ class Model:
         return self._on_grid(Objective.jet, params, data)[0].hessian
 
     def _on_grid(self, operation: Callable[..., Any], params: Mapping[str, Any], data: Sequence[Any]) -> Any:
-        definition, grouped, _ = self._bind(Request(data))
+        definition, grouped, *_ = self._bind(Request(data))
         return pure.on_grid(definition, operation, params, grouped.batch), definition.space
 
     def _fit_candidate(self, name: str, data: Sequence[Any], many: bool, options: Mapping[str, Any]) -> Any:
