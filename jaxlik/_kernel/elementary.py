@@ -48,7 +48,7 @@ def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
     return halves[0] + x * halves[1]
 
 
-def _shortened(coefficients: Sequence[float], low: float, high: float, count: int) -> list[float]:
+def shortened(coefficients: Sequence[float], low: float, high: float, count: int) -> list[float]:
     """Fewer coefficients for nearly the same polynomial on an interval, by Chebyshev's economisation."""
     kept = np.array(coefficients)
     for degree in range(len(kept) - 1, count - 1, -1):
@@ -57,8 +57,10 @@ def _shortened(coefficients: Sequence[float], low: float, high: float, count: in
     return kept.tolist()
 
 
-_EXP_SERIES = _shortened([1 / math.factorial(i) for i in range(2, 16)], -0.347, 0.347, 10)
-_LOG_SERIES = [2, *_shortened([2 / odd for odd in range(3, 27, 2)], 0, 0.0295, 7)]
+_EXP_SERIES = shortened([1 / math.factorial(i) for i in range(2, 16)], -0.347, 0.347, 10)
+_LOG_SERIES = [2, *shortened([2 / odd for odd in range(3, 27, 2)], 0, 0.0295, 7)]
+_TAYLOR = [(-1) ** (i // 2) / math.factorial(i) for i in range(24)]
+_SINE_SERIES, _COSINE_SERIES = ([1, *shortened(_TAYLOR[first::2], 0, 0.85, 7)] for first in (3, 2))
 
 
 def with_sign(magnitude: Node, x: Node) -> Node:
@@ -171,10 +173,10 @@ def atanh(x: Node) -> Node:
 
 def _sine_of_quarter_turns(turns: Node, r: Node) -> Node:
     """sin(turns * pi / 2 + r), for whole turns and |r| up to a little over pi / 4."""
-    taylor = [(-1) ** (i // 2) / math.factorial(i) for i in range(22)]
-    quadrant = turns - 4 * apply("floor", turns * 0.25)
-    value = select(_is_integer(quadrant * 0.5), r * polynomial(r * r, taylor[1::2]), polynomial(r * r, taylor[::2]))
-    return select(quadrant >= 2, -value, value)
+    odd, even = r * polynomial(r * r, _SINE_SERIES), polynomial(r * r, _COSINE_SERIES)
+    quadrant = _bits(turns + _ROUNDER)
+    sign = apply("shift_left", quadrant & 2, lift(62, INT))
+    return _from_bits(apply("xor", _bits(select(equal(quadrant & 1, 0), odd, even)), sign))
 
 
 def _sine(x: Node, extra_turns: float) -> Node:

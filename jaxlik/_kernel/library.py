@@ -42,5 +42,21 @@ LIBRARY: dict[str, Callable[..., Node]] = {
 }
 
 # Short enough to copy into a loop over rows. Everywhere else, a call compiles faster.
-INLINED_IN_ROWS = frozenset({"cos", "erfc", "exp", "expm1", "lgamma", "log", "log1p", "logistic", "pow", "sin", "tanh"})
+INLINED_IN_ROWS = frozenset(
+    {
+        "bessel_i0e",
+        "bessel_i1e",
+        "cos",
+        "erfc",
+        "exp",
+        "expm1",
+        "lgamma",
+        "log",
+        "log1p",
+        "logistic",
+        "pow",
+        "sin",
+        "tanh",
+    }
+)
 MOST_INLINED = 24  # in one loop; a longer one has no registers left to lose by a call

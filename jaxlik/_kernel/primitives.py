@@ -20,6 +20,7 @@ from jaxlik._kernel.graph import (
     equal,
     is_constant,
     lift,
+    node,
     select,
 )
 from jaxlik._kernel.library import LIBRARY
@@ -86,6 +87,14 @@ def _call(name: str, x: Node, *others: Node) -> Node:
     return select(x.args[0], _call(name, x.args[1]), _call(name, x.args[2]))
 
 
+def _square(x: Node) -> Node:
+    """Densities take a standard deviation and square it, so the root of a variance need not be taken."""
+    if x.op != "sqrt":
+        return x * x
+    (variance,) = x.args
+    return node("custom", (select(variance < 0, math.nan, variance), variance, lift(1, FLOAT)), FLOAT)
+
+
 def _power(x: Node, y: Node) -> Node:
     y = convert(y, FLOAT)
     if is_constant(y) and y.value.is_integer() and abs(y.value) <= 16:
@@ -132,7 +141,7 @@ _RULES: dict[str, Callable[..., Node]] = {
     "rsqrt": lambda x: 1 / apply("sqrt", x),
     "select_n": choose,
     "sign": lambda x: apply("frozen", select(x > 0, lift(1, x.kind), select(x < 0, -1, x))),
-    "square": lambda x: x * x,
+    "square": _square,
     "stop_gradient": lambda x: x if is_constant(x) else apply("frozen", x),
     "sub": operator.sub,
 }
@@ -157,7 +166,7 @@ def _signed_rule(step: Step) -> Callable[..., Node] | None:
         case "bitcast_convert_type":
             return lambda x: apply("bitcast", x, kind=kind_of(params["new_dtype"]))
         case "integer_pow":
-            return lambda x: elementary.integer_power(x, params["y"])
+            return _square if params["y"] == 2 else lambda x: elementary.integer_power(x, params["y"])
         case "round":
             return functools.partial(apply, "rint") if params["rounding_method"] else elementary.round_half_away
     return _RULES.get(step.name)

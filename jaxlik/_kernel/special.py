@@ -8,7 +8,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxlik._kernel.elementary import INF, NAN, cospi, exp, fma, integer_power, log, log1p, polynomial, sinpi, with_sign
+from jaxlik._kernel.elementary import (
+    INF,
+    NAN,
+    cospi,
+    exp,
+    fma,
+    integer_power,
+    log,
+    log1p,
+    polynomial,
+    shortened,
+    sinpi,
+    with_sign,
+)
 from jaxlik._kernel.graph import (
     BOOL,
     FLOAT,
@@ -159,15 +172,9 @@ def _scaled_bessel(order: int, x: Node) -> Node:
     """exp(-x) I(x) for positive x: the power series up to 20, and the asymptotic one beyond."""
     powers = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(37)]
     ratios = (((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, 27))
-    asymptotic = list(itertools.accumulate(ratios, operator.mul, initial=1.0))
-
-    def near(v: Node) -> Node:
-        return polynomial(0.25 * v * v, powers) * integer_power(0.5 * v, order) * exp(-v)
-
-    def far(v: Node) -> Node:
-        return polynomial(1 / v, asymptotic) * apply("sqrt", 1 / v * (1 / math.tau))
-
-    return _only_where(x < 20, near, x, _only_where(x >= 20, far, x, x))
+    asymptotic = shortened(list(itertools.accumulate(ratios, operator.mul, initial=1.0)), 0, 1 / 20, 11)
+    near = polynomial(0.25 * x * x, powers) * integer_power(0.5 * x, order) * exp(-x)
+    return select(x < 20, near, polynomial(1 / x, asymptotic) * apply("sqrt", 1 / x) * math.tau**-0.5)
 
 
 def bessel_i0e(x: Node) -> Node:
