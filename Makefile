@@ -21,11 +21,8 @@ docs: .venv/docs.installed
 
 benchmark: .venv/benchmark.installed
 	$(BIN)/python benchmarks/batches.py
-	$(BIN)/python benchmarks/interfaces.py
-	$(BIN)/python benchmarks/verdicts.py
-	$(BIN)/python benchmarks/standard.py
-	$(BIN)/python benchmarks/inference.py
-	$(BIN)/python benchmarks/series.py
+	$(BIN)/python benchmarks/batches.py textbook
+	for script in peak standard inference series verdicts scale survey; do $(BIN)/python benchmarks/$$script.py || exit; done
 
 .venv/test.installed: ALSO := ,docs
 .venv/%.installed: pyproject.toml

@@ -45,16 +45,14 @@ def one_size(series, streamed):
 
     before = megabytes()
     fit(min(series, BLOCK))
-    _, seconds, count = timed(lambda: fit(series), 3) if series < 1e6 else (0, *timed_once(lambda: fit(series)))
+    seconds = []
+    for _ in range(1 if series > 1e6 else 3):
+        began = time.perf_counter()
+        count = fit(series)
+        seconds.append(time.perf_counter() - began)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 - before
     how = "streamed to Parquet" if streamed else "in memory"
-    print(f"{count:,} series {how}: {1e6 * seconds / count:.2f} us each, peak {peak:.0f} MB beyond the data")
-
-
-def timed_once(call):
-    began = time.perf_counter()
-    result = call()
-    return time.perf_counter() - began, result
+    print(f"{count:,} series {how}: {1e6 * np.median(seconds) / count:.2f} us each, peak {peak:.0f} MB beyond the data")
 
 
 def growth():
@@ -65,7 +63,7 @@ def growth():
 def cluster():
     from distributed import Client, LocalCluster
 
-    model, (y,) = jl.Model(GARCH.loglik, GARCH.params), GARCH.simulate(np.random.default_rng(0), 100_000, GARCH.rows)
+    model, (y,) = jl.Model(GARCH.loglik, GARCH.params), GARCH.simulate(np.random.default_rng(0), 50_000, GARCH.rows)
     _, local, expected = timed(lambda: model.fit_many(y), 3)
     with LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as workers, Client(workers) as client:
         first, remote, fits = timed(lambda: model.fit_many(y, executor=client), 3)

@@ -6,6 +6,7 @@ JAX's symbolic dimensions nearly suffice. But `len(y)` cannot return one, and Py
 
 import builtins
 import contextlib
+import functools
 import inspect
 import threading
 import traceback
@@ -35,7 +36,7 @@ def trace_for_any_length(trace_at: Callable[[Any], Program]) -> tuple[Program, i
     """A program in the symbolic length `n`, and the fewest rows it holds for. Raises if there is none."""
     with _LOCK, contextlib.ExitStack() as patches:
         for shortest in _SHORTEST:
-            (n,) = export.symbolic_shape("n", constraints=[f"n >= {shortest}"])
+            n = _length_from(shortest)
             try:
                 with _no_silent_answers(type(n)):
                     program = _with_symbolic_len(trace_at, n, patches)
@@ -46,6 +47,11 @@ def trace_for_any_length(trace_at: Callable[[Any], Program]) -> tuple[Program, i
                 if not _clamps_lengths(program):
                     break
     return program, shortest
+
+
+@functools.cache  # JAX remembers its traces for each symbol, so a new one for every model would pile them up
+def _length_from(shortest: int) -> Any:
+    return export.symbolic_shape("n", constraints=[f"n >= {shortest}"])[0]
 
 
 def _clamps_lengths(program: Program) -> bool:
