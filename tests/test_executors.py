@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster
 from helpers import LINE, NORMAL, assert_same_fits, draws, long_table, pieces_of
 
 import jaxlik as jl
-from jaxlik._scale import parcels
+from jaxlik._scale import devices, parcels
 
 TABLE = long_table(3000, 25)
 
@@ -103,13 +103,18 @@ class Forgetful(ThreadPoolExecutor):
         return super().submit(function, *arguments)
 
 
-def test_shared_arrays_go_only_to_a_worker_that_lacks_them():
+def test_shared_arrays_go_only_to_a_worker_that_lacks_them(monkeypatch):
+    monkeypatch.setattr(devices, "NUMBERS_PER_CHUNK", 2**15)
     model = jl.Model(lambda p, y, big: -((y - p["mu"] - big[7]) ** 2), {"mu": 0.0})
     y, big = draws(3000, 200), draws(200_000)
     with Forgetful() as executor:
         fits = model.fit_many(y, jl.shared(big), executor=executor)
     np.testing.assert_allclose(fits.params["mu"], y.mean(axis=1) - big[7], atol=1e-9)
-    assert len(executor.sent) > 16 and sum(size > big.nbytes for size in executor.sent) in (2, 3)
+    assert len(executor.sent) > 19 and sum(size > big.nbytes for size in executor.sent) in (
+        2,
+        3,
+        4,
+    )  # and those under way meanwhile
 
 
 def test_unusable_executors_are_refused():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._data.batch import chunks, starts_of
+from jaxlik._data.batch import starts_of
 from jaxlik._data.keys import complete, listed, run_starts, values_of
 from jaxlik._data.numbers import wrapped
 from jaxlik._data.tables import Table, is_table
@@ -166,11 +166,12 @@ def whole_series(frames: Iterable[Any], by: list[Any], start_small: bool) -> Ite
                 f"its earlier fit had only some of its rows. Sort or partition the data by {by}, and run again."
             )
         contiguous = len(np.unique(piece.hashes)) == len(piece.hashes)
-        starts = np.r_[0, np.cumsum(piece.lengths)]
-        count = max(round(len(piece.frame) / size), 1) if contiguous else 1
-        for runs in chunks(piece.lengths, len(piece.frame) / count):
-            yield piece.frame[int(starts[runs[0]]) : int(starts[runs[-1] + 1])]
-            size = next(sizes)
+        ends, first, rows = np.cumsum(piece.lengths), 0, len(piece.frame)
+        while first < rows:
+            is_large = contiguous and rows - first > 1.5 * size
+            end = int(ends[np.searchsorted(ends, first + size)]) if is_large else rows
+            yield piece.frame[first:end]
+            first, size = end, next(sizes)
 
 
 def _with_one_kind_of_key(frames: Iterable[Any], by: list[Any]) -> Iterator[Any]:

@@ -17,7 +17,7 @@ _MOST_SERIES_PER_CHUNK = 2**16
 _WORK_PER_CORE = 2**26  # in a chunk: about half a second, so that a bar moves
 _FEWEST_MEMBERS_FOR_GPU, _LEAST_WORK_PER_CORE_FOR_GPU = 512, 2**24
 _CHUNKS_AT_ONCE = {"cpu": 2, "gpu": 6}  # for each device; some are read or copied while others are fitted
-_SPREAD_CHUNKS, _FEWEST_NUMBERS = 16, 2**15
+_STORED_CHUNKS, _FEWEST_NUMBERS = 16, 2**15
 
 
 class Size(NamedTuple):
@@ -81,7 +81,7 @@ def local_cut(size: Size, devices: list[Any]) -> tuple[int, int]:
 
 def portable_cut(size: Size, workers: int) -> tuple[int, int]:
     """The same, regardless of this machine, and with enough chunks to share out or to store along the way."""
-    return _cut(size, size.work / (4 * _WORK_PER_CORE), max(_SPREAD_CHUNKS, 4 * workers), NUMBERS_PER_CHUNK)
+    return _cut(size, size.work / (4 * _WORK_PER_CORE), 4 * workers or _STORED_CHUNKS, NUMBERS_PER_CHUNK)
 
 
 def _cut(size: Size, count: float, spread: int, numbers: int) -> tuple[int, int]:

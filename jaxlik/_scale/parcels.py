@@ -7,8 +7,12 @@ import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxlik._errors import ModelError
 
+Payload = Sequence[Any]  # a pickle, and then the bytes of its large arrays, which are not copied into it
+_APART_FROM = 2**16  # bytes
 _KEPT = 8  # parcels on a worker
 _opened: dict[str, list[Any]] = {}  # the latest last
 _OPENING = threading.Lock()
@@ -37,22 +41,27 @@ class Common:
             raise ModelError(f"The model cannot be sent to a worker: {error}. What does it close over?") from error
         self.parcels = [Parcel(hashlib.sha256(one).hexdigest(), one) for one in contents]
 
-    def dumps(self, chunk: Any) -> bytes:
+    def packed(self, chunk: Any) -> Payload:
         """With a reference in place of each shared object."""
         import cloudpickle
 
-        places = self._places
+        places, arrays = self._places, []
 
         class Pickler(cloudpickle.Pickler):
             def persistent_id(self, item: Any) -> Any:
                 return places.get(id(item))
 
-        Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(chunk)
-        return file.getvalue()
+        def keeps_inside(buffer: pickle.PickleBuffer) -> bool:
+            if buffer.raw().nbytes >= _APART_FROM:
+                arrays.append(np.frombuffer(buffer.raw(), np.uint8))
+            return buffer.raw().nbytes < _APART_FROM
+
+        Pickler(file := io.BytesIO(), 5, buffer_callback=keeps_inside).dump(chunk)
+        return [file.getvalue(), *arrays]
 
 
-def opened(payload: bytes, parcels: Sequence[Parcel]) -> Any:
-    """What `Common.dumps` was given, or None if a parcel is neither here nor enclosed."""
+def opened(payload: Payload, parcels: Sequence[Parcel]) -> Any:
+    """What `Common.packed` was given, or None if a parcel is neither here nor enclosed."""
     groups = []
     with _OPENING:
         for token, contents in parcels:
@@ -67,4 +76,4 @@ def opened(payload: bytes, parcels: Sequence[Parcel]) -> Any:
         def persistent_load(self, place: Any) -> Any:
             return groups[place[0]][place[1]]
 
-    return Unpickler(io.BytesIO(payload)).load()
+    return Unpickler(io.BytesIO(payload[0]), buffers=payload[1:]).load()

@@ -11,7 +11,7 @@ from jaxlik._data.numbers import wrapped
 from jaxlik._data.streams import Piece, Selection, stacked
 from jaxlik._errors import DataError
 from jaxlik._scale.chunks import Chunk, Done
-from jaxlik._scale.parcels import Common, opened
+from jaxlik._scale.parcels import Common, Payload, opened
 from jaxlik._scale.workers import Cluster, fit_on_worker
 
 _MOST_MOVES_PER_PARTITION = 8  # series; in sorted data there is one at most
@@ -43,7 +43,7 @@ def fit_partitions(
     for part, moved in zip(parts, moves, strict=True):
         for owner, keys in moved.items():
             gifts[owner].append(delayed(_rows)(part, by, keys, True))
-    cluster, payload, tasks = Cluster(client, common), delayed(common.dumps(chunk), traverse=False), {}
+    cluster, payload, tasks = Cluster(client, common), delayed(common.packed(chunk), traverse=False), {}
     for index, (part, first_row) in enumerate(zip(parts, starts_of(np.array(rows)).tolist(), strict=True)):
         gone = np.concatenate([hashes[index][:0], *moves[index].values()])
         if len(gone) < len(hashes[index]):
@@ -78,7 +78,7 @@ def _rows(table: Any, by: list[Any], keys: NDArray, among: bool) -> Any:
 
 
 def _fit(
-    payload: bytes,
+    payload: Payload,
     shared: Any,
     table: Any,
     by: list[Any],

@@ -119,7 +119,7 @@ class Run:
             source = (part.compute() for part in parts)
 
         def chunks() -> Iterator[tuple[int, Chunk]]:
-            start_small, first_row = bool(self._workers or self._checkpoint or self._output), 0
+            start_small, first_row = bool(self._workers or self._checkpoint), 0
             for index, frame in enumerate(streams.whole_series(streams.tables_of(source, select), by, start_small)):
                 yield index, blank.with_table(frame.to_native(), first_row, index in self._stored)
                 first_row += len(frame)

@@ -5,16 +5,16 @@ import itertools
 import queue
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import CancelledError, Executor, Future
 from typing import Any, Protocol
 
 from jaxlik._errors import ModelError
 from jaxlik._scale import parcels
 from jaxlik._scale.chunks import Chunk, Done, fit_chunk
-from jaxlik._scale.parcels import Parcel
+from jaxlik._scale.parcels import Parcel, Payload
 from jaxlik._threads import cores, working_for
 
-_AHEAD = 2  # chunks for each worker, so that none waits for its next
+_AHEAD = 3  # chunks for each worker, so that none waits for its next
 
 
 class Workers(Protocol):
@@ -31,11 +31,11 @@ class Workers(Protocol):
 def completed(workers: Workers, chunks: Iterable[tuple[int, Chunk]]) -> Iterator[tuple[int, Done]]:
     """As they finish. If the source or a chunk fails, the others that are under way are delivered first."""
     finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    running: dict[int, tuple[Chunk, Any]] = {}
+    running: dict[int, tuple[Chunk, Any, bool]] = {}
     waiting, failure = iter(chunks), None
 
     def submit(index: int, chunk: Chunk, again: bool = False) -> None:
-        running[index] = chunk, (future := workers.submit(chunk, again))
+        running[index] = chunk, (future := workers.submit(chunk, again)), again
         future.add_done_callback(lambda _: finished.put(index))
 
     try:
@@ -45,8 +45,8 @@ def completed(workers: Workers, chunks: Iterable[tuple[int, Chunk]]) -> Iterator
                     submit(index, chunk)
                 if not running:
                     break
-                chunk, future = running.pop(index := finished.get())
-                if (done := future.result()) is None:
+                chunk, future, again = running.pop(index := finished.get())
+                if (done := _result_of(future, again)) is None:
                     submit(index, chunk, again=True)
                     continue
             except Exception as error:
@@ -56,10 +56,20 @@ def completed(workers: Workers, chunks: Iterable[tuple[int, Chunk]]) -> Iterator
             yield index, done
     finally:
         workers.stop()
-        for _, future in running.values():
+        for _, future, _ in running.values():
             future.cancel()
     if failure:
         raise failure
+
+
+def _result_of(future: Any, again: bool) -> Done | None:
+    """Dask cancels a task whose data have died with their worker."""
+    try:
+        return future.result()
+    except CancelledError:
+        if again:
+            raise
+        return None
 
 
 class Threads:
@@ -103,7 +113,7 @@ def fit_on_worker(chunk: Chunk) -> Done:
         return fit_chunk(chunk)
 
 
-def _fit_sent(payload: bytes, *sent: Parcel) -> Done | None:
+def _fit_sent(payload: Payload, *sent: Parcel) -> Done | None:
     chunk = parcels.opened(payload, sent)
     return chunk and fit_on_worker(chunk)
 
@@ -136,7 +146,7 @@ class Pool:
         self._uninformed -= 1
         whole = again or self._uninformed >= 0
         sent = [parcel if whole else parcel.label() for parcel in self._common.parcels]
-        return self._executor.submit(_fit_sent, self._common.dumps(chunk.detached()), *sent)
+        return self._executor.submit(_fit_sent, self._common.packed(chunk.detached()), *sent)
 
     def stop(self) -> None:
         pass
@@ -146,7 +156,7 @@ class Cluster:
     """Dask moves what all chunks share once to each worker, and repeats the tasks of one that dies."""
 
     def __init__(self, client: Any, common: parcels.Common) -> None:
-        self._client, self._common = client, common
+        self._client, self._common, self._direct = client, common, client.direct_to_workers is not False
         with _large_tasks():
             self.shared = [client.submit(Parcel, *parcel, pure=False) for parcel in common.parcels]
 
@@ -156,15 +166,22 @@ class Cluster:
         return _AHEAD * count_workers(self._client)
 
     def submit(self, chunk: Chunk, again: bool) -> Any:
+        """Scattered data travel several times as fast, but are lost with their worker. Then they go as a task."""
+        payload = self._common.packed(chunk.detached())
+        if not again:
+            try:
+                (payload,) = self._client.scatter([payload], hash=False, direct=self._direct)
+            except OSError:  # the worker has died, or only the scheduler can reach it
+                self._direct = False
         with _large_tasks():
-            return self._client.submit(_fit_sent, self._common.dumps(chunk.detached()), *self.shared, pure=False)
+            return self._client.submit(_fit_sent, payload, *self.shared, pure=False)
 
     def stop(self) -> None:
         pass
 
 
 def _large_tasks() -> Any:
-    """Data are sent as tasks, because scattered ones are lost with their worker."""
+    """Dask would advise scattering them."""
     import dask
 
     return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})
