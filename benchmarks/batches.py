@@ -39,10 +39,10 @@ def simulated(workload):
 def time_ours(name, clock, pipe):
     warnings.simplefilter("ignore", jl.FitWarning)  # a few of the t samples have no finite df
     workload = EVERY_WORKLOAD[name]
-    model, data = jl.Model(workload.loglik, workload.params), simulated(workload)
-    data = jax.block_until_ready(jax.device_put(data)) if jax.default_backend() == "gpu" else data
+    model, on_host = jl.Model(workload.loglik, workload.params), simulated(workload)
+    data = jax.block_until_ready(jax.device_put(on_host)) if jax.default_backend() == "gpu" else on_host
 
-    def call():
+    def call(data=data):
         fits = model.fit_many(*data)
         return fits, fits.se
 
@@ -50,7 +50,10 @@ def time_ours(name, clock, pipe):
     first, warm, (fits, _) = timed(call, clock=clock)
     peak, size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, sum(a.nbytes for a in data) / 2**20
     backend = ", ".join(filter(None, [fits.backend[0], fits.backend_reason[0]]))
-    pipe.send(Timing(first, warm, fits.loglik, f"{backend}; peak {peak:.0f} MB for {size:.0f} MB of data"))
+    note = f"{backend}; peak {peak:.0f} MB for {size:.0f} MB of data"
+    if data is not on_host:
+        note += f"; {len(fits) / timed(lambda: call(on_host), 1, clock)[1]:,.0f} fits/s from host arrays"
+    pipe.send(Timing(first, warm, fits.loglik, note))
 
 
 def time_plain(name, solver, clock, pipe):

@@ -6,6 +6,7 @@ cores, as if it scaled perfectly.
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import sys
@@ -45,6 +46,12 @@ def ways(feature, arrays):
         yield library, [table(columns)], many | matrices | ({"by": "id"} if many else {})
 
 
+def first_and_warm(call):
+    """A brief call is repeated for a third of a second."""
+    first, warm, _ = timed(call, 1)
+    return first, timed(call, min(int(0.3 / warm), 100))[1] if warm < 0.3 else warm
+
+
 def peer_seconds(peer, arrays):
     """For all the series, from as many as half a second allows."""
     series, seconds = len(next(iter(arrays.values()))), []
@@ -53,21 +60,22 @@ def peer_seconds(peer, arrays):
         with contextlib.suppress(ValueError):  # a peer that gives up has still spent its time
             peer(*(array[len(seconds) % series] for array in arrays.values()))
         seconds.append(time.perf_counter() - began)
-    return np.mean(seconds[1:] or seconds) * series / min(series, len(os.sched_getaffinity(0)))
+    typical = np.mean if series > 1 else np.median
+    return typical(seconds[1:] or seconds) * series / min(series, len(os.sched_getaffinity(0)))
 
 
 def survey(name):
     warnings.simplefilter("ignore")
     feature = FEATURES[name]
     for series, rows in sizes(feature):
-        arrays, repeats = feature.simulate(np.random.default_rng(0), series, rows), 5 if series * rows < 3000 else 1
+        arrays = feature.simulate(np.random.default_rng(0), series, rows)
         found = {
-            way: timed(lambda data=data, options=options: feature.call(data, options), repeats)[:2]
+            way: first_and_warm(functools.partial(feature.call, data, options))
             for way, data, options in ways(feature, arrays)
         }
         first, warm = next(iter(found.values()))
         line = f"{name}, {series:,} x {rows:,}: first {first:.2f} s; ms "
-        line += ", ".join(f"{way} {1000 * seconds:.1f}" for way, (_, seconds) in found.items())
+        line += ", ".join(f"{way} {1000 * seconds:.2f}" for way, (_, seconds) in found.items())
         if peers := {peer: peer_seconds(call, arrays) for peer, call in feature.peers.items()}:
             fastest = min(peers, key=peers.get)
             line += f"; {peers[fastest] / warm:.1f} times {fastest}"

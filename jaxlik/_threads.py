@@ -17,6 +17,7 @@ _BLAS_LIMIT = threading.Lock()  # the limit is global, so two callers would rest
 class _Role(threading.local):
     cancelled: ctypes.c_bool | None = None  # the flag of the run that this thread works for
     cores: int | None = None
+    has_serial_blas = False
 
 
 _role = _Role()
@@ -84,19 +85,41 @@ def _in_threads(work: Callable[[Piece, ctypes.c_bool], None], waiting: list[Piec
 
 @functools.cache
 def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController  # it searches the loaded libraries, which takes a while
+    """Slow to make. It finds loaded libraries alone, and SciPy brings a BLAS of its own."""
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 
 
+@contextlib.contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keeps BLAS from starting threads of its own beside ours."""
+    if _role.has_serial_blas:
+        yield
+        return
+    with _BLAS_LIMIT, _thread_pools().limit(limits=1, user_api="blas"):
+        _role.has_serial_blas = True
+        try:
+            yield
+        finally:
+            _role.has_serial_blas = False
+
+
 def map_with_serial_blas(work: Callable[[Piece, ctypes.c_bool], Any], pieces: Sequence[Piece]) -> Iterator[Any]:
-    """The results of `work` in order. BLAS is kept from starting threads of its own beside ours."""
+    """The results of `work` in order. The pieces share the cores between them."""
     if len(pieces) == 1:
         yield work(pieces[0], ctypes.c_bool(False))
         return
     results: dict[Piece, Any] = {}
+    share = max(cores() // len(pieces), 1)
+
+    def keep(piece: Piece, cancelled: ctypes.c_bool) -> None:
+        _role.has_serial_blas = True
+        with working_for(cancelled, share):
+            results[piece] = work(piece, cancelled)
+
     for first in range(0, len(pieces), _RESULTS_AT_ONCE):
-        some = pieces[first : first + _RESULTS_AT_ONCE]
-        with _BLAS_LIMIT, _thread_pools().limit(limits=1, user_api="blas"):
-            run_pieces(lambda piece, cancelled: results.__setitem__(piece, work(piece, cancelled)), some)
+        with serial_blas():
+            run_pieces(keep, some := pieces[first : first + _RESULTS_AT_ONCE])
         yield from map(results.pop, some)

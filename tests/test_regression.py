@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from helpers import assert_same_fit, draws, flat, unwarned
 from scipy import optimize, stats
+from threadpoolctl import threadpool_info
 
 import jaxlik as jl
 from jaxlik import families
@@ -272,3 +274,13 @@ def test_linear_predictors_in_any_form(name):
     gradient = jax.grad(lambda b: PRODUCTS[name]({"b": b}, X, y).sum())
     np.testing.assert_allclose(jax.jit(gradient)(fit.params["b"]), 0, atol=1e-8)
     np.testing.assert_allclose(np.linalg.inv(fit.cov), -jax.jit(jax.jacfwd(gradient))(fit.params["b"]), 1e-5, 1e-8)
+
+
+def test_wide_regressions_in_threads_equal_single_ones_and_leave_blas_as_it_was():
+    x, y = draws(6, 300, 40), 1.0 * (draws(6, 300, seed=1) > 0)
+    model = jl.Model(lambda p, x, y: y * (x @ p["b"]) - jnp.logaddexp(0, x @ p["b"]), {"b": np.zeros(40)})
+    alone, before = [model.fit(*series).params["b"] for series in zip(x, y, strict=True)], threadpool_info()
+    with ThreadPoolExecutor(3) as threads:
+        for fits in threads.map(lambda _: model.fit_many(x, y), range(6)):
+            np.testing.assert_allclose(fits.params["b"], alone, atol=1e-12)
+    assert threadpool_info() == before

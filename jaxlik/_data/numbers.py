@@ -94,6 +94,11 @@ def numbers(value: Any, name: str) -> Numbers:
     return Numbers(values, dtype)
 
 
+def unwrapped(value: Any) -> Any:
+    """A JAX array on the host as a NumPy array, whose slices are no copies."""
+    return np.asarray(value) if isinstance(value, jax.Array) and not _on_accelerator(value) else value
+
+
 def _on_accelerator(array: jax.Array) -> bool:
     return next(iter(array.devices())).platform != "cpu"
 

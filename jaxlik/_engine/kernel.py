@@ -68,7 +68,7 @@ class _Layout:
         for lines, shape, dtype in self._leaves:
             array = table[lines].T.reshape(members, *shape) if shape else table[lines]
             arrays.append(array if dtype is False else array.astype(dtype))
-        return self._structure.unflatten(arrays)
+        return jax.tree.unflatten(self._structure, arrays)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,6 +5,7 @@ X'WX block by block, and the solver runs on the host. So neither the time to com
 with the number of coefficients.
 """
 
+import contextlib
 import ctypes
 import dataclasses
 import functools
@@ -41,7 +42,7 @@ from jaxlik._solver import newton
 from jaxlik._solver.conclude import Outcome, conclude
 from jaxlik._solver.newton import Jet
 from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
-from jaxlik._threads import map_with_serial_blas
+from jaxlik._threads import map_with_serial_blas, serial_blas
 from jaxlik._trace.function import Function, Signature
 from jaxlik._trace.linear import Split, split
 
@@ -49,6 +50,7 @@ _MOST_INPUTS = 32  # predictors, and coordinates that are read directly
 _MOST_DATA_PER_ROW = 256
 _SAMPLED_ROWS_PER_COORDINATE = 600  # a Hessian from so many gains more than a digit in each step
 _SAMPLED_FROM = 20  # coordinates; with fewer, the Hessian is no dearer than the rest of a pass
+_THREADED_FROM = 400  # coordinates
 _MOST_SAMPLED_ITERATIONS, _NEARLY = 15, 1e-5
 
 
@@ -121,6 +123,12 @@ class _Series:
         self._places = [*(predictor.coordinates for predictor in self._predictors), *np.c_[self._direct].astype(int)]
         self._edges = list(itertools.pairwise(itertools.accumulate(map(len, self._places), initial=0)))
 
+    @functools.cached_property
+    def _entries(self) -> NDArray:
+        """Of the Hessian, for each pair of places. A coordinate may stand in several."""
+        places = np.concatenate(self._places)
+        return (places[:, None] * self._size + places).ravel()
+
     def _each_block(
         self, x: NDArray, terms: _Terms, use: Callable[[list[NDArray], NDArray], Any], stride: int = 1
     ) -> Iterator[Any]:
@@ -176,8 +184,7 @@ class _Series:
             return sums
 
         sums = functools.reduce(np.add, self._each_block(x, terms, of_block, block_stride))
-        hessian = np.zeros((self._size, self._size))
-        np.add.at(hessian, (places[:, None], places), sums[:-2])
+        hessian = np.bincount(self._entries, sums[:-2].ravel(), self._size**2).reshape(self._size, self._size)
         return Jet(sums[-1, 0], np.bincount(places, sums[-2], self._size), hessian)
 
 
@@ -212,11 +219,13 @@ class Predictors:
         )
 
     def maximise(self, space: Space, optimizer: Any, task: Task) -> Outcome:
-        with np.errstate(all="ignore"):
-            outcomes = [
-                _solve(space, _Series(self, member), Task(*(field[member] for field in task)))
-                for member in range(len(self.batch))
-            ]
+        def solve(member: int, _: ctypes.c_bool) -> Outcome:
+            with np.errstate(all="ignore"):
+                return _solve(space, _Series(self, member), Task(*(field[member] for field in task)))
+
+        # NumPy's and SciPy's threads spin while they wait, so brief products in turn take four times as long with them.
+        with serial_blas() if space.size < _THREADED_FROM else contextlib.nullcontext():
+            outcomes = list(map_with_serial_blas(solve, range(len(self.batch))))
         return jax.tree.map(lambda *values: np.array(values), *outcomes)
 
     def totals(self, points: NDArray) -> NDArray:

@@ -1,5 +1,6 @@
 """Finds linearly dependent columns in a design before the fit, where probing for them afterwards would be slow."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,12 @@ from numpy.typing import NDArray
 
 from jaxlik._engine.engine import Engine
 from jaxlik._engine.predictors import linear_split
+from jaxlik._threads import serial_blas
 
 _MOST_DESIGNS, _LARGE = 64, 2**16  # more designs are left to the diagnoses, unless each has so many numbers
 _SAMPLED_ROWS_PER_COLUMN, _ROWS_AT_ONCE = 40, 2**14
 _CLEARLY_INDEPENDENT, _DEPENDENT = 1e-9, 1e-12  # an eigenvalue, and a singular value, of columns of unit length
+_NARROW = 32  # columns for which BLAS starts no threads, which would go on spinning beside the fit
 _INVOLVED, _HEAVY = 1e-6, 0.3  # a column's weight in the dependences, and its share of the largest weight
 
 
@@ -29,7 +32,8 @@ def aliased(engine: Engine, series: NDArray, fixed: NDArray) -> tuple[NDArray, N
         if not free.any() or (len(firsts) > _MOST_DESIGNS and lengths.mean() * len(free) < _LARGE):
             continue
         designs = (np.asarray(column.values[column.starts[series[i]] :][: lengths[i]]) for i in firsts)
-        found = np.array([_dependences(design, free) for design in designs])[design_of]
+        with serial_blas() if len(free) > _NARROW else contextlib.nullcontext():
+            found = np.array([_dependences(design, free) for design in designs])[design_of]
         hold[:, coordinates[free]], involved[:, coordinates[free]] = found.swapaxes(0, 1)
     return hold, involved
 
