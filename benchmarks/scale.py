@@ -64,9 +64,9 @@ def cluster():
     from distributed import Client, LocalCluster
 
     model, (y,) = jl.Model(GARCH.loglik, GARCH.params), GARCH.simulate(np.random.default_rng(0), 50_000, GARCH.rows)
-    _, local, expected = timed(lambda: model.fit_many(y), 3)
+    _, local, expected = timed(lambda: model.fit_many(y), 9)
     with LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as workers, Client(workers) as client:
-        first, remote, fits = timed(lambda: model.fit_many(y, executor=client), 3)
+        first, remote, fits = timed(lambda: model.fit_many(y, executor=client), 9)
     print(
         f"GARCH: {len(y) / local:,.0f} fits/s here, and {len(y) / remote:,.0f} on two Dask workers, "
         f"{local / remote:.0%}; the first call adds {first - remote:.1f} s; "
