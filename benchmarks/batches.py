@@ -21,6 +21,7 @@ from workloads import WORKLOADS, timed
 import jaxlik as jl
 
 EVERY_WORKLOAD = WORKLOADS | TEXTBOOK
+LONGEST = 120  # seconds for any solver, since plain JAX can hang in batches of matrix operations
 PATIENCE = 1.2  # a solver is stopped once it has run so many times as long as the fastest
 
 
@@ -84,11 +85,11 @@ def alone(contestant, limit=None):
 
 
 def fastest_plain(name, clock):
-    timings, limit = [], None
+    timings, limit = [], LONGEST
     for solver in plain_jax.SOLVERS:
         if result := alone(functools.partial(time_plain, name, solver, clock), limit):
             timings.append(result[0])
-            limit = min(limit or np.inf, PATIENCE * result[1])
+            limit = min(limit, PATIENCE * result[1])
     return min(timings, key=lambda timing: timing.warm)
 
 

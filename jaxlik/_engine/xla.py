@@ -17,6 +17,7 @@ from jaxlik._params.space import Space
 from jaxlik._solver.conclude import Outcome
 from jaxlik._solver.task import Task
 from jaxlik._threads import run_pieces
+from jaxlik._trace import lapack
 from jaxlik._trace.function import Function
 
 _CPU_TILE, _CPU_NUMBERS, _DEVICE_NUMBERS = 64, 2**19, 2**26  # members, and second derivatives held at once
@@ -78,7 +79,8 @@ class Xla:
             return recipe[0](*recipe[1:], objective, inputs)
 
         axes = (0, 0, *(None if is_common else 0 for is_common in common))
-        return function.remember((recipe, signature, rows, common), lambda: jax.jit(jax.vmap(member, axes)))
+        key = recipe, signature, rows, common, self.device.platform
+        return function.remember(key, lambda: lapack.jit(jax.vmap(member, axes), self.device))
 
     def _tile_size(self, members: int, rows: int) -> int:
         """A power of 16 where memory allows, so that batches of different sizes share programs."""

@@ -19,6 +19,7 @@ from jaxlik._fitting.readings import interpret
 from jaxlik._params.space import Space, unflatten
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_POINT, Status
+from jaxlik._trace import lapack
 from jaxlik._trace.function import Function, Signature
 
 _GRID_NUMBERS = 2**22  # how many terms a grid evaluates at once
@@ -67,7 +68,7 @@ def solve_one(definition: Definition, batch: Batch, budget: int) -> Solution:
     if not rows:
         raise DataError("solve needs at least one row, but the arrays are empty.")
     compiled = definition.likelihood.remember(
-        (solve_one, signature, rows), lambda: jax.jit(functools.partial(_solve, definition, signature, rows))
+        (solve_one, signature, rows), lambda: lapack.jit(functools.partial(_solve, definition, signature, rows))
     )
     return compiled(float(budget), *_floats(batch))
 
@@ -137,7 +138,7 @@ def on_grid(definition: Definition, operation: Callable[..., Any], params: Mappi
 
         return lax.map(at, points, batch_size=max(_GRID_NUMBERS // (max(rows, 1) * natural.size**2), 1))
 
-    values = natural.remember((operation, signature, rows), lambda: jax.jit(at_points))(points, *_floats(batch))
+    values = natural.remember((operation, signature, rows), lambda: lapack.jit(at_points))(points, *_floats(batch))
     values = jax.tree.map(lambda value: value if isinstance(value, jax.core.Tracer) else np.array(value), values)
     return jax.tree.map(lambda value: value.reshape(grid + value.shape[1:])[()], values)
 

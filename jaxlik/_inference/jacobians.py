@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._kernel.rowwise import Rowwise
+from jaxlik._trace import lapack
 
 _POINTS_AT_ONCE = 512
 _MOST_KERNEL_ENTRIES = 100  # of a Jacobian; up to here a kernel compiles several times as fast as XLA
@@ -27,7 +28,7 @@ def _compiled(function: Function, size: int) -> Callable[[NDArray], tuple[NDArra
     (outputs,) = jax.eval_shape(function, np.zeros(size)).shape
     if 0 < outputs * size <= _MOST_KERNEL_ENTRIES:
         return functools.partial(_by_kernel, Rowwise(lambda *x: list(function(jnp.stack(x))), size, slopes=size))
-    return functools.partial(_by_xla, jax.jit(jax.vmap(lambda x: (function(x), jax.jacfwd(function)(x)))))
+    return functools.partial(_by_xla, lapack.jit(jax.vmap(lambda x: (function(x), jax.jacfwd(function)(x)))))
 
 
 def _by_kernel(kernel: Rowwise, points: NDArray) -> tuple[NDArray, NDArray]:

@@ -17,6 +17,7 @@ from jaxlik._kernel.graph import FLOAT, INT, Unsupported, lift, new_graph, varia
 from jaxlik._kernel.lowering import Lowering
 from jaxlik._kernel.source import Graph
 from jaxlik._threads import run_pieces
+from jaxlik._trace import lapack
 from jaxlik._trace.program import trace
 from jaxlik._trace.repairs import REPLACEMENTS, repaired
 from jaxlik._trace.run import run
@@ -34,7 +35,7 @@ class Rowwise:
         try:
             self._block: Callable[..., NDArray] = self._kernel()
         except Unsupported:
-            self._block = functools.partial(_padded, jax.jit(jax.vmap(self._in_jax)))
+            self._block = functools.partial(_padded, lapack.jit(jax.vmap(self._in_jax)))
 
     def __call__(self, *columns: Any) -> NDArray:
         """The outputs on the first axis, each with the shape to which the columns broadcast."""

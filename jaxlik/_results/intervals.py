@@ -20,6 +20,7 @@ from jaxlik._params.space import Shapes, Space, labels, unflatten
 from jaxlik._results.live import LiveRecord
 from jaxlik._results.record import Record
 from jaxlik._results.view import View
+from jaxlik._trace import lapack
 
 _MEMBERS_AT_ONCE = 2**15
 _MOST_BOOTSTRAP_NUMBERS = 2**28
@@ -371,7 +372,7 @@ class Derived:
         if method == "profile":
             return self._profile_ends(z)
         estimates = bootstrap(self._view, **{**BOOTSTRAP_DEFAULTS, **options})._estimates
-        return percentiles(np.asarray(jax.jit(jax.vmap(jax.vmap(self._flat)))(estimates)), level)
+        return percentiles(np.asarray(lapack.jit(jax.vmap(jax.vmap(self._flat)))(estimates)), level)
 
     def _profile_ends(self, z: float) -> NDArray:
         """A profile interval is the same on any scale. That of a positive quantity may span many powers of ten,

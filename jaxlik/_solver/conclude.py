@@ -8,7 +8,7 @@ import numpy as np
 from jaxlik._params.space import Space
 from jaxlik._solver.arrays import Array, xp
 from jaxlik._solver.newton import Jet, Search, is_finite, pressed, without
-from jaxlik._solver.step import Quadratic, factor, unwhiten, whiten
+from jaxlik._solver.step import Quadratic, factor, whiten_both
 from jaxlik._solver.task import Task
 from jaxlik._status import Status
 
@@ -87,8 +87,8 @@ def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array
     units = xp.where(held, 0.0, 1 / xp.sqrt(xp.diagonal(model.curvature)))
     root = factor(model.scaled(units).curvature, held)
     definite = (xp.diagonal(root) ** 2 > LEAST_PIVOT).all() & xp.isfinite(units).all()
-    spread = units[:, None] * unwhiten(root, np.eye(space.size))  # the covariance is spread @ spread.T
-    score = whiten(root, units * gradient)
+    score, inverse = whiten_both(root, units * gradient, np.eye(space.size))
+    spread = units[:, None] * inverse.T  # the covariance is spread @ spread.T
     stationary = definite & (score @ score < NEAR_ENOUGH)
 
     resolved = (held | (units > 1e-13 * xp.abs(point))).all()

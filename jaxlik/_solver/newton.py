@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxlik._params.space import Space
 from jaxlik._solver.arrays import Array, while_loop, xp
-from jaxlik._solver.step import Quadratic, constrained_step, factor, whiten
+from jaxlik._solver.step import Quadratic, constrained_step, factor, whiten_both
 from jaxlik._solver.task import Task
 
 HUGE_VALUE = 1e15
@@ -189,8 +189,8 @@ def _saddle_with_locations(space: Space, model: Quadratic, held: Array) -> Array
     own = xp.diagonal(model.curvature)
     others = held | ~space.unbounded | (own == 0)
     root = factor(model.curvature, others, 1e-12 * own)
-    pull = whiten(root, xp.where(others, 0.0, model.gradient))
-    coupling = whiten(root, xp.where(others[:, None] | ~space.one_sided, 0.0, model.curvature))
+    with_scales = xp.where(others[:, None] | ~space.one_sided, 0.0, model.curvature)
+    pull, coupling = whiten_both(root, xp.where(others, 0.0, model.gradient), with_scales)
     return (pull @ pull > 2) & ((coupling**2).sum(axis=0) > 0.5 * xp.abs(own))
 
 

@@ -31,6 +31,12 @@ def whiten(root: Array, columns: Array) -> Array:
     return solve_lower(root, columns)
 
 
+def whiten_both(root: Array, vector: Array, columns: Array) -> tuple[Array, Array]:
+    """In one solve. Under the user's `vmap`, two at once can hang XLA, as `_trace/lapack.py` explains."""
+    both = whiten(root, xp.append(vector[:, None], columns, 1))
+    return both[:, 0], both[:, 1:]
+
+
 def unwhiten(root: Array, columns: Array) -> Array:
     return solve_lower(root, columns, transposed=True)
 

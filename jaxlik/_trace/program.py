@@ -1,4 +1,4 @@
-"""A traced function as a flat list of steps. Only this module reads JAX's own program format."""
+"""A traced function as a flat list of steps. Only this module and `lapack` read JAX's own program format."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Sequence
