@@ -19,6 +19,7 @@ from textbook import TEXTBOOK
 from workloads import WORKLOADS, timed
 
 import jaxlik as jl
+from jaxlik._trace import lapack
 
 EVERY_WORKLOAD = WORKLOADS | TEXTBOOK
 LONGEST = 120  # seconds for any solver, since plain JAX can hang in batches of matrix operations
@@ -60,11 +61,12 @@ def time_ours(name, clock, pipe):
 def time_plain(name, solver, clock, pipe):
     workload = EVERY_WORKLOAD[name]
     data, began = jax.block_until_ready(jax.device_put(simulated(workload))), clock()
-    compiled = plain_jax.fitter(workload, plain_jax.SOLVERS[solver]).lower(*data).compile()
+    jit = lapack.jit if name == "multivariate_normal" else jax.jit  # there all three solvers hang without our help
+    compiled = jit(plain_jax.fitter(workload, plain_jax.SOLVERS[solver])).lower(*data).compile()
     compilation = clock() - began
     pipe.send("ready")
     first, warm, (loglik, _) = timed(lambda: jax.device_get(compiled(*data)), 1, clock)
-    pipe.send(Timing(compilation + first, warm, loglik, solver))
+    pipe.send(Timing(compilation + first, min(first, warm), loglik, solver))
 
 
 def alone(contestant, limit=None):

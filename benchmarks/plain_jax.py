@@ -60,7 +60,7 @@ SOLVERS = {"newton": newton, "bfgs": bfgs, "lbfgs": lbfgs}
 
 
 def fitter(workload, solver):
-    """A compiled function from arrays to each series' log-likelihood and standard errors."""
+    """A function from arrays to each series' log-likelihood and standard errors."""
 
     def fit(*data):
         def loglik(point):
@@ -70,4 +70,4 @@ def fitter(workload, solver):
         point = solver(lambda point: -loglik(point) / rows, jnp.array(workload.plain_start, float), rows)
         return loglik(point), jnp.linalg.inv(-jax.hessian(loglik)(point)).diagonal() ** 0.5
 
-    return jax.jit(jax.vmap(fit))
+    return jax.vmap(fit)
