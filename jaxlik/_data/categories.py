@@ -23,9 +23,9 @@ def as_pandas(column: Any, name: str) -> Any:
 
     series = wrapped(column)
     if series is not None and series.implementation.is_pandas():
-        column = series.to_native().reset_index(drop=True)
+        column = series.to_native()
         if isinstance(column.dtype, pd.CategoricalDtype):
-            return column
+            return column.reset_index(drop=True)
         values = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.to_numpy(object, na_value=None)
     elif series is not None and narwhals.is_ordered_categorical(series) and series.dtype != narwhals.Categorical:
         return pd.Series(pd.Categorical(series.to_numpy(), series.cat.get_categories().to_list(), ordered=True))
