@@ -1,19 +1,23 @@
 """Time and memory as a batch grows, on a cluster, and in a process that fits many models.
 
-Usage: python benchmarks/scale.py [growth | cluster | models ...].
+Usage: python benchmarks/scale.py [growth | parquet | cluster | models ...].
 """
 
 import gc
+import itertools
+import os
 import resource
 import sys
 import tempfile
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pyarrow as pa
 from processes import in_fresh_process
+from pyarrow.parquet import write_table
 from workloads import WORKLOADS, timed
 
 import jaxlik as jl
@@ -60,6 +64,19 @@ def growth():
         in_fresh_process(one_size, 10**power, streamed)
 
 
+def parquet():
+    """From a file to a folder, for the estimate of a billion series."""
+    times, events = WEIBULL.simulate(np.random.default_rng(0), series := 200_000, WEIBULL.rows)
+    columns = {"time": times.astype(np.float32).ravel(), "event": events.ravel() > 0}
+    model = jl.Model(WEIBULL.loglik, WEIBULL.params)
+    with tempfile.TemporaryDirectory() as folder:
+        source, outputs = Path(folder, "data.parquet"), (Path(folder, str(n)) for n in itertools.count())
+        write_table(pa.table({"id": np.arange(series).repeat(WEIBULL.rows), **columns}), source)
+        _, seconds, results = timed(lambda: model.fit_many(source, by="id", output=next(outputs)), 3)
+        read, written = source.stat().st_size, sum(map(os.path.getsize, results.files))
+    print(f"Parquet: {1e6 * seconds / series:.1f} us each; {read / series:.0f} bytes in, {written / series:.0f} out")
+
+
 def cluster():
     from distributed import Client, LocalCluster
 
@@ -86,5 +103,5 @@ def models():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", jl.FitWarning)
-    for name in sys.argv[1:] or ("growth", "cluster", "models"):
+    for name in sys.argv[1:] or ("growth", "parquet", "cluster", "models"):
         globals()[name]()
