@@ -2,10 +2,15 @@
 
 import griffe
 
+from jaxlik import families
 from jaxlik.families import ALL
 
 
 class RuntimeDocstrings(griffe.Extension):
+    def on_module_members(self, *, mod: griffe.Module, **_: object) -> None:
+        if mod.path == families.__name__:
+            mod.exports = list(families.__all__)
+
     def on_attribute_instance(self, *, attr: griffe.Attribute, **_: object) -> None:
         if attr.docstring:
             return
