@@ -104,17 +104,14 @@ class Forgetful(ThreadPoolExecutor):
 
 
 def test_shared_arrays_go_only_to_a_worker_that_lacks_them(monkeypatch):
-    monkeypatch.setattr(devices, "NUMBERS_PER_CHUNK", 2**15)
+    monkeypatch.setattr(devices, "NUMBERS_PER_CHUNK", 2**14)
     model = jl.Model(lambda p, y, big: -((y - p["mu"] - big[7]) ** 2), {"mu": 0.0})
     y, big = draws(3000, 200), draws(200_000)
     with Forgetful() as executor:
         fits = model.fit_many(y, jl.shared(big), executor=executor)
     np.testing.assert_allclose(fits.params["mu"], y.mean(axis=1) - big[7], atol=1e-9)
-    assert len(executor.sent) > 19 and sum(size > big.nbytes for size in executor.sent) in (
-        2,
-        3,
-        4,
-    )  # and those under way meanwhile
+    assert len(executor.sent) > 19
+    assert 2 <= sum(size > big.nbytes for size in executor.sent) <= 4  # and those under way meanwhile
 
 
 def test_unusable_executors_are_refused():

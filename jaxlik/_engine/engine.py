@@ -26,10 +26,8 @@ from jaxlik._trace.program import Program
 Backend = Kernel | Predictors | Xla
 Operation = Callable[[Any, Any], Any]
 _FEW_MEMBERS, _FEW_WIDE_MEMBERS = 32, 512
-_NARROW, _WIDE_FROM = (
-    8,
-    21,
-)  # parameters: a kernel compiles in half a second up to the one, and in seconds from the other
+_NARROW = 8  # parameters up to which a kernel compiles in half a second
+_WIDE_FROM = 21  # parameters from which it takes seconds
 _TALL = 2**18  # rows
 _HEAVY_PASS = 2**20  # rows times the entries of the Hessian
 

@@ -16,10 +16,8 @@ from jaxlik._results.choice import Comparison
 from jaxlik._series.models import arima, ets
 from jaxlik._series.panel import SeriesModel
 
-_KPSS_CRITICAL, _STRONG_SEASON = (
-    0.463,
-    0.64,
-)  # the test's 5% point; the usual limit of Wang, Smith and Hyndman's measure
+_KPSS_CRITICAL = 0.463  # the test's 5% point
+_STRONG_SEASON = 0.64  # the usual limit of Wang, Smith and Hyndman's measure
 
 
 class Selection(Comparison):
