@@ -3,7 +3,6 @@
 import griffe
 
 from jaxlik import families
-from jaxlik.families import ALL
 
 
 class RuntimeDocstrings(griffe.Extension):
@@ -14,8 +13,8 @@ class RuntimeDocstrings(griffe.Extension):
     def on_attribute_instance(self, *, attr: griffe.Attribute, **_: object) -> None:
         if attr.docstring:
             return
-        if attr.parent.path == "jaxlik.families" and attr.name in ALL:
-            family = ALL[attr.name]
+        if attr.parent.path == families.__name__ and attr.name in families.ALL:
+            family = families.ALL[attr.name]
             arguments = ", ".join(f"`{name}`" for name in family.arguments)
             support = "whole numbers from 0 to `trials`" if "trials" in family.known else family.support
             attr.docstring = griffe.Docstring(f"A family of {support}, with {arguments}.")

@@ -94,7 +94,7 @@ def numbers(value: Any, name: str) -> Numbers:
     return Numbers(values, dtype)
 
 
-def unwrapped(value: Any) -> Any:
+def numpy_if_on_host(value: Any) -> Any:
     """A JAX array on the host as a NumPy array, whose slices are no copies."""
     return np.asarray(value) if isinstance(value, jax.Array) and not _on_accelerator(value) else value
 

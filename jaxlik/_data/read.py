@@ -11,7 +11,7 @@ from jaxlik._data.arrays import is_common, many_series, one_series
 from jaxlik._data.batch import Batch
 from jaxlik._data.extras import CLUSTER, WEIGHTS, along_rows, checked_weights
 from jaxlik._data.keys import cluster_numbers
-from jaxlik._data.numbers import Shared, shared, unwrapped
+from jaxlik._data.numbers import Shared, numpy_if_on_host, shared
 from jaxlik._data.streams import is_stream
 from jaxlik._data.tables import Grouped, Labels, Names, Table, is_table, names_in
 from jaxlik._errors import DataError, ModelError
@@ -53,7 +53,7 @@ class Request(NamedTuple):
     def take(self, series: slice) -> "Request":
         """Of arrays or lists."""
         given = (self.weights, self.cluster, *self.data)
-        weights, cluster, *data = (value if is_common(value) else unwrapped(value)[series] for value in given)
+        weights, cluster, *data = (value if is_common(value) else numpy_if_on_host(value)[series] for value in given)
         return self._replace(data=data, weights=weights, cluster=cluster)
 
     def shared(self) -> list[Any]:

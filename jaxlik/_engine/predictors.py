@@ -121,13 +121,13 @@ class _Series:
         self._predictors, self._direct = backend.split.predictors, backend.split.direct
         self._designs = [self._arrays[predictor.argument] for predictor in self._predictors]
         self._places = [*(predictor.coordinates for predictor in self._predictors), *np.c_[self._direct].astype(int)]
+        self._coordinates = np.concatenate(self._places)  # one may stand in several places
         self._edges = list(itertools.pairwise(itertools.accumulate(map(len, self._places), initial=0)))
 
     @functools.cached_property
     def _entries(self) -> NDArray:
-        """Of the Hessian, for each pair of places. A coordinate may stand in several."""
-        places = np.concatenate(self._places)
-        return (places[:, None] * self._size + places).ravel()
+        """Of the Hessian, for each pair of places."""
+        return (self._coordinates[:, None] * self._size + self._coordinates).ravel()
 
     def _each_block(
         self, x: NDArray, terms: _Terms, use: Callable[[list[NDArray], NDArray], Any], stride: int = 1
@@ -166,7 +166,7 @@ class _Series:
 
         With a block stride, whole blocks are left out of everything.
         """
-        terms, places, edges = self._backend.terms(True), np.concatenate(self._places), self._edges
+        terms, places, edges = self._backend.terms(True), self._coordinates, self._edges
 
         def of_block(designs: list[NDArray], outputs: NDArray) -> NDArray:
             """The Hessian, with the gradient and the value in two more lines."""
