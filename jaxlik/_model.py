@@ -1,5 +1,7 @@
 """The class that users build."""
 
+import copy
+import functools
 import os
 import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
@@ -7,23 +9,14 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from jaxlik._data.read import Arguments, Request
+from jaxlik._data.read import Request
 from jaxlik._data.tables import Names
 from jaxlik._engine.objective import Objective
 from jaxlik._errors import DataError, ModelError, check_count, unwarned, warn
 from jaxlik._fitting import pure
-from jaxlik._fitting.definition import (
-    Bound,
-    Definition,
-    data_function,
-    likelihood_function,
-    response_names,
-    start_function,
-    trial_values,
-)
+from jaxlik._fitting.definition import Bound, Definition, Functions, Settings
 from jaxlik._fitting.options import Options
 from jaxlik._fitting.setup import fit_batch
-from jaxlik._params.given import given_values
 from jaxlik._params.space import Report, Space, unflatten
 from jaxlik._progress import counting
 from jaxlik._results.fit import Fit, Fits
@@ -34,14 +27,15 @@ from jaxlik._scale import devices
 from jaxlik._scale.chunks import size_of
 from jaxlik._scale.run import Placement, Run
 from jaxlik._solver.task import DEFAULT_ITERATIONS
+from jaxlik._trace.snapshot import Watched
 from jaxlik._verdict.messages import OUT_OF_RANGE
 
 Backend = Literal["auto", "kernel", "xla", "host"]
 Cov = Literal["observed", "opg", "sandwich"] | None
 
 
-class Model:
-    """A log-likelihood with its parameters. It is immutable, and compiles on its first fit.
+class Model(Watched):
+    """A log-likelihood with its parameters. It compiles on its first fit, and again if a value that it reads changes.
 
     Args:
         loglik: A pure JAX function `loglik(params, *data)` that returns one term per observation, or their total.
@@ -63,7 +57,10 @@ class Model:
         relabel: For parameters that can be exchanged, a NumPy function that puts them in the preferred order.
     """
 
-    _definition: Definition
+    _functions: Functions
+    _settings: Settings
+    _watched: ClassVar[tuple[str, ...]] = ("_functions",)
+    _derived = ("_definition",)
     _results: ClassVar[tuple[type[Fit], type[Fits]]] = Fit, Fits
 
     def __init__(
@@ -93,31 +90,25 @@ class Model:
             raise ModelError(f"missing={missing!r} must be 'drop' or 'keep'.")
         if nobs is not None and not callable(nobs):
             check_count(nobs, "nobs", 1)
-        arguments, space = Arguments(loglik), Space(params, report)
-        if simulate and len(response_names(response, arguments)) != 1:
-            raise ModelError("simulate= draws one argument anew. Name it with response=.")
-        listed = starts if isinstance(starts, Sequence) else []
-        unconstrained = Space({name: constraint.value for name, constraint in space.constraints.items()})
-        vars(self)["_definition"] = Definition(
-            arguments,
-            space,
-            likelihood_function(loglik, space),
-            start,
-            start_function=start_function(start, space),
-            saturated=data_function(saturated, "saturated="),
-            nobs=data_function(nobs, "nobs="),
-            concentrated=check_count(concentrated, "concentrated", 0),
-            response=response_names(response, arguments),
-            independent=independent,
-            keeps_missing=missing == "keep",
-            starts=1 if listed is starts else check_count(starts, "starts", 1),
-            variants=[v[0] for values in listed if (v := given_values(space, values, "starts", None)) is not None],
-            retries=check_count(retries, "retries", 0),
-            hold_first=trial_values(hold_first or {}, space),
-            relabel=relabel,
-            simulate=simulate,
-            natural=likelihood_function(loglik, unconstrained),
+        settings = Settings(
+            Space(params).constraints,
+            check_count(concentrated, "concentrated", 0),
+            response,
+            independent,
+            missing == "keep",
+            copy.deepcopy(starts) if isinstance(starts, Sequence) else check_count(starts, "starts", 1),
+            check_count(retries, "retries", 0),
+            copy.deepcopy(hold_first or {}),
         )
+        vars(self).update(_functions=Functions(loglik, nobs=nobs, **functions), _settings=settings)
+        self._definition  # noqa: B018 (a wrong option should fail here, and not at the first fit)
+
+    @functools.cached_property
+    def _definition(self) -> Definition:
+        return Definition.of(self._functions, self._settings)
+
+    def _main_code(self) -> object:
+        return self._functions.loglik if "_functions" in vars(self) else None
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("A Model is immutable. Build another.")
@@ -169,7 +160,7 @@ class Model:
         request = Request(data, False, columns, None, order, _either(weights, sampling_weights), cluster, every)
         sampled = sampling_weights is not None
         options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, cov, sampled).checked()
-        bound = self._bind(request)
+        bound = self._present()._bind(request.present())
         if bound.grouped.faults and not bound.grouped.statuses:
             raise DataError(bound.grouped.faults[0])
         device = devices.chosen(device, size_of(bound, options))[0]
@@ -225,7 +216,9 @@ class Model:
         sampled = sampling_weights is not None
         options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, cov, sampled).checked()
         with counting("series", wanted=progress) as count:
-            run = Run(self, request, options, Placement(device, executor, checkpoint, output), count)
+            run = Run(
+                self._present(), request.present(), options, Placement(device, executor, checkpoint, output), count
+            )
             result = run.result()
         if len(failures := np.concatenate(run.failures)):
             remedy = "See fits.status and fits.message." if output is None else "See the column status."
@@ -238,7 +231,7 @@ class Model:
         `ok` and `on_bound` mean what they do in `fit`. The further probing that tells failures
         apart, and rescues some, needs the host and does not run here.
         """
-        definition, grouped, *_ = self._bind(Request(arrays))
+        definition, grouped, *_ = self._present()._bind(Request(arrays).present())
         return pure.solve_one(definition, grouped.batch, check_count(max_iterations, "max_iterations", 0))
 
     def loglik(self, params: Mapping[str, Any], *data: Any) -> Any:
@@ -255,7 +248,7 @@ class Model:
         return self._on_grid(Objective.jet, params, data)[0].hessian
 
     def _on_grid(self, operation: Callable[..., Any], params: Mapping[str, Any], data: Sequence[Any]) -> Any:
-        definition, grouped, *_ = self._bind(Request(data))
+        definition, grouped, *_ = self._present()._bind(Request(data).present())
         return pure.on_grid(definition, operation, params, grouped.batch), definition.space
 
     def _fit_candidate(self, name: str, data: Sequence[Any], many: bool, options: Mapping[str, Any]) -> Any:

@@ -25,6 +25,7 @@ from jaxlik.families import Family
 
 class Distribution(Model):
     _results = FamilyFit, FamilyFits
+    _watched = ("_family",)
     _family: str | Family
     _sources: dict[str, Any]
 

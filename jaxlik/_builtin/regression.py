@@ -38,6 +38,7 @@ class Regression(Model):
     sources: Mapping[str, Any]
     context: Mapping[str, Any]
     _results = RegressionFit, RegressionFits
+    _watched = ("family", "context")
 
     def __repr__(self) -> str:
         return f"regression({self.formula!r}, {getattr(self.family, 'name', self.family)!r})"

@@ -15,6 +15,7 @@ from jaxlik._data.numbers import Shared, numpy_if_on_host, shared
 from jaxlik._data.streams import is_stream
 from jaxlik._data.tables import Grouped, Labels, Names, Table, is_table, names_in
 from jaxlik._errors import DataError, ModelError
+from jaxlik._trace.snapshot import present
 
 
 class Request(NamedTuple):
@@ -29,6 +30,11 @@ class Request(NamedTuple):
     cluster: Any = None
     every: Any = None
     first_row: int = 0  # of a piece of a stream, for messages
+
+    def present(self) -> "Request":
+        """With a private copy of each function among the data."""
+        columns = self.columns and {name: present(value) for name, value in self.columns.items()}
+        return self._replace(data=tuple(map(present, self.data)), columns=columns)
 
     @property
     def is_stream(self) -> bool:

@@ -44,6 +44,7 @@ from jaxlik._solver.newton import Jet
 from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
 from jaxlik._threads import map_with_serial_blas, serial_blas
 from jaxlik._trace.function import Function, Signature
+from jaxlik._trace.integers import rounds_approximations
 from jaxlik._trace.linear import Split, split
 
 _MOST_INPUTS = 32  # predictors, and coordinates that are read directly
@@ -59,9 +60,15 @@ def linear_split(function: Function, signature: Signature) -> Split | None:
 
     def attempt() -> Split | None:
         traced = function.for_any_length(signature)
-        found = split(traced.program) if traced and traced.shortest == 1 else None
-        small = found and 0 < len(found.predictors) + len(found.direct) <= _MOST_INPUTS
-        return found if small and function.is_independent(signature) else None
+        if not traced or traced.shortest > 1:
+            return None
+        found = split(traced.program)
+        small = 0 < len(found.predictors) + len(found.direct) <= _MOST_INPUTS
+        return (
+            found
+            if small and function.is_independent(signature) and not rounds_approximations(traced.program)
+            else None
+        )
 
     return function.remember((signature, split), attempt)
 

@@ -13,13 +13,40 @@ from numpy.typing import NDArray
 from jaxlik._data.read import Arguments, Request
 from jaxlik._data.tables import Grouped
 from jaxlik._errors import ModelError, ShapeError
-from jaxlik._params.space import Space
+from jaxlik._params.constraints import Constraint
+from jaxlik._params.given import given_values
+from jaxlik._params.space import Key, Report, Space
 from jaxlik._results.record import Record
 from jaxlik._results.stored import Packed
 from jaxlik._trace.derived import unweighted, weighted
 from jaxlik._trace.function import Function, Signature
 from jaxlik._trace.program import Program
 from jaxlik._trace.rows import broadcasts_rows_by_accident
+
+
+class Functions(NamedTuple):
+    """The arguments of a `Model` that are the user's code."""
+
+    loglik: Callable[..., Any]
+    start: Callable[..., Mapping[str, Any]] | None
+    report: Report | None
+    saturated: Callable[..., Any] | None
+    nobs: Callable[..., Any] | int | None
+    simulate: Callable[..., Any] | None
+    relabel: Callable[..., Mapping[str, Any]] | None
+
+
+class Settings(NamedTuple):
+    """The other arguments of a `Model`."""
+
+    params: Mapping[Key, Constraint]
+    concentrated: int
+    response: str | Sequence[str] | None
+    independent: bool | None
+    keeps_missing: bool
+    starts: int | Sequence[Mapping[str, Any]]
+    retries: int
+    hold_first: Mapping[str, Sequence[float] | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +69,35 @@ class Definition:
     relabel: Callable[..., Mapping[str, Any]] | None
     simulate: Callable[..., Any] | None
     natural: Function  # the likelihood of the parameters as the user sees them
+
+    @staticmethod
+    def of(functions: Functions, settings: Settings) -> "Definition":
+        arguments, space = Arguments(functions.loglik), Space(settings.params, functions.report)
+        response = _response_names(settings.response, arguments)
+        if functions.simulate and len(response) != 1:
+            raise ModelError("simulate= draws one argument anew. Name it with response=.")
+        listed = settings.starts if isinstance(settings.starts, Sequence) else []
+        unconstrained = Space({name: constraint.value for name, constraint in space.constraints.items()})
+        return Definition(
+            arguments,
+            space,
+            _likelihood_function(functions.loglik, space),
+            functions.start,
+            start_function=_start_function(functions.start, space),
+            saturated=_data_function(functions.saturated, "saturated="),
+            nobs=_data_function(functions.nobs, "nobs="),
+            concentrated=settings.concentrated,
+            response=response,
+            independent=settings.independent,
+            keeps_missing=settings.keeps_missing,
+            starts=1 if isinstance(settings.starts, Sequence) else settings.starts,
+            variants=[v[0] for values in listed if (v := given_values(space, values, "starts", None)) is not None],
+            retries=settings.retries,
+            hold_first=_trial_values(settings.hold_first, space),
+            relabel=functions.relabel,
+            simulate=functions.simulate,
+            natural=_likelihood_function(functions.loglik, unconstrained),
+        )
 
     def weighted(self) -> "Definition":
         """The same model, with one more data argument: each row's weight."""
@@ -111,17 +167,17 @@ class Binder(Protocol):
 # The functions below are built from partials and not closures, so that models and results can be pickled.
 
 
-def likelihood_function(loglik: Callable[..., Any], space: Space) -> Function:
+def _likelihood_function(loglik: Callable[..., Any], space: Space) -> Function:
     role = "The log-likelihood"
     return Function(functools.partial(_of_coordinates, loglik, space, role), space.size, role)
 
 
-def data_function(function: Callable[..., Any] | int | None, role: str) -> Function | None:
+def _data_function(function: Callable[..., Any] | int | None, role: str) -> Function | None:
     return None if function is None else Function(functools.partial(_of_data, function, role), 1, role)
 
 
-def start_function(start: Callable[..., Any] | None, space: Space) -> Function | None:
-    return data_function(start and functools.partial(_start_of_data, start, space), "start=")
+def _start_function(start: Callable[..., Any] | None, space: Space) -> Function | None:
+    return _data_function(start and functools.partial(_start_of_data, start, space), "start=")
 
 
 def _of_coordinates(loglik: Callable[..., Any], space: Space, role: str, x: Any, *data: Any) -> Any:
@@ -168,7 +224,7 @@ def start_point(values: Mapping[str, Any], space: Space, xp: Any) -> Any:
     return xp.concatenate([(np if constant else xp).concatenate(list(run)) for constant, run in runs])
 
 
-def trial_values(hold_first: Mapping[str, Sequence[float] | None], space: Space) -> list[NDArray]:
+def _trial_values(hold_first: Mapping[str, Sequence[float] | None], space: Space) -> list[NDArray]:
     choices = [[np.nan]] * space.size
     for name, values in hold_first.items():
         for coordinate in np.flatnonzero(space.mask(name, "hold_first=")):
@@ -176,7 +232,7 @@ def trial_values(hold_first: Mapping[str, Sequence[float] | None], space: Space)
     return [np.array(values, float) for values in itertools.product(*choices)] if hold_first else []
 
 
-def response_names(response: str | Sequence[str] | None, arguments: Arguments) -> tuple[str, ...]:
+def _response_names(response: str | Sequence[str] | None, arguments: Arguments) -> tuple[str, ...]:
     if response is None:
         return ("y",) if "y" in arguments.names else ()
     names = (response,) if isinstance(response, str) else tuple(response)

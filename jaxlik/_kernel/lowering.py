@@ -30,7 +30,7 @@ from jaxlik._kernel.graph import (
     substitute,
     variable,
 )
-from jaxlik._kernel.primitives import choose, elementwise_rule
+from jaxlik._kernel.primitives import choose, elementwise_rule, overflowed
 from jaxlik._trace.program import Program, Step, Value, trace
 from jaxlik._trace.special import logaddexp
 
@@ -87,6 +87,8 @@ class Lowering:
             for output in step.outputs:
                 kind_of(output.dtype), cell_shape(output.shape)  # each refuses what the kernel cannot hold
             results = self._step(step, *map(read, step.inputs))
+            if step.params.get("overflows"):
+                results = each(functools.partial(overflowed, dtype=step.outputs[0].dtype), results)
             values.update(zip(step.outputs, results if isinstance(results, list) else [results], strict=True))
         return [read(value) for value in program.outputs]
 

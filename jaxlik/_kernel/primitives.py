@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from jaxlik._kernel import elementary
 from jaxlik._kernel.cells import kind_of, quotient
 from jaxlik._kernel.graph import (
@@ -147,11 +149,24 @@ _RULES: dict[str, Callable[..., Node]] = {
 }
 
 
+def overflowed(x: Node, dtype: np.dtype) -> Node:
+    """What is left of a 64-bit integer in a narrower type."""
+    limits = np.iinfo(dtype)
+    return ((x - limits.min) & (limits.max - limits.min)) + limits.min
+
+
+def _converted(dtype: np.dtype, x: Node) -> Node:
+    """A float beyond the range of an integer type becomes the end of that range."""
+    if x.kind == FLOAT and dtype.kind in "iu" and dtype.itemsize < 8:
+        x = minimum(maximum(x, lift(np.iinfo(dtype).min, FLOAT)), lift(np.iinfo(dtype).max, FLOAT))
+    return convert(x, kind_of(dtype))
+
+
 def elementwise_rule(step: Step) -> Callable[..., Node] | None:
     """The step as a function of one cell of each input, if it is elementwise."""
     rule, dtype = _signed_rule(step), step.outputs[0].dtype
     if rule and dtype.kind == "u":
-        return lambda *cells: rule(*cells) & (256**dtype.itemsize - 1)
+        return lambda *cells: overflowed(rule(*cells), dtype)
     return rule
 
 
@@ -162,7 +177,7 @@ def _signed_rule(step: Step) -> Callable[..., Node] | None:
         raise Unsupported("it reads the bits of a narrow number")
     match step.name:
         case "convert_element_type":
-            return lambda x: convert(x, kind_of(params["new_dtype"]))
+            return functools.partial(_converted, step.outputs[0].dtype)
         case "bitcast_convert_type":
             return lambda x: apply("bitcast", x, kind=kind_of(params["new_dtype"]))
         case "integer_pow":

@@ -20,6 +20,7 @@ from jaxlik._results.intervals import elements_named, propagate
 from jaxlik._results.live import LiveRecord
 from jaxlik._solver.task import Task
 from jaxlik._status import Status
+from jaxlik._trace.snapshot import frozen
 
 _ROUNDING = 1e-5  # how far a nested model's maximum may seem to exceed the larger model's
 _SAME_LOGLIK = 1e-4  # two log-likelihoods, or two sets of terms, that lie so close are those of one model
@@ -135,9 +136,12 @@ def wald_test(
     record, series = fit._record, fit._series
     edges = np.zeros(len(series), int)
     if callable(null):
+        function = frozen(null)
 
         def restrictions(flat: Any) -> Any:
-            return jnp.concatenate([jnp.ravel(part) for part in jax.tree.leaves(null(unflatten(flat, record.shapes)))])
+            return jnp.concatenate(
+                [jnp.ravel(part) for part in jax.tree.leaves(function(unflatten(flat, record.shapes)))]
+            )
 
         values, cov = propagate(record, series, restrictions)
     else:

@@ -21,6 +21,7 @@ from jaxlik._results.live import LiveRecord
 from jaxlik._results.record import Record
 from jaxlik._results.view import View
 from jaxlik._trace import lapack
+from jaxlik._trace.snapshot import frozen
 
 _MEMBERS_AT_ONCE = 2**15
 _MOST_BOOTSTRAP_NUMBERS = 2**28
@@ -307,6 +308,8 @@ class Derived:
 
     def __init__(self, view: View, function: Callable[[dict[str, Any]], Any]) -> None:
         shapes, self._view, self._shapes = view._record.shapes, view, dict[Any, tuple[int, ...]]()
+
+        function = frozen(function)
 
         def flat(parameters: Any) -> Any:
             result = function(unflatten(parameters, shapes))

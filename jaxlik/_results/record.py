@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -87,8 +88,20 @@ class Record(abc.ABC):
     def positions(self) -> dict[Any, int]:
         return {key: position for position, key in enumerate(self.labels.keys.tolist())}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its functions are private copies, which plain pickle would look for in the user's module."""
+        import cloudpickle
+
+        return _unpickled, (type(self), cloudpickle.dumps(vars(self)))
+
     def remember(self, key: Any, make: Callable[[], Any]) -> Any:
         cache = vars(self).setdefault("_cache", {})
         if key not in cache:
             cache[key] = make()
         return cache[key]
+
+
+def _unpickled(kind: type[Record], contents: bytes) -> Record:
+    record = object.__new__(kind)
+    vars(record).update(pickle.loads(contents))
+    return record

@@ -31,6 +31,7 @@ class SeriesModel(Model):
     recursion: Recursion
     skipped: Sequence[int] = ()  # the series for which a search has chosen other differences
     _results = SeriesFit, SeriesFits
+    _watched = ("recursion",)
 
     def __repr__(self) -> str:
         return f"Model({self.recursion})"

@@ -14,6 +14,7 @@ from jaxlik._data.read import Named
 from jaxlik._model import Model
 from jaxlik._params.space import Space
 from jaxlik._trace.function import Function
+from jaxlik._trace.snapshot import Watched
 
 Params = Mapping[str, Any]
 State = tuple[Any, ...]  # arrays with up to two axes
@@ -27,7 +28,7 @@ class Row(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Recursion:
+class Recursion(Watched):
     """A one-step filter. Without `gaps` it may assume that no value is missing, which is faster."""
 
     gaps: bool = dataclasses.field(default=True, kw_only=True)

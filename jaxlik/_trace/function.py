@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlik._errors import InputError, ModelError
+from jaxlik._trace.integers import guard_integers
 from jaxlik._trace.program import Program, trace
 from jaxlik._trace.repairs import REPLACEMENTS, repaired
 from jaxlik._trace.rows import is_independent
@@ -139,6 +140,7 @@ class Function:
 
         x = jax.ShapeDtypeStruct((self.size,), np.float64)
         program = trace(flat, x, *(argument.spec(rows) for argument in signature), whole=REPLACEMENTS)
+        guard_integers(program)
         return repaired(program, {program.inputs[0]})
 
     def _explain(self, error: Exception, signature: Signature, rows: int) -> str:

@@ -10,8 +10,11 @@ import numpy as np
 from jax import lax
 
 from jaxlik._trace import integrals, special
+from jaxlik._trace.integers import is_lookup
 from jaxlik._trace.marks import MARKED
 from jaxlik._trace.program import Program, Step, Value
+
+_NO_INDEX = -(2**31)
 
 
 def _times_log(x: Any, y: Any) -> Any:
@@ -98,7 +101,7 @@ def repaired(program: Program, varying: set[Value]) -> Program:
             step = dataclasses.replace(step, bodies=bodies)
         elif step.bodies:  # only the kernel reads these, and they hold steps that were kept whole
             step = dataclasses.replace(step, bodies=tuple(repaired(body, set()) for body in step.bodies))
-        elif step.name in ("gather", "dynamic_slice") and step.outputs[0].dtype == float:
+        elif step.name in ("gather", "dynamic_slice") and step.outputs[0].dtype in (float, np.int64):
             step = _checked_lookup(step)
         steps.append(step)
     return Program(program.inputs, steps, program.outputs).pruned()
@@ -183,17 +186,26 @@ def _replacement(step: Step, varying: set[Value], sources: dict[Value, Step]) ->
 
 
 def _checked_lookup(step: Step) -> Step:
-    """Make an index that is out of range give NaN. JAX would silently read the nearest element."""
+    """Make an index that is out of range give NaN. JAX would silently read the nearest element.
+
+    Integers have no NaN, so they get a value that is itself out of range for any further lookup.
+    """
+    filling = np.nan if step.outputs[0].dtype == float else _NO_INDEX
     if step.name == "gather":
-        if step.params["mode"] != lax.GatherScatterMode.PROMISE_IN_BOUNDS:
+        # Under `vmap`, a plain lookup becomes one that clips and that drops no axis.
+        mode, keeps_axes = step.params["mode"], not step.params["dimension_numbers"].collapsed_slice_dims
+        is_mapped = mode == lax.GatherScatterMode.CLIP and keeps_axes and is_lookup(step)
+        if mode != lax.GatherScatterMode.PROMISE_IN_BOUNDS and not is_mapped:
             return step
-        checked = step.params | {"mode": lax.GatherScatterMode.FILL_OR_DROP, "fill_value": np.nan}
+        checked = step.params | {"mode": lax.GatherScatterMode.FILL_OR_DROP, "fill_value": filling}
         numbers, sizes = step.params["dimension_numbers"], step.params["slice_sizes"]
 
         def gather(operand: Any, indices: Any) -> Any:
-            return lax.gather(operand, indices, numbers, sizes, mode="fill", fill_value=np.nan)
+            return lax.gather(operand, indices, numbers, sizes, mode="fill", fill_value=filling)
 
         return dataclasses.replace(step, params=checked, function=gather)
+    if step.outputs[0].dtype != float:
+        return step
     axes = [axis for axis, size in enumerate(step.params["slice_sizes"]) if size == 1]
 
     def dynamic_slice(operand: Any, *starts: Any) -> Any:

@@ -84,6 +84,9 @@ def _in_jax(frame: Any) -> bool:
 @contextlib.contextmanager
 def _no_silent_answers(dimension_type: Any) -> Iterator[None]:
     """Make `==` and `bool` on a symbolic length raise in the user's code, unless the answer is certain."""
+    if "__bool__" in vars(dimension_type):  # a model is traced inside another
+        yield
+        return
     equal, thread = dimension_type.__eq__, threading.get_ident()
 
     def asked_by_user() -> bool:

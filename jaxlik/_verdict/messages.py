@@ -8,7 +8,10 @@ from jaxlik._engine.engine import Engine
 from jaxlik._status import Status
 from jaxlik._verdict.findings import Detail, Findings
 
-OUT_OF_RANGE = "An index is out of range there: an array of m elements takes the indices 0 to m - 1."
+OUT_OF_RANGE = (
+    "An index is out of range there: an array of m elements takes the indices 0 to m - 1, and one that comes from "
+    "the data does not count from the end. If -1 stands for a missing category, make it NaN."
+)
 _MESSAGES = {
     Status.OK: "The fit reached a regular maximum.",
     Status.ON_BOUND: "The maximum lies on a bound of {names}. {held} If the bound is not meant, widen it.",

@@ -43,7 +43,6 @@ class Derived(Family):
     def _on(self, base: Family) -> Family:
         """The same construction on another base."""
         twin = copy.copy(self)
-        vars(twin).pop("bounds", None)
         Derived.__init__(twin, base, self.name)
         return twin
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import numpy as np
 from jaxlik._errors import ModelError
 from jaxlik._params.constraints import Constraint
 from jaxlik._params.space import names_in
+from jaxlik._trace.snapshot import Watched
 from jaxlik.families import _numerics
 from jaxlik.families._links import Chance, plain
 from jaxlik.families._support import REAL, Support
@@ -28,7 +29,7 @@ def _built_in(name: str) -> "Family":
     return ALL[name]
 
 
-class Family:
+class Family(Watched):
     """A parametric distribution. Every method is elementwise, and takes the parameters by position or by name.
 
     To define one, subclass it: set `params` as for a `Model`, and `support`, and write `_logpdf(y, ...)`.
@@ -44,6 +45,8 @@ class Family:
     """Arguments after the parameters that are data, such as `trials`, with their defaults."""
     chances: Sequence[str] = ()
     """The parameters that are probabilities, and reach the formulas with the logarithms of both tails."""
+
+    _derived = ("_compiled", "bounds")
 
     @functools.cached_property
     def name(self) -> str:
@@ -62,8 +65,8 @@ class Family:
         vars(twin).update(self.__getstate__())
         return twin
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_compiled"}
+    def _present(self) -> Self:
+        return self if ALL.get(self.name) is self else super()._present()
 
     @property
     def names(self) -> list[str]:
@@ -213,6 +216,8 @@ class Family:
         values = self._bound(params, named)
         if any(isinstance(value, jax.core.Tracer | Chance) for value in (*first, *values)):
             return checked(first, values)
+        if (present := self._present()) is not self:  # what was compiled holds the values of that time
+            return present._call(method, first, params, named)
         compiled = self._compiled.setdefault(method, jax.jit(checked))  # far quicker than step by step
         return compiled(*([np.asarray(value, float) for value in part] for part in (first, values)))
 
