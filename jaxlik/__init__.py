@@ -14,9 +14,10 @@ from jaxlik._load import load
 from jaxlik._model import Model
 from jaxlik._params.constraints import bounded, covariance, invertible, ordered, positive, simplex, stationary
 from jaxlik._results.choice import Comparison, compare
+from jaxlik._results.derived import Derived
 from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.hypotheses import HypothesisTest, LikelihoodRatioTest, VuongTest, lrt, score_test, vuong, wald_test
-from jaxlik._results.intervals import Bootstrap, Derived, Profile
+from jaxlik._results.intervals import Bootstrap, Profile
 from jaxlik._series.models import arima, ets, garch, hmm, state_space
 from jaxlik._series.selection import Selection, best_arima, best_ets
 from jaxlik._status import Status

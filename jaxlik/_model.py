@@ -5,10 +5,11 @@ import functools
 import os
 import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 
+from jaxlik._data.extras import Weighting
 from jaxlik._data.read import Request
 from jaxlik._data.tables import Names
 from jaxlik._engine.objective import Objective
@@ -17,6 +18,7 @@ from jaxlik._fitting import pure
 from jaxlik._fitting.definition import Bound, Definition, Functions, Settings
 from jaxlik._fitting.options import Options
 from jaxlik._fitting.setup import fit_batch
+from jaxlik._inference.uncertainty import ROBUST
 from jaxlik._params.space import Report, Space, unflatten
 from jaxlik._progress import counting
 from jaxlik._results.fit import Fit, Fits
@@ -31,7 +33,7 @@ from jaxlik._trace.snapshot import Watched
 from jaxlik._verdict.messages import OUT_OF_RANGE
 
 Backend = Literal["auto", "kernel", "xla", "host"]
-Cov = Literal["observed", "opg", "sandwich"] | None
+Cov = Literal["observed", "opg", "sandwich", "hc3", "hac"] | None
 
 
 class Model(Watched):
@@ -125,8 +127,11 @@ class Model(Watched):
         starts: int | None = None,
         seed: int = 0,
         weights: Any = None,
+        frequency_weights: Any = None,
         sampling_weights: Any = None,
+        precision_weights: Any = None,
         cov: Cov = None,
+        lags: int | None = None,
         cluster: Any = None,
         columns: Mapping[str, Any] | None = None,
         order: Names = None,
@@ -144,10 +149,15 @@ class Model(Watched):
             fixed: Values to hold, named in the same way.
             starts: How many starts to try; by default the model's own number. The highest maximum is kept.
             seed: Chooses the extra starts.
-            weights: How often each row occurs: an array, or the name of a column.
+            weights: How often each row occurs, in whole numbers: an array, or the name of a column.
+            frequency_weights: The same, with fractions allowed.
             sampling_weights: Inverse probabilities of selection, on any scale. Errors then come from the sandwich.
-            cov: By default the observed information. `"opg"` is the outer product of the scores.
-            cluster: Labels of rows that may be correlated, for sandwich errors: an array, or the name of a column.
+            precision_weights: For a built-in family with a scale, each row's inverse variance up to a common factor.
+            cov: By default the observed information, which a regression with a scale adjusts for its sample size.
+                `"observed"` is never adjusted, and `"opg"` is the outer product of the scores. `"sandwich"` and its
+                small-sample form `"hc3"` allow a wrong model, and `"hac"` also correlation between nearby rows.
+            lags: For `"hac"`, how many rows apart the correlation may reach. By default 1.3 times the root of n.
+            cluster: Labels of rows that may be correlated: an array or the name of a column, or two for two ways.
             columns: For a table, maps an argument to a column, a list of columns, or a `jl.shared` value.
             order: For a table, the column or columns to sort the rows by.
             every: The period of that column, such as `"M"`, `"D"` or 1. Absent periods become missing rows.
@@ -157,10 +167,13 @@ class Model(Watched):
                 the least, for a model that is fitted once.
             device: A JAX device, or `"cpu"` or `"gpu"`. By default the CPU, unless there are very many starts.
         """
-        request = Request(data, False, columns, None, order, _either(weights, sampling_weights), cluster, every)
-        sampled = sampling_weights is not None
-        options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, cov, sampled).checked()
-        bound = self._present()._bind(request.present())
+        weighting, weights = _one_kind(weights, frequency_weights, sampling_weights, precision_weights)
+        options = Options(
+            start, fixed, starts, seed, optimizer, max_iterations, backend, cov, weighting, lags
+        ).checked()
+        robust = options.sampled or cluster is not None or cov in ROBUST
+        request = Request(data, False, columns, None, order, weights, cluster, every, weighting, robust).checked()
+        bound = self._present()._bind(request)
         if bound.grouped.faults and not bound.grouped.statuses:
             raise DataError(bound.grouped.faults[0])
         device = devices.chosen(device, size_of(bound, options))[0]
@@ -180,8 +193,11 @@ class Model(Watched):
         starts: int | None = None,
         seed: int = 0,
         weights: Any = None,
+        frequency_weights: Any = None,
         sampling_weights: Any = None,
+        precision_weights: Any = None,
         cov: Cov = None,
+        lags: int | None = None,
         cluster: Any = None,
         columns: Mapping[str, Any] | None = None,
         order: Names = None,
@@ -212,13 +228,14 @@ class Model(Watched):
             output: A folder to write the rows of `to_frame()` to as Parquet, chunk by chunk. They are then not
                 kept in memory, and the call returns them as a `pyarrow.dataset.Dataset`.
         """
-        request = Request(data, True, columns, by, order, _either(weights, sampling_weights), cluster, every)
-        sampled = sampling_weights is not None
-        options = Options(start, fixed, starts, seed, optimizer, max_iterations, backend, cov, sampled).checked()
+        weighting, weights = _one_kind(weights, frequency_weights, sampling_weights, precision_weights)
+        options = Options(
+            start, fixed, starts, seed, optimizer, max_iterations, backend, cov, weighting, lags
+        ).checked()
+        robust = options.sampled or cluster is not None or cov in ROBUST
+        request = Request(data, True, columns, by, order, weights, cluster, every, weighting, robust).checked()
         with counting("series", wanted=progress) as count:
-            run = Run(
-                self._present(), request.present(), options, Placement(device, executor, checkpoint, output), count
-            )
+            run = Run(self._present(), request, options, Placement(device, executor, checkpoint, output), count)
             result = run.result()
         if len(failures := np.concatenate(run.failures)):
             remedy = "See fits.status and fits.message." if output is None else "See the column status."
@@ -231,7 +248,7 @@ class Model(Watched):
         `ok` and `on_bound` mean what they do in `fit`. The further probing that tells failures
         apart, and rescues some, needs the host and does not run here.
         """
-        definition, grouped, *_ = self._present()._bind(Request(arrays).present())
+        definition, grouped, *_ = self._present()._bind(Request(arrays).checked())
         return pure.solve_one(definition, grouped.batch, check_count(max_iterations, "max_iterations", 0))
 
     def loglik(self, params: Mapping[str, Any], *data: Any) -> Any:
@@ -248,7 +265,7 @@ class Model(Watched):
         return self._on_grid(Objective.jet, params, data)[0].hessian
 
     def _on_grid(self, operation: Callable[..., Any], params: Mapping[str, Any], data: Sequence[Any]) -> Any:
-        definition, grouped, *_ = self._present()._bind(Request(data).present())
+        definition, grouped, *_ = self._present()._bind(Request(data).checked())
         return pure.on_grid(definition, operation, params, grouped.batch), definition.space
 
     def _fit_candidate(self, name: str, data: Sequence[Any], many: bool, options: Mapping[str, Any]) -> Any:
@@ -274,7 +291,9 @@ class Model(Watched):
         return StoredRecord(*concatenated(parts), None)
 
 
-def _either(weights: Any, sampling_weights: Any) -> Any:
-    if weights is not None and sampling_weights is not None:
-        raise ModelError("Give weights= or sampling_weights=, not both.")
-    return sampling_weights if weights is None else weights
+def _one_kind(*weights: Any) -> tuple[Weighting, Any]:
+    """The option that was used, of those in `Weighting`, and its value."""
+    given = [(name, value) for name, value in zip(get_args(Weighting), weights, strict=True) if value is not None]
+    if len(given) > 1:
+        raise ModelError(f"Give {given[0][0]}= or {given[1][0]}=, not both.")
+    return given[0] if given else ("weights", None)

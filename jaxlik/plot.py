@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._builtin.rows import fitted_rows
+from jaxlik._data.times import Times
 from jaxlik._errors import InputError
+from jaxlik._inference.delta import normal_quantile
 from jaxlik._inference.profile import heights
 from jaxlik._results.choice import Comparison
 from jaxlik._results.fit import Fit, Fits
-from jaxlik._results.intervals import elements_named, normal_quantile
+from jaxlik._results.intervals import elements_named
 from jaxlik._results.summary import tally
 from jaxlik._series.results import SeriesFit, SeriesFits
 
@@ -78,10 +80,11 @@ def _built_in(fit: Fit, picture: str) -> Any:
 def _residuals(fit: Fit | Fits, kind: str | None, seed: int) -> tuple[list[Any], str, list[NDArray]]:
     """Some fits, the kind of residual, and each one's residuals."""
     fits: list[Any] = list(_some(fit, _MOST_POOLED).values())
-    if isinstance(fit, SeriesFit | SeriesFits):
-        return fits, kind or "standardised", [one.residuals(kind or "standardised") for one in fits]
-    kind = kind or "quantile"
-    return fits, kind, [_built_in(one, "A residual").residuals(kind, seed + i) for i, one in enumerate(fits)]
+    fits, kind = (
+        [one if isinstance(one, SeriesFit) else _built_in(one, "A residual") for one in fits],
+        kind or "quantile",
+    )
+    return fits, kind, [one.residuals(kind, seed + i) for i, one in enumerate(fits)]
 
 
 def _scatter(ax: Any, x: NDArray, y: NDArray, **style: Any) -> Any:
@@ -93,10 +96,10 @@ def _scatter(ax: Any, x: NDArray, y: NDArray, **style: Any) -> Any:
 
 def likelihood(fit: Fit | Fits, name: str | None = None, level: float = 0.95, ax: Any = None) -> Any:
     """The profile log-likelihood of one parameter, by default the first, with its maximum and its interval."""
-    name, drop, lines = name or fit.names[0], normal_quantile(level) ** 2 / 2, []
+    name, lines = name or fit.names[0], []
     ax, fits = _axes(ax, name, "log-likelihood less its maximum"), _some(fit, _MOST_CURVES)
     for one in fits.values():
-        profile = one.profile(name, level=level)
+        profile, drop = one.profile(name, level=level), one._profile_roots(level)[0] ** 2 / 2
         lines += ax.plot(profile.values, profile.loglik - one.loglik)
         colour, ends = lines[-1].get_color(), np.clip(profile.interval, *profile.values[[0, -1]])
         ax.plot(one._get("estimate")[elements_named(one._record.shapes, name)], 0, "o", color=colour)
@@ -137,7 +140,8 @@ def contour(
         starts = peak.restart(peak.findings)[members]
         starts[:, coordinates] = np.column_stack([values.ravel() for values in grid])
         found = heights(peak.search(members, starts, np.isin(np.arange(starts.shape[1]), coordinates)))
-        depth = np.sqrt(np.clip(one.loglik - found, 0, 100)).reshape(_GRID, _GRID)  # nearly linear, so smooth
+        fall = (one.loglik - found) / record.bias(one._series)  # which gives least squares its F regions
+        depth = np.sqrt(np.clip(fall, 0, 100)).reshape(_GRID, _GRID)  # nearly linear, so smooth
         marks += ax.plot(*one._get("estimate")[elements], "o")
         curves = ax.contour(*grid, depth, np.sqrt(drops), colors=marks[-1].get_color())
         if isinstance(fit, Fit):
@@ -188,10 +192,7 @@ def histogram(fits: Fit | Fits | Mapping[Any, Fit | Fits] | Comparison, bins: An
 
 
 def qq(fit: Fit | Fits, level: float = 0.95, seed: int = 0, ax: Any = None) -> Any:
-    """A built-in model's quantile residuals against normal quantiles, with a pointwise band.
-
-    For a time series they are the standardised residuals, which are normal only if the model's errors are.
-    """
+    """A built-in model's quantile residuals against normal quantiles, with a pointwise band."""
     from scipy.special import betaincinv, ndtri
 
     normal_quantile(level)
@@ -285,6 +286,8 @@ def forecast(
         history, about = one._observed()[0][-max(_HORIZONS_SHOWN * horizon, _LEAST_HISTORY) :], one._record.about
         steps, colour = np.arange(1 - len(history), horizon + 1), f"C{len(lines)}"
         times = steps if about.last_times is None else about.period.after(about.last_times[one._series], steps)
+        if about.last_times is not None and about.period.zone and not about.period.is_local:
+            times = Times(times, about.period.zone).on_local_clock()
         lines += ax.plot(times[:-horizon], history, color=colour, linewidth=1)[:1]
         for level in levels:
             # The whole result reads `future`, which may hold the rows of other series too.
@@ -323,12 +326,12 @@ def overview(fits: Fits, name: str | None = None, level: float = 0.95, ax: Any =
     if not isinstance(fits, Fits):
         raise InputError("overview takes the result of fit_many.")
     element = elements_named(fits._record.shapes, name or fits.names[0])[0]
-    estimates, errors = (fits._get(column)[:, element] for column in ("estimate", "se"))
+    estimates, (ends,) = fits._get("estimate")[:, element], fits.confint(level, names=fits.names[element]).values()
     order = np.flatnonzero(fits.converged)[np.argsort(estimates[fits.converged])]
     ranks = np.linspace(0, len(order) - 1, min(len(order), _MOST_BARS)).astype(int)
     ax, shown = _axes(ax, "series that converged, in order", fits.names[element]), order[ranks]
-    values, reach, status = estimates[shown], normal_quantile(level) * errors[shown], fits.status[shown]
-    ax.vlines(ranks, values - reach, values + reach, color="0.8", linewidth=0.8, zorder=1)
+    values, reach, status = estimates[shown], np.diff(ends[shown])[:, 0] / 2, fits.status[shown]
+    ax.vlines(ranks, *ends[shown].T, color="0.8", linewidth=0.8, zorder=1)
     statuses = sorted(set(status), key=lambda word: word != "ok")
     marks = [_scatter(ax, ranks[status == word], values[status == word], zorder=2) for word in statuses]
     title = textwrap.fill(f"{len(fits)} series: {tally(fits.status)}", _TITLE_WIDTH)

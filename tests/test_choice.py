@@ -97,7 +97,7 @@ def test_a_comparison():
     assert (found.best, found.order) == ("y ~ a * b", ["y ~ a * b", "y ~ a * b + c", "y ~ a"])
     weights = np.exp((aic.min() - aic) / 2) / np.exp((aic.min() - aic) / 2).sum()
     np.testing.assert_allclose(list(found.weights.values()), [*weights, np.nan])
-    assert list(found.evidence.values()) == ["very strong", "best", "positive", ""]
+    assert list(found.evidence.values()) == ["very strong", "best", "weak", ""]
     assert found.to_frame()["model"].tolist() == [*found.order, "failed"] and "best by aic: y ~ a * b" in repr(found)
     parts = [fit.predict(T[:4]) for fit in list(fits.values())[:3]]
     averaged = found.predict(T[:4])
@@ -123,7 +123,7 @@ def test_the_best_model_of_each_series():
         (lambda: jl.regression("n ~ a", event="part").fit(T), "with event="),
         (lambda: jl.regression("log(n + 1) ~ a").fit(T), "values of y differ"),
         (lambda: jl.regression("n ~ a").fit(T[1:]), "300 and 299 observations"),
-        (lambda: jl.regression("n ~ a").fit(T, weights=T.part + 0.5), "or their weights"),
+        (lambda: jl.regression("n ~ a").fit(T, frequency_weights=T.part + 0.5), "or their weights"),
         (lambda: jl.regression("n ~ a").fit(T, sampling_weights=T.part + 1), "sampling weights"),
     ],
 )

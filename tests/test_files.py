@@ -118,8 +118,8 @@ def test_damaged_foreign_and_newer_files(tmp_path):
         with pytest.raises(jl.FileError, match="not a saved jaxlik result"):
             jl.load(other)
     path.write_bytes(whole)
-    with pytest.raises(jl.FileError, match="version 2, newer"):
-        jl.load(rewritten(path, lambda text: text.replace('"version": 1', '"version": 2')))
+    with pytest.raises(jl.FileError, match="version 3, newer"):
+        jl.load(rewritten(path, lambda text: text.replace('"version": 2', '"version": 3')))
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

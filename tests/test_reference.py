@@ -52,7 +52,7 @@ def test_case(name):
     fits = {}
     for label, case in whole.get("models", {"": whole}).items():
         fit_with = fitter(case, table)
-        fit = fits[label] = fit_with()
+        fit = fits[label] = fit_with(cov="observed")
         assert (fit.status, fit.backend) == ("ok", "kernel")
         assert [name for name in fit.names if name != "w2"] == list(case["params"])
         for parameter, value in case["params"].items():
@@ -63,10 +63,12 @@ def test_case(name):
         variants = {
             "se_robust": {"cov": "sandwich"},
             "se_opg": {"cov": "opg"},
-            "se_cluster": {"cluster": case.get("cluster")},
+            "se_cluster": {"cluster": case.get("cluster"), "cov": "sandwich"},
         }
         for key in variants.keys() & case.keys():
             assert_errors(fit_with(**variants[key]), case[key])
+        if "se_expected" in case and case["family"] == "gaussian":
+            assert_errors(fit_with(), case["se_expected"])
         if "profile_ci" in case:
             found = fit.confint(case["ci_level"], "profile", list(case["profile_ci"]))
             for parameter, ends in case["profile_ci"].items():

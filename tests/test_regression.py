@@ -86,7 +86,9 @@ def test_least_squares_scale_and_intervals():
     assert (fit.scale**2, fit.unbiased_scale**2) == pytest.approx((peer.ssr / 20, peer.scale))
     found, expected = fit.predict(T[20:], level=0.9), peer.get_prediction(T[20:]).summary_frame(0.1)
     np.testing.assert_allclose(found[["new_lower", "new_upper"]], expected[["obs_ci_lower", "obs_ci_upper"]], 1e-8)
-    np.testing.assert_allclose(found["se"], expected["mean_se"] * np.sqrt(16 / 20))
+    np.testing.assert_allclose(found[["se", "mean_lower", "mean_upper"]], expected.iloc[:, 1:4])
+    plain = jl.regression("y ~ x + g").fit(T[:20], cov="observed").predict(T[20:], level=0.9)
+    np.testing.assert_allclose(plain[["se", "new_upper"]], found[["se", "new_upper"]] * [np.sqrt(16 / 20), 1])
     assert fit.bic_prime == pytest.approx(20 * np.log(1 - peer.rsquared) + 3 * np.log(20))
 
 

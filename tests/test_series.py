@@ -119,7 +119,7 @@ def test_a_hidden_markov_model_against_all_its_paths():
     assert fit.loglik == pytest.approx(np.log(chances.sum()))
     np.testing.assert_allclose(fit.state_probabilities()[:, 1], chances @ paths / chances.sum())
     weights = fit.state_probabilities(smoothed=False)[-1] @ moves @ moves
-    found, means = fit.forecast(2).iloc[1], np.array([1, fit.params["mu2"]])
+    found, means = fit.forecast(2, plug_in=True).iloc[1], np.array([1, fit.params["mu2"]])
     assert found["mean"] == pytest.approx(weights @ means)
     assert found["upper"] == np.argmax(stats.poisson.cdf(np.arange(30)[:, None], means) @ weights >= 0.975)
     assert np.nanmean(fit.simulate(4000)[:, -1]) == pytest.approx([0.4, 0.6] @ means, abs=0.2)
@@ -171,7 +171,7 @@ def test_ets_against_statsmodels(form):
     expected = peer.get_prediction(len(BEER), len(BEER) + 8, simulate_repetitions=5000).summary_frame()
     assert fit.loglik == pytest.approx(peer.llf)
     np.testing.assert_allclose(fit.fitted(), peer.fittedvalues)
-    found = fit.forecast(9)
+    found = fit.forecast(9, plug_in=True)
     np.testing.assert_allclose(found["mean"], expected["mean"])
     np.testing.assert_allclose(
         found[["lower", "upper"]], expected[["pi_lower", "pi_upper"]], 1e-6 if form == "AAA" else 0.015
@@ -207,7 +207,9 @@ def test_arima_forecasts_against_statsmodels():
     for fit, (peer, order, options) in zip(fits, peers, strict=True):
         with warnings.catch_warnings(action="ignore"):
             expected = peer.filter(flat(fit.params)[order]).get_forecast(14, **options).summary_frame()
-        np.testing.assert_allclose(fit.forecast(14, future if options else None).iloc[:, 1:], expected, 1e-4)
+        np.testing.assert_allclose(
+            fit.forecast(14, future if options else None, plug_in=True).iloc[:, 1:], expected, 1e-4
+        )
 
 
 @pytest.mark.parametrize(
@@ -252,7 +254,7 @@ def test_absent_periods_are_gaps_and_forecasts_have_dates(tmp_path):
     ("times", "every", "following"),
     [
         (pd.bdate_range(end="2024-03-01", periods=30), "B", "2024-03-04 00:00:00"),
-        (pd.date_range(end="2024-04-10", periods=30, tz="Europe/Paris"), "D", "2024-04-11 00:00:00"),
+        (pd.date_range(end="2024-04-10", periods=30, tz="Europe/Paris"), "D", "2024-04-11 00:00:00+02:00"),
         (pd.date_range(end="2024-01-01", periods=30, freq="QS").strftime("%Y-%m-%d"), "Q", "2024-04-01 00:00:00"),
         (pd.date_range(end="2024-01-01", periods=30, freq="7D").date, "W", "2024-01-08 00:00:00"),
         (5 * np.arange(30), 5, "150"),

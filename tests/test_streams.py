@@ -79,9 +79,9 @@ def test_results_are_written_as_they_come(tmp_path):
             written.append(len(list(tmp_path.glob("*.parquet"))))
             yield piece
 
-    results = NORMAL.fit_many(source(), by="id", weights="w", output=tmp_path)
+    results = NORMAL.fit_many(source(), by="id", frequency_weights="w", output=tmp_path)
     assert 0 < written[-1] < len(results.files)
-    expected = NORMAL.fit_many(table, by="id", weights="w").to_frame()
+    expected = NORMAL.fit_many(table, by="id", frequency_weights="w").to_frame()
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path).sort_values("id", ignore_index=True), expected)
     with pytest.raises(jl.FileError, match="already holds files"):
         NORMAL.fit_many(table, by="id", output=tmp_path)

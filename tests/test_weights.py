@@ -38,7 +38,7 @@ def test_weights_and_clusters_in_a_batch(backend):
 def test_sandwiches_match_least_squares():
     ols = smf.ols("y ~ x", TABLE)
     clustered = ols.fit(cov_type="cluster", cov_kwds={"groups": TABLE.firm.factorize()[0], "use_correction": False})
-    np.testing.assert_allclose(flat(LINE.fit(TABLE, cluster="firm").se)[:2], clustered.bse, 1e-6)
+    np.testing.assert_allclose(flat(LINE.fit(TABLE, cluster="firm", cov="sandwich").se)[:2], clustered.bse, 1e-6)
     np.testing.assert_allclose(flat(LINE.fit(TABLE, cov="sandwich").se)[:2], ols.fit(cov_type="HC0").bse, 1e-6)
 
 

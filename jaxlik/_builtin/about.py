@@ -8,21 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik import families
-from jaxlik._builtin import glm, response
+from jaxlik._builtin import glm, nesting, response
 from jaxlik._builtin.layout import Block, Layout
 from jaxlik._builtin.observation import CENSORING, Observation
 from jaxlik._builtin.rows import fitted_rows
 from jaxlik._errors import InputError
 from jaxlik._inference.resampling import Draw
-from jaxlik._results.boundary import IRREGULAR
 from jaxlik._results.live import LiveRecord
 from jaxlik._results.record import Record
 from jaxlik._results.stored import Packed, StoredRecord
 from jaxlik.families._mixture import Mixture
-
-# Families that become another as one parameter grows without limit.
-_LIMITS = {"negative_binomial": "poisson", "beta_binomial": "binomial", "student_t": "normal"}
-_INFLATED = "zero_inflated_"
 
 
 class About(NamedTuple):
@@ -32,7 +27,7 @@ class About(NamedTuple):
     sources: Mapping[str, Any]  # of the offset, the trials and so on
     formula: str = ""
     designs: Mapping[str, Any] = {}  # a `Design` for each matrix argument
-    obstacle: str = ""  # why a loaded result cannot predict
+    obstacle: str = ""  # why it cannot predict
 
     def take(self, series: NDArray) -> "About":
         return self
@@ -69,20 +64,11 @@ class About(NamedTuple):
         )
         return kind + f" with {' and '.join(extras)}" * bool(extras)
 
-    def limits_beyond(self, null: Any) -> int | None:
-        """How many parameters must go to a limit for this family to become the null's. None if that is unknown."""
-        if not isinstance(null, About):
-            return None
-        large, small = self.layout.family, null.layout.family
-        if getattr(large, "components", 1) > getattr(small, "components", 1):
-            return IRREGULAR
-        outer, inner = (family.name.removeprefix(_INFLATED) for family in (large, small))
-        gone = ["zero"] * (large.name.startswith(_INFLATED) and not small.name.startswith(_INFLATED))
-        if _LIMITS.get(outer) == inner:
-            gone += [name for name in large.names[1:] if name in ("theta", "phi", "nu")]
-        elif outer != inner:
-            return 0 if outer in families.ALL and inner in families.ALL and not gone else None
-        return IRREGULAR if any(b.parameter in gone and len(b.names) > 1 for b in self.layout.blocks) else len(gone)
+    def limits_beyond(self, null: Record, series: int, parts: tuple[nesting.Part, nesting.Part]) -> int | None:
+        """How many parameters must go to a limit for this model to become the null's; or a code, as in `edges`."""
+        return nesting.formulas_obstacle(null.about, self, *parts) or nesting.limits_between(
+            null.about.layout, self.layout
+        )
 
     def simulator(self, record: LiveRecord) -> Draw | None:
         """None if rows were censored at times that the model does not describe."""
@@ -103,6 +89,8 @@ class About(NamedTuple):
             "link": getattr(family, "link", None),
             "roles": layout.observation.roles,
             "constants": layout.observation.constants,
+            "fractions": layout.observation.has_fractions,
+            "obstacle": "" if isinstance(base, _Absent) else self.obstacle,
             "blocks": list(map(tuple, layout.blocks)),
             "response": self.response,
             "levels": getattr(family, "levels", self.levels),
@@ -114,7 +102,7 @@ class About(NamedTuple):
 
     @staticmethod
     def loaded(header: Mapping[str, Any], context: Mapping[str, Any]) -> "About":
-        levels, obstacle, designs = tuple(header["levels"]), "", {}
+        levels, obstacle, designs = tuple(header["levels"]), header["obstacle"], {}
         family = context.get("family")
         if header["built_in"]:
             family = response.with_levels(response.named(header["family"]), levels, header["link"])
@@ -123,7 +111,7 @@ class About(NamedTuple):
             obstacle = f"The family {family.name} is not built in. Load with context={{'family': ...}}."
         family = response.for_regression(family) if header["formula"] else family
         family = families.mixture(family, header["components"]) if header["components"] else family
-        observation = Observation(tuple(header["roles"]), tuple(header["constants"]))
+        observation = Observation(tuple(header["roles"]), tuple(header["constants"]), header["fractions"])
         layout = Layout(family, observation, tuple(Block(*fields) for fields in header["blocks"]))
         if header["formula"]:
             from jaxlik._builtin.design import Design

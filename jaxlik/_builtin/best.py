@@ -38,7 +38,11 @@ def best_distribution(
     """
     observed = {name: options.pop(name) for name in _OBSERVATION if name in options}
     many, has_trials = many or "by" in options, "trials" in sources_of(**observed)
-    request = Request(data, many, options.get("columns"), options.get("by"), weights=options.get("weights"))
+    weights = options.get("weights", options.get("frequency_weights"))
+    request = Request(
+        data, many, options.get("columns"), options.get("by"), weights=weights, weighting="frequency_weights"
+    )
+    request = request.checked()
     batch = distribution("binomial" if has_trials else "normal", **observed)._bind(request).grouped.batch
     if families is None:
         y = batch.flat(batch.columns[0])

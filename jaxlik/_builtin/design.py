@@ -1,4 +1,4 @@
-"""Design matrices from formulas. Only this module knows formulaic, which is slow to import."""
+"""Design matrices from formulas. It is imported only when needed, since formulaic is slow to import."""
 
 import dataclasses
 import functools
@@ -17,14 +17,12 @@ from formulaic.transforms import TRANSFORMS
 from numpy.typing import NDArray
 
 from jaxlik._builtin.safety import refusal
-from jaxlik._data.categories import as_pandas, settled
-from jaxlik._data.tables import Table
+from jaxlik._builtin.variables import Variables, as_python_reads, evaluate
 from jaxlik._errors import DataError, ModelError, ignoring
 from jaxlik._threads import run_pieces
 
 MOST_COLUMNS = 2000
 _ROWS_AT_ONCE, _LONGEST_CONSTANT = 1024, 100
-_NAME = re.compile(r"""`([^`]+)`|Q\(\s*['"](.+?)['"]\s*\)|(?<![\w.'"])([^\W\d]\w*)\b(?!\s*\(|\s*=[^=])""")
 
 
 def parse(formula: Any, available: Sequence[Any] = ("x",)) -> tuple[list[Factor], SimpleFormula]:
@@ -62,7 +60,7 @@ def factors_of(terms: Iterable[Term]) -> list[Factor]:
 
 def context_of(texts: Iterable[str], namespace: Mapping[str, Any]) -> dict[str, Any]:
     """The caller's functions and constants that formulas mention."""
-    names = {name for text in texts for name in re.findall(r"[^\W\d]\w*", text)} - TRANSFORMS.keys()
+    names = {name for text in texts for name in re.findall(r"[^\W\d]\w*", as_python_reads(text))} - TRANSFORMS.keys()
     return {name: value for name in names & namespace.keys() if _is_constant(value := namespace[name])}
 
 
@@ -71,45 +69,32 @@ def _is_constant(value: Any) -> bool:
     return not hasattr(value, "__len__") or (not hasattr(value, "to_numpy") and len(value) <= _LONGEST_CONSTANT)
 
 
-class Variables:
-    """The columns of a table that some factors read."""
-
-    def __init__(self, table: Table, factors: Iterable[Factor], context: Mapping[str, Any]) -> None:
-        self.columns, self.context = dict[str, Any](), context
-        for factor in factors:
-            lookup = factor.eval_method.value == "lookup"
-            for name in [factor.expr] if lookup else map("".join, _NAME.findall(factor.expr)):
-                if name not in self.columns and (lookup or name in table.names):
-                    column = table.column(name, "the formula", "Put a name with spaces in `backticks`.")
-                    is_matrix = isinstance(column, np.ndarray) and column.ndim == 2
-                    self.columns[name] = column if is_matrix else as_pandas(column, name)
-
-    def complete(self, rows: int) -> NDArray:
-        complete = np.ones(rows, bool)
-        for name, column in self.columns.items():
-            if len(column) != rows:
-                raise DataError(f"The columns differ in length: {name} has {len(column)} rows, and another {rows}.")
-            complete &= ~np.asarray(pd.isna(column)).reshape(rows, math.prod(column.shape[1:])).any(axis=1)
-        return complete
-
-    def reader(self, rows: NDArray) -> "Reader":
-        """Of these rows, which must be complete."""
-        columns = {}
-        for name, column in self.columns.items():
-            if len(rows) != len(column) or np.any(rows[1:] < rows[:-1]):
-                column = column[rows] if isinstance(column, np.ndarray) else column.take(rows).reset_index(drop=True)
-            columns[name] = column if isinstance(column, np.ndarray) else settled(column)
-        return Reader(columns, self.context, rows)
-
-
 class Reader(PandasMaterializer):
     """formulaic's, with checks where it would only warn, and without its two copies of the matrix."""
 
     INTERFACE_EXPLICIT_OVERRIDES = False
 
-    def __init__(self, columns: Mapping[str, Any], context: Mapping[str, Any], rows: NDArray) -> None:
-        self.rows = rows
-        super().__init__(columns, context)
+    def __init__(self, variables: Variables, rows: NDArray, columns: Mapping[str, Any] | None = None) -> None:
+        """The rows must be complete."""
+        self.variables, self.rows = variables, rows
+        super().__init__(columns or variables.taken(rows), variables.context)
+
+    def fresh(self) -> "Reader":
+        """formulaic records no state for a factor that it has met before, so each formula needs its own reader."""
+        return Reader(self.variables, self.rows, self.data)
+
+    def spelled(self, name: str) -> str:
+        """With the names of columns as the table has them."""
+        for form, own in self.variables.spellings.items():
+            name = (
+                name.replace(form, f"`{own}`" if form.startswith("_formulaic_") else own) if form in self.data else name
+            )
+        return name
+
+    def _evaluate(self, expr: str, metadata: Any, spec: Any) -> tuple[Any, set[Any]]:
+        return evaluate(
+            self.variables.codes.get(expr, expr), self.data, self.context, spec.transform_state, spec
+        ), set()
 
     def _init(self) -> None:
         pass
@@ -192,18 +177,19 @@ class Design:
     names: tuple[str, ...]
     constant: tuple[int, ...]  # the columns of a term that add up to 1
     context: Mapping[str, Any]
+    codes: Mapping[str, str]  # as in `Variables`
     trusted: bool = True  # false if it came from a file
 
     @staticmethod
     def of(terms: SimpleFormula, reader: Reader, drop_intercept: bool) -> tuple["Design", NDArray]:
         found = reader.guarded(lambda: reader.get_model_matrix(terms, na_action="ignore", output="numpy"))
-        names = tuple(name for name, _ in found)[drop_intercept:]
+        names = tuple(reader.spelled(name) for name, _ in found)[drop_intercept:]
         _check_width(len(names))
         matrix, constant = _matrix(found[drop_intercept:], reader.nrows), ()
         for columns in () if drop_intercept else found.model_spec.term_indices.values():
             if not constant and np.allclose(matrix[:: 1 + len(matrix) // 1000, columns].sum(axis=1), 1, 0, 1e-9):
                 constant = tuple(columns)
-        return Design(found.model_spec, names, constant, reader.context), matrix
+        return Design(found.model_spec, names, constant, reader.context, reader.variables.codes), matrix
 
     @property
     def factors(self) -> list[Factor]:
@@ -211,7 +197,7 @@ class Design:
 
     def matrix(self, reader: Reader) -> NDArray:
         found = reader.guarded(lambda: reader.get_model_matrix(self.spec))
-        names, extra = tuple(name for name, _ in found), len(found) - len(self.names)
+        names, extra = tuple(reader.spelled(name) for name, _ in found), len(found) - len(self.names)
         if extra not in (0, 1) or names[extra:] != self.names:
             raise DataError(
                 f"On this table the formula gives the columns {list(names)[:20]}, not {list(self.names)[:20]}."
@@ -228,9 +214,8 @@ class Design:
         kept = {term: places for term, places in self.term_columns.items() if str(term) in ("1", *names)}
         columns = [i for places in kept.values() for i in places]
         constant = tuple(map(columns.index, self.constant))
-        return Design(
-            self.spec.subset(list(kept)), tuple(self.names[i] for i in columns), constant, self.context
-        ), columns
+        names = tuple(self.names[i] for i in columns)
+        return dataclasses.replace(self, spec=self.spec.subset(list(kept)), names=names, constant=constant), columns
 
     def saved(self) -> dict[str, Any]:
         used, states = {factor.expr for factor in self.factors}, self.spec.encoder_state.items()
@@ -243,6 +228,7 @@ class Design:
             ],
             "kinds": {name: (kind.value, state.get("categories")) for name, (kind, state) in states if name in used},
             "transforms": self.spec.transform_state,
+            "codes": {text: code for text, code in self.codes.items() if text in used},
             "names": self.names,
             "constant": self.constant,
             "context": {name: value for name, value in mentioned.items() if _is_plain(value)},
@@ -264,7 +250,7 @@ class Design:
             encoder_state=kinds,
         )
         constants = {name: value for name, value in saved["context"].items() if name not in TRANSFORMS}
-        return Design(spec, saved["names"], saved["constant"], constants | dict(context), trusted=False)
+        return Design(spec, saved["names"], saved["constant"], constants | dict(context), saved["codes"], trusted=False)
 
     def check_trusted(self, codes: Iterable[str]) -> None:
         own = [name for name, value in self.context.items() if callable(value)]

@@ -11,7 +11,7 @@ from jaxlik import families
 from jaxlik._builtin import response
 from jaxlik._builtin.about import About, restored
 from jaxlik._builtin.layout import Layout, model_of
-from jaxlik._builtin.observation import Observation, sources_of
+from jaxlik._builtin.observation import PRECISION, Observation, sources_of
 from jaxlik._builtin.results import FamilyFit, FamilyFits
 from jaxlik._data.read import Arguments, Request
 from jaxlik._data.tables import Grouped, Table
@@ -67,13 +67,18 @@ class Distribution(Model):
             arguments.named(request.data)
             (y, levels), name, rows = response.coded(self._family, request.data[0], "y"), "y", None
             grouped = arguments.read(request._replace(data=(y, *request.data[1:])))
-        layout = Layout(response.with_levels(self._family, levels, None), observation)
-        if not any(isinstance(column.values, jax.core.Tracer) for column in grouped.batch.columns):
-            batch = response.below_threshold_missing(layout.family, observation, grouped.batch)
+        family, batch, sources = response.with_levels(self._family, levels, None), grouped.batch, self._sources
+        if not any(isinstance(column.values, jax.core.Tracer) for column in batch.columns):
+            batch = response.below_threshold_missing(family, observation, batch)
+            observation, fractional = response.with_fractions(family, observation, batch, request.robust)
             grouped = grouped._replace(
-                batch=batch, faults=response.faults(layout.family, observation, batch, name, rows)
+                faults=response.faults(family, observation, batch, name, rows), fractional=fractional
             )
-        return Bound(model_of(layout)._definition, grouped, About(layout, name, levels, self._sources))
+        if request.weighting == "precision_weights":
+            observation, batch = response.with_precision(family, observation, batch)
+            sources = {**sources, PRECISION: request.weights if isinstance(request.weights, str) else PRECISION}
+        layout = Layout(family, observation)
+        return Bound(model_of(layout)._definition, grouped._replace(batch=batch), About(layout, name, levels, sources))
 
 
 def _table_rows(grouped: Grouped, first_row: int, series: NDArray, rows: NDArray) -> NDArray:

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlik._builtin.observation import CENSORING, Observation
+from jaxlik._builtin.observation import CENSORING, PRECISION, Observation
 from jaxlik._data.read import Named
 from jaxlik._errors import ModelError
+from jaxlik._inference.uncertainty import Scale
 from jaxlik._kernel.rowwise import Rowwise
 from jaxlik._model import Model
 from jaxlik._params.constraints import bounded
@@ -46,7 +47,9 @@ class Layout(Named):
 
     @property
     def arguments(self) -> list[str]:
-        return ["y", *self.observation.roles, *dict.fromkeys(block.design for block in self.blocks if block.names)]
+        """Precision weights stand last, where a call puts its weights."""
+        names = ["y", *self.observation.roles, *dict.fromkeys(block.design for block in self.blocks if block.names)]
+        return sorted(names, key=lambda name: name == PRECISION)
 
     @functools.cached_property
     def constants(self) -> dict[str, str]:
@@ -57,6 +60,28 @@ class Layout(Named):
     @property
     def is_glm(self) -> bool:
         return bool(self.family._dispersion and self.observation.is_plain and len(self.blocks) == 1)
+
+    @property
+    def precision(self) -> dict[str, float]:
+        """As the family has it, by the names in results."""
+        return {self.constants[name]: power for name, power in self.family._precision.items() if name in self.constants}
+
+    @property
+    def spread(self) -> str | None:
+        """The parameter of a continuous family that is its scale: the first that the main formula does not describe."""
+        others = [name for name in self.family.names if name not in self.family.predicted]
+        return others[0] if others and not self.family.support.discrete else None
+
+    def scale(self, labels: Sequence[str]) -> Scale | None:
+        """For a regression with these coordinates."""
+        if self.spread is None:
+            return None
+        own = [
+            self.constants.get(self.spread),
+            *(n for b in self.blocks if b.parameter == self.spread for n in b.names),
+        ]
+        main = {name for block in self.blocks if block.main for name in block.names}
+        return Scale(np.array([label in own for label in labels]), np.array([label not in main for label in labels]))
 
     @property
     def shapes(self) -> dict[str, Any]:
@@ -79,10 +104,15 @@ class Layout(Named):
     def columns(self, data: Sequence[Any]) -> dict[str, Any]:
         return self.observation.complete(dict(zip(self.arguments, data, strict=True)))
 
-    def linked(self, inputs: Sequence[Any]) -> list[Any]:
-        """The family's parameters, from one predictor or constant for each."""
-        links = {block.parameter: block.link for block in self.blocks}
-        return [linked(links.get(name, "identity"), x) for name, x in zip(self.family.names, inputs, strict=True)]
+    def linked(self, inputs: Sequence[Any], columns: Mapping[str, Any]) -> list[Any]:
+        """The family's parameters in each row, from one predictor or constant for each."""
+        links, powers = {block.parameter: block.link for block in self.blocks}, self.family._precision
+        values = {
+            name: linked(links.get(name, "identity"), x) for name, x in zip(self.family.names, inputs, strict=True)
+        }
+        if PRECISION in columns:
+            values |= {name: values[name] * columns[PRECISION] ** power for name, power in powers.items()}
+        return list(values.values())
 
     def __call__(self, p: Mapping[str, Any], *data: Any) -> Any:
         columns, inputs = self.columns(data), {name: p[shown] for name, shown in self.constants.items()}
@@ -91,13 +121,19 @@ class Layout(Named):
             if block.names:
                 coefficients = lax.concatenate([lax.reshape(p[name], (1,)) for name in block.names], 0)
                 inputs[block.parameter] += columns[block.design] @ coefficients
-        return self.observation.terms(self.family, self.linked([inputs[name] for name in self.family.names]), columns)
+        return self.observation.terms(
+            self.family, self.linked([inputs[name] for name in self.family.names], columns), columns
+        )
 
     def start(self, *data: Any) -> dict[str, Any]:
         """The family's own start, as if no covariate mattered."""
         columns = self.columns(data)
         values = self.observation.start(self.family, columns)
         starts = {shown: values[name] for name, shown in self.constants.items() if name in values}
+        if PRECISION in columns:
+            starts |= {
+                name: starts[name] / columns[PRECISION].mean() ** power for name, power in self.precision.items()
+            }
         for block in (block for block in self.blocks if block.names):
             default = self.family.params[block.parameter]
             level = LINKS[block.link].apply(values.get(block.parameter, getattr(default, "value", default)))

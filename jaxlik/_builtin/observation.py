@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from jaxlik import families
 from jaxlik._errors import ModelError
 from jaxlik.families import Family
+from jaxlik.families._derived import WithFractions
 
 Columns = Mapping[str, Any]
 Check = tuple[NDArray, Callable[[Mapping[str, float]], str]]  # the rows that fail, and why one of them does
 CENSORING = ("event", "upper")
+PRECISION = "precision"
 
 
 def sources_of(**options: Any) -> dict[str, Any]:
@@ -39,6 +41,7 @@ def is_number(source: Any) -> bool:
 class Observation:
     roles: tuple[str, ...]  # the columns beside y
     constants: tuple[tuple[str, float], ...]
+    has_fractions: bool = False  # in place of counts, so that the terms are a quasi-likelihood
 
     @staticmethod
     def of(sources: Mapping[str, Any]) -> "Observation":
@@ -53,7 +56,11 @@ class Observation:
     @property
     def is_plain(self) -> bool:
         """Whether each term is just the family's own density."""
-        return {*self.roles, *dict(self.constants)} <= {"trials", "offset"}
+        return {*self.roles, *dict(self.constants)} <= {"trials", "offset", PRECISION}
+
+    def takes_fractions(self, family: Family) -> bool:
+        """Whether the estimates are consistent for any response with the right mean."""
+        return self.is_plain and family in (families.poisson, families.binomial)
 
     def complete(self, columns: Columns) -> dict[str, Any]:
         return {**dict(self.constants), **columns}
@@ -63,6 +70,8 @@ class Observation:
 
     def family(self, family: Family, columns: Columns) -> Family:
         """That of the values as they are recorded."""
+        if self.has_fractions:
+            family = WithFractions(family, family.name)
         if "threshold" in columns:
             family = families.shifted(family, columns["threshold"])
         for role, limited in (("truncate", families.truncated), ("censor", families.censored)):
@@ -101,7 +110,10 @@ class Observation:
                 yield np.isinf(columns[role]), lambda row, role=role: f"{role} is {row[role]}"  # type: ignore[misc]
         if "trials" in columns:
             trials = columns["trials"]
-            yield (trials < 0) | (trials % 1 > 0), lambda row: f"trials is {row['trials']:g}, which is no count"
+            yield (
+                (trials < 0) | (trials % 1 > 0) & (not self.has_fractions),
+                lambda row: f"trials is {row['trials']:g}, which is no count",
+            )
         if "event" in columns:
             remedy = "It must be 1 for an event and 0 for censoring"
             yield (columns["event"] != 0) & (columns["event"] != 1), lambda row: f"event is {row['event']:g}. {remedy}"
@@ -118,6 +130,8 @@ class Observation:
         impossible = (y >= ends.upper) | (columns.get("upper", math.inf) < ends.lower)
         impossible |= (y < ends.lower) & ("event" in columns)
         hint = " Give the number of trials with trials=." * ("trials" in family.known and not self.has("trials"))
+        if self.takes_fractions(family) and not self.has_fractions and np.any(y % 1 > 0):
+            hint += " Fractions need robust errors, as from cov='sandwich'."
         yield (
             np.where(exact, ~ends.contains(y), impossible),
             lambda row: f"{response} is {row['y']:.15g}, but {family.name} takes {support(row)}.{hint}".rstrip("."),

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from jaxlik._builtin.about import About
 from jaxlik._builtin.glm import figures
 from jaxlik._builtin.layout import Layout
-from jaxlik._builtin.observation import CENSORING
+from jaxlik._builtin.observation import CENSORING, PRECISION
 from jaxlik._builtin.rows import Fitted, estimates, observed
 from jaxlik._data.batch import Batch, Column
 from jaxlik._data.numbers import numbers
 from jaxlik._data.tables import Table
+from jaxlik._engine.members import take
 from jaxlik._errors import DataError
-from jaxlik._results.intervals import is_undetermined
+from jaxlik._inference.delta import Errors, Spread, critical_values
 from jaxlik._results.record import Record
 from jaxlik.families._categorical import Categorical
 from jaxlik.families._links import LINKS
@@ -30,20 +31,21 @@ class Basis(NamedTuple):
     """What predictions need of each fit. The matrices are over the parameters as results show them."""
 
     params: Mapping[str, NDArray]
-    cov: NDArray  # with what the data leave open held at its value
-    open: NDArray  # its columns are the directions that the data leave open, or zero
+    spread: Spread
     df: NDArray  # for the scale of a new observation; infinite if there is none to correct
     nobs: NDArray
+    bias: NDArray  # the factor by which the covariance allows for that scale already
 
 
 def basis(record: Record, series: NDArray) -> Basis:
     layout = record.about.layout
-    cov, directions = record.spread(series)
-    spread = any(name in layout.constants for name in ("sigma", "scale", "shape", "phi")) and layout.blocks
-    df = figures(record).df_scale[series] if spread and not layout.family.support.discrete else np.inf
-    return Basis(
-        estimates(record, series), cov, directions, np.broadcast_to(df, len(series)), record.columns["nobs"][series]
-    )
+    nobs, df = record.columns["nobs"][series], np.full(len(series), np.inf)
+    if layout.spread in layout.constants:
+        df = figures(record).df_scale[series] if layout.blocks else np.where(nobs > 1, nobs - 1, np.nan)
+        df = np.where(
+            record.columns["se"][series, list(record.shapes).index(layout.constants[layout.spread])] == 0, np.inf, df
+        )
+    return Basis(estimates(record, series), record.known(series), df, nobs, record.bias(series))
 
 
 def new_rows(about: About, table: Table) -> tuple[dict[str, NDArray], int]:
@@ -52,24 +54,28 @@ def new_rows(about: About, table: Table) -> tuple[dict[str, NDArray], int]:
     context: Mapping[str, Any] = next((design.context for design in about.designs.values()), {})
     for role in about.layout.observation.roles:
         source = about.sources[role] if isinstance(about.sources[role], str) else role
-        if role in (*CENSORING, "entry") or (role == "trials" and source.isidentifier() and source not in table.names):
+        is_absent = source not in table.names and (source.isidentifier() or role == PRECISION)
+        if role in (*CENSORING, "entry") or (role in ("trials", PRECISION) and is_absent):
             columns[role] = np.ones(count)
         else:
-            from jaxlik._builtin.frames import evaluated
+            from jaxlik._builtin.frames import Expressions
 
             for design in about.designs.values():
                 design.check_trusted([source] * (source not in table.names and not source.isidentifier()))
             source = source if about.designs or source in table.names else role
-            columns[role] = numbers(evaluated(table, source, role, context), source).values
+            columns[role] = numbers(Expressions(table, context)(source, role), source).values
     for argument, design in about.designs.items():
-        from jaxlik._builtin.design import Variables
+        from jaxlik._builtin.design import Reader
+        from jaxlik._builtin.variables import Variables
 
-        design.check_trusted([factor.expr for factor in design.factors if factor.eval_method.value == "python"])
+        texts = [factor.expr for factor in design.factors if factor.eval_method.value == "python"]
+        design.check_trusted([design.codes.get(text, text) for text in texts])
         variables = Variables(table, design.factors, context)
+        variables.codes.update(design.codes)
         rows = np.flatnonzero(variables.complete(count))
         columns[argument] = np.full((count, len(design.names)), np.nan)
         if len(rows):
-            columns[argument][rows] = design.matrix(variables.reader(rows))
+            columns[argument][rows] = design.matrix(Reader(variables, rows))
     return columns, count
 
 
@@ -119,8 +125,8 @@ class _Rows:
         params = {name: values[self.series[: len(lengths)]] for name, values in self.fits.params.items()}
         return Fitted.of(self.layout, params, Batch(tuple(columns), lengths))
 
-    def error(self, slopes: Sequence[Any]) -> tuple[NDArray, NDArray]:
-        """Given a quantity's slope in each input: its standard error, and whether the data determine it."""
+    def error(self, slopes: Sequence[Any]) -> Errors:
+        """Of a quantity in each row, given its slope in each input."""
         layout, place = self.layout, {name: i for i, name in enumerate(self.fits.params)}
         slope = dict(zip(layout.family.names, slopes, strict=True))
         gradient = np.zeros((len(self.series), len(place)))
@@ -132,8 +138,8 @@ class _Rows:
             ).T
         # The rows of one fit share its matrices, and are multiplied at once.
         own, gradient = (self.series[:1], gradient[None]) if self.has_one_fit else (self.series, gradient[:, None])
-        variance = (gradient @ self.fits.cov[own] * gradient).sum(axis=-1).ravel()
-        return np.sqrt(variance.clip(min=0)), ~is_undetermined(gradient, self.fits.open[own]).ravel()
+        errors = take(self.fits.spread, own).errors(gradient)
+        return Errors(*(field.reshape(len(self.series), *field.shape[2:]) for field in errors))
 
 
 def predictions(
@@ -152,16 +158,14 @@ def predictions(
 
 
 def _predicted(rows: _Rows, level: float, new: bool) -> dict[str, NDArray]:
-    from scipy.special import ndtri
-
     layout, fitted, results = rows.layout, rows.fitted(), dict[str, NDArray]()
     found = layout.rowwise(_means, slopes=True)(fitted.inputs, fitted.columns)
     found = found.reshape(-1, 2, 1 + len(fitted.inputs), len(rows.series))
     categorical = isinstance(layout.family, Categorical)
     names = list(map(str, getattr(layout.family, "levels", ()))) or ["mean"]
     for name, ((mean, *slopes), (centre, *scaled_slopes)) in zip(names, found, strict=True):
-        (se, _), (width, determined) = rows.error(slopes), rows.error(scaled_slopes)
-        ends = centre + np.outer([-1, 1], width) * ndtri((1 + level) / 2)
+        se, (width, df, determined, _) = rows.error(slopes).se, rows.error(scaled_slopes)
+        ends = centre + np.outer([-1, 1], width * critical_values(level, df))
         lower, upper = layout.rowwise(_from_scale, 1)(fitted.inputs, fitted.columns, ends)[0]
         if _scale_of_mean(layout) == "inverse":  # an interval that reaches 0 has no far end
             lower, upper = np.where(
@@ -179,20 +183,20 @@ def _new_observation(rows: _Rows, fitted: Fitted, level: float, determined: NDAr
 
     In normal scores this is the t interval of least squares, so for the normal family it is exact.
     """
-    from scipy.special import ndtr, ndtri_exp, stdtrit
+    from scipy.special import ndtr, ndtri_exp
 
     layout, df, median = rows.layout, rows.fits.df[rows.series], fitted.quantile(0.5)
     log_below, *slopes = fitted.tail_slopes(median)
     score_per_log = np.exp(log_below + 0.5 * ndtri_exp(log_below) ** 2) * math.sqrt(math.tau)
-    inflation = 1 + np.nan_to_num(rows.error(slopes)[0] * score_per_log, posinf=0) ** 2
+    error = rows.error([np.nan_to_num(slope * score_per_log, posinf=0, neginf=0) for slope in slopes])
+    inflation = 1 + np.where(error.determined, error.se, 0.0) ** 2 / rows.fits.bias[rows.series]
     inflation *= np.where(np.isinf(df), 1, rows.fits.nobs[rows.series] / df)
-    distinct, positions = np.unique(df, return_inverse=True)
-    tail = np.maximum(ndtr(-stdtrit(distinct, (1 + level) / 2)[positions] * np.sqrt(inflation)), 2e-16)
+    tail = np.maximum(ndtr(-critical_values(level, df) * np.sqrt(inflation)), 2e-16)
     lower, upper = fitted.quantile(np.array([tail, 1 - tail]))
     results = {"median": median, "new_lower": lower, "new_upper": upper}
     if layout.blocks:
         main = layout.blocks[0].parameter
         results["predictor"] = fitted.inputs[layout.family.names.index(main)]
-        determined = determined & rows.error([1.0 * (name == main) for name in layout.family.names])[1]
+        determined = determined & rows.error([1.0 * (name == main) for name in layout.family.names]).determined
     complete = ~np.isnan(sum(fitted.inputs))
     return {name: np.where(determined & complete, values, np.nan) for name, values in results.items()}

@@ -9,7 +9,7 @@ from typing import Any
 from jaxlik._builtin import response
 from jaxlik._builtin.about import About, restored
 from jaxlik._builtin.layout import Block, Layout, model_of
-from jaxlik._builtin.observation import Observation, sources_of
+from jaxlik._builtin.observation import PRECISION, Observation, sources_of
 from jaxlik._builtin.results import RegressionFit, RegressionFits
 from jaxlik._data.read import Request
 from jaxlik._errors import ModelError
@@ -76,8 +76,7 @@ class Regression(Model):
     def _bind(self, request: Request) -> Bound:
         from jaxlik._builtin.frames import read
 
-        observation = Observation.of(self.sources)
-        found = read(self, request, observation, lambda levels: self._form(levels)[0])
+        found = read(self, request, Observation.of(self.sources), lambda levels: self._form(levels)[0])
         (family, links), blocks = self._form(found.levels), []
         for parameter, link in links.items():
             main = parameter in family.predicted
@@ -86,9 +85,20 @@ class Regression(Model):
             prefix = "" if family.predicted == [parameter] else _prefix(family, parameter, link)
             names = tuple(prefix + name for name in design.names)
             blocks.append(Block(parameter, link, argument, names, design.constant, "Intercept" in design.names, main))
-        layout = Layout(family, observation, tuple(blocks))
-        about = About(layout, found.response, found.levels, self.sources, self.formula, found.designs)
-        return Bound(model_of(layout)._definition, found.grouped, about, fleeting=True)
+        observation, grouped, sources = found.observation, found.grouped, found.sources
+        if request.weighting == "precision_weights":
+            observation, batch = response.with_precision(family, observation, grouped.batch)
+            grouped = grouped._replace(batch=batch)
+            sources = {**sources, PRECISION: request.weights if isinstance(request.weights, str) else PRECISION}
+        layout, obstacle = Layout(family, observation, tuple(blocks)), ""
+        if found.unrepeatable:
+            obstacle = (
+                f"{found.unrepeatable[0]} reads other rows of its series, so it has no value for new rows. To predict, "
+                "add it to the table as a column of its own, and fit that."
+            )
+        about = About(layout, found.response, found.levels, sources, self.formula, found.designs, obstacle)
+        definition = model_of(layout)._definition
+        return Bound(definition, grouped, about, fleeting=True, scale=layout.scale(definition.space.labels))
 
     @property
     def has_cuts(self) -> bool:

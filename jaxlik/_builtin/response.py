@@ -1,5 +1,6 @@
 """Finds a family by name, codes a response of categories, and checks a response against its family."""
 
+import dataclasses
 import difflib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik import families
-from jaxlik._builtin.observation import Check, Observation
+from jaxlik._builtin.observation import PRECISION, Check, Observation
 from jaxlik._data.batch import Batch, chunks, starts_of
 from jaxlik._data.categories import as_pandas, holds_numbers, levels_of
 from jaxlik._data.extras import WEIGHTS
@@ -106,6 +107,33 @@ def below_threshold_missing(family: Family, observation: Observation, batch: Bat
         return batch
     columns = _flat(observation, batch)
     return batch.with_flat("y", np.where(columns["y"] > columns["threshold"], columns["y"], np.nan))
+
+
+def with_fractions(
+    family: Family, observation: Observation, batch: Batch, robust: bool
+) -> tuple[Observation, NDArray | None]:
+    """Under robust errors a Poisson or binomial response may have fractions. Also says which series do."""
+    if not robust or not observation.takes_fractions(family):
+        return observation, None
+    columns = _flat(observation, batch)
+    with np.errstate(invalid="ignore"):
+        fractional = batch.sums((columns["y"] % 1 > 0) | (columns.get("trials", 1) % 1 > 0)) > 0
+    return (
+        (dataclasses.replace(observation, has_fractions=True), fractional) if fractional.any() else (observation, None)
+    )
+
+
+def with_precision(family: Family, observation: Observation, batch: Batch) -> tuple[Observation, Batch]:
+    """The weights of a batch become a column that the family reads."""
+    if not family._precision:
+        raise ModelError(
+            f"precision_weights= needs a family with a scale, and {family.name} has none. Give an exposure as offset=, "
+            "the size of a proportion's sample as trials=, or other weights as sampling_weights=."
+        )
+    batch = batch.mapped(
+        lambda column: dataclasses.replace(column, name=PRECISION) if column.name == WEIGHTS else column
+    )
+    return dataclasses.replace(observation, roles=(*observation.roles, PRECISION)), batch
 
 
 def _flat(observation: Observation, batch: Batch) -> dict[str, NDArray]:

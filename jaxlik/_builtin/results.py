@@ -9,10 +9,11 @@ from jaxlik._builtin import predict
 from jaxlik._builtin.glm import figures
 from jaxlik._builtin.residuals import residuals
 from jaxlik._builtin.rows import fitted_rows
+from jaxlik._data.alignment import check_aligned
 from jaxlik._data.tables import Table, is_table
 from jaxlik._errors import DataError
+from jaxlik._inference.delta import normal_quantile
 from jaxlik._results.fit import Fit, Fits, Result
-from jaxlik._results.intervals import normal_quantile
 from jaxlik.families import Family
 
 
@@ -56,6 +57,7 @@ class _OfFamily(Result):
             table = {"": [0]}
         if not is_table(table):
             raise DataError(f"predict needs a table with the columns of the formula, not {type(table).__name__}.")
+        check_aligned({"the table": table})
         source, fits = Table(table), predict.basis(self._record, self._series)
         columns, count = predict.new_rows(about, source)
         members, rows = self._members_for(source, count)
@@ -88,11 +90,13 @@ class _OfRegression(_OfFamily):
     @property
     def pvalues(self) -> dict[str, Any]:
         """The p-value of the two-sided Wald test that each coefficient is 0."""
-        from scipy.special import ndtr
+        from scipy.special import stdtr
 
-        params, se = self.params, self.se
+        params, se, df = self.params, self.se, self.df
         names = [name for block in self._record.about.layout.blocks for name in block.names]
-        return {name: 2 * ndtr(-abs(params[name]) / np.where(se[name] > 0, se[name], np.nan)) for name in names}
+        return {
+            name: 2 * stdtr(df[name], -abs(params[name]) / np.where(se[name] > 0, se[name], np.nan)) for name in names
+        }
 
 
 class FamilyFit(_OfFamily, Fit):

@@ -21,7 +21,7 @@ _NUMBERS_AT_ONCE, _AVERAGED_ROWS = 2**22, 2000
 def observed(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any]) -> tuple[Family, list[Any]]:
     """The family of the recorded values, and its arguments."""
     known = layout.observation.known(layout.family, columns)
-    return layout.observation.family(layout.family, columns), [*layout.linked(inputs), *known]
+    return layout.observation.family(layout.family, columns), [*layout.linked(inputs, columns), *known]
 
 
 def _tails(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any], y: Any) -> tuple[Any, Any]:
@@ -39,7 +39,7 @@ def _logpdf(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any], y
 
 
 def _parameters(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any]) -> list[Any]:
-    return list(map(plain, layout.linked(inputs)))
+    return list(map(plain, layout.linked(inputs, columns)))
 
 
 def _quantile(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any], probability: Any) -> Any:
@@ -56,9 +56,9 @@ def _unit_deviance(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, 
     """R's: twice the loss against a mean equal to y, with the dispersion taken out."""
     family, (mean, *others) = observed(layout, inputs, columns)
     best = y / (columns["trials"] + (columns["trials"] == 0)) if "trials" in columns else y
-    assert family._dispersion
+    assert layout.family._dispersion
     loss = family.logpdf(y, best, *others) - family.logpdf(y, mean, *others)
-    return 2 * family._dispersion(mean, *others[: len(family.names) - 1]) * loss
+    return 2 * layout.family._dispersion(*layout.linked(inputs, {})) * loss
 
 
 @dataclasses.dataclass(frozen=True)

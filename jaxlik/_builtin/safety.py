@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-_TRANSFORMS = """C I Q bs cc cr cs center scale standardize poly log log2 log10 exp exp2 exp10 abs
+_TRANSFORMS = """C I Q bs cc cr cs center scale standardize poly log log2 log10 exp exp2 exp10 tenth_power abs
 Treatment Sum Helmert Diff Poly""".split()  # noqa: SIM905
 _ATTRIBUTES = {
     "np": {name for name, value in vars(np).items() if isinstance(value, np.ufunc)}

@@ -103,12 +103,12 @@ def stepwise(
     if not isinstance(full, RegressionFit | RegressionFits) or (full is model and (data or options)):
         raise InputError("stepwise takes a jl.regression with its data, or a fit of one alone.")
     record = full._record.live("stepwise")
-    if record.uncertainty.sampled:
-        raise InputError("stepwise needs a criterion, and none is valid under sampling weights.")
+    if record.uncertainty.sampled or record.about.layout.observation.has_fractions:
+        raise InputError("stepwise needs a criterion, and none is valid under sampling weights or for fractions.")
     terms, series = _Terms(record, [keep] if isinstance(keep, str) else keep), full._series
     present = np.tile(terms.kept | (direction != "forward"), (len(series), 1))
     active = np.flatnonzero(record.findings.outcome.status[series] < Status.BAD_START)
-    findings = take(record.findings, series)
+    findings = take(record.findings._replace(df=None, clusters=None), series)
     if direction == "forward" and len(active):
         put(findings, active, terms.fits(series[active], present[active]))
     score = _scores(findings, criterion)
@@ -141,7 +141,9 @@ def stepwise(
     order = np.argsort(members, kind="stable")
     table = full._frame([*full._key_columns(members[order]), ("move", texts[order]), (criterion, values[order])])
     if full._is_batch:
-        with_uncertainty(record.engine, findings, record.uncertainty)
+        findings = with_uncertainty(record.engine, findings, record.uncertainty)
+        unmoved = present.all(axis=1)  # these came with their errors adjusted already
+        put(findings, unmoved, take(record.findings, unmoved))
         fit: Any = RegressionFits(
             dataclasses.replace(record, findings=findings, task=terms.task(series, present)), slice(None)
         )
@@ -177,5 +179,8 @@ def _reduced(record: LiveRecord, series: NDArray, names: Sequence[str], point: N
     held = [renamed.get(name, name) for name in np.array(space.labels)[record.task.fixed[series[0]]].tolist()]
     fixed = {name: values[name] for name in held if name in definition.space.shapes}
     grouped = Grouped(batch, record.labels._replace(keys=np.arange(1)), missing=record.missing.take(series))
-    options = Options(fixed=fixed, backend=record.engine.backend, cov=record.uncertainty.method)
-    return fit_batch(Bound(definition, grouped, about, fleeting=True), options.resolved(definition.space, None))
+    options = Options(
+        fixed=fixed, backend=record.engine.backend, cov=record.uncertainty.cov, lags=record.uncertainty.lags
+    )
+    bound = Bound(definition, grouped, about, fleeting=True, scale=about.layout.scale(definition.space.labels))
+    return fit_batch(bound, options.resolved(definition.space, None))

@@ -28,7 +28,6 @@ def common_column(name: str, value: Any, series: int) -> Column:
 
 
 def one_series(arguments: Mapping[str, Any]) -> Batch:
-    check_labels(arguments)
     columns, lengths = [], {}
     for name, value in arguments.items():
         if is_common(value):
@@ -139,14 +138,3 @@ def _ragged(name: str, series: Any) -> tuple[Numbers, np.ndarray]:
 
 def _listed(sizes: Mapping[str, Any], unit: str) -> str:
     return ", ".join(f"{name} has {size} {unit}" for name, size in sizes.items())
-
-
-def check_labels(arguments: Mapping[str, Any]) -> None:
-    """Rows are paired by position, which is not what pandas users mean if the same labels come in two orders."""
-    indexed = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
-    for name, index in indexed[1:]:
-        first, expected = indexed[0]
-        if len(index) == len(expected) and not index.equals(expected) and index.isin(expected).all():
-            raise DataError(
-                f"{first} and {name} have the same index in different orders. Align them, or pass one table."
-            )

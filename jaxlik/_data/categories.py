@@ -13,7 +13,9 @@ def holds_numbers(column: Any) -> bool:
     if (series := wrapped(column)) is not None:
         return hasattr(series, "columns") or series.dtype.is_numeric()
     dtype = column.dtype if hasattr(column, "dtype") else np.asarray(column).dtype
-    return dtype.kind in "iuf" or (dtype.kind == "O" and not any(isinstance(x, str | bool) for x in np.ravel(column)))
+    return dtype.kind in "iuf" or (
+        dtype.kind == "O" and not any(isinstance(x, str | bool | np.bool_) for x in np.ravel(column))
+    )
 
 
 def as_pandas(column: Any, name: str) -> Any:
@@ -27,13 +29,13 @@ def as_pandas(column: Any, name: str) -> Any:
         if isinstance(column.dtype, pd.CategoricalDtype):
             return column.reset_index(drop=True)
         values = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.to_numpy(object, na_value=None)
-    elif series is not None and narwhals.is_ordered_categorical(series) and series.dtype != narwhals.Categorical:
-        return pd.Series(pd.Categorical(series.to_numpy(), series.cat.get_categories().to_list(), ordered=True))
+    elif series is not None and isinstance(series.dtype, narwhals.Enum):
+        return pd.Series(pd.Categorical(series.to_numpy(), series.dtype.categories, ordered=True))
     elif series is not None:
-        plain = series.dtype.is_float() or not series.null_count()
+        plain = series.dtype.is_float() or series.dtype.is_temporal() or not series.null_count()
         values = series.to_numpy() if plain else np.array(series.to_list(), object)
     else:
-        values = np.where(column.mask, None, column) if np.ma.is_masked(column) else as_array(column)
+        values = as_array(column)
     if values.ndim != 1:
         raise DataError(f"{name} has shape {values.shape}. It must hold one value for each row.")
     return pd.Series(values, dtype=object if values.dtype.kind in "OUS" else None, copy=False)

@@ -1,5 +1,8 @@
 """The columns that tell series apart and order their rows. Each is a narwhals series or an array."""
 
+import contextlib
+import numbers
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.batch import starts_of
-from jaxlik._data.numbers import Shared, as_array, is_nested, wrapped
+from jaxlik._data.numbers import Shared, as_array, is_frame, is_nested, wrapped
 from jaxlik._errors import DataError
 
 _HASHED_FROM = 2**15  # rows; fewer are not worth importing pandas for
@@ -17,7 +20,10 @@ def complete(column: Any, role: str) -> Any:
     """The column, which must have no missing value."""
     if (series := wrapped(column)) is None:
         column = as_array(column)
-        absent = (column != column) | (column.dtype == object and np.equal(column, np.array(None)))
+        if column.dtype == object and (pandas := sys.modules.get("pandas")):
+            absent = pandas.isna(column)
+        else:
+            absent = (column != column) | (column.dtype == object and np.equal(column, np.array(None)))
     else:
         column, absent = series, series.is_null().to_numpy() if series.null_count() else np.zeros(1, bool)
         absent = absent | np.isnan(series.to_numpy().astype(float)) if series.dtype.is_float() else absent
@@ -29,13 +35,20 @@ def complete(column: Any, role: str) -> Any:
     return column
 
 
-def cluster_numbers(labels: Any) -> Any:
-    """Labels of any kind as numbers, in the same arrangement."""
+def cluster_numbers(labels: Any, by_series: bool) -> Any:
+    """Labels of any kind as numbers, in the same arrangement. Two ways of clustering make two columns."""
     if isinstance(labels, Shared):
-        return Shared(cluster_numbers(labels.value))
-    if is_nested(labels):
-        return list(map(cluster_numbers, labels))
-    return _ranks_of_repeated(complete(labels, "cluster="))
+        return Shared(cluster_numbers(labels.value, False))
+    if by_series and is_nested(labels):
+        return [cluster_numbers(own, False) for own in labels]
+    if is_frame(labels):
+        ways: Any = list(wrapped(labels).iter_columns())
+    else:
+        ways = (labels.T if isinstance(labels, np.ndarray) else labels) if is_nested(labels) else [labels]
+    if len(ways) > 2 or len(set(map(len, ways))) > 1:
+        raise DataError("cluster= takes one column of labels, or two of equal length for two-way clusters.")
+    ranks = [ranks_of_repeated(complete(way, "cluster=")) for way in ways]
+    return ranks[0] if len(ranks) == 1 else np.column_stack(ranks)
 
 
 def listed(column: Any, rows: Any) -> list[Any]:
@@ -48,12 +61,18 @@ def values_of(column: Any) -> NDArray:
 
 
 def key_order(keys: list[Any]) -> NDArray:
-    """The positions in sorted order. Where types are mixed, numbers come before text."""
-    try:
-        return np.array(sorted(range(len(keys)), key=keys.__getitem__), int)
-    except TypeError:
-        parts = [key if isinstance(key, tuple) else (key,) for key in keys]
-        return key_order([[(isinstance(part, str), part) for part in key] for key in parts])
+    """The positions in sorted order. Where types are mixed, numbers come first and text last."""
+    for sortable in (keys, map(_by_type, keys)):
+        with contextlib.suppress(TypeError):
+            return np.array(sorted(range(len(keys)), key=list(sortable).__getitem__), int)
+    raise DataError(f"Keys and labels must have an order, but those such as {keys[0]!r} cannot be sorted.")
+
+
+def _by_type(key: Any) -> list[tuple[Any, ...]]:
+    return [
+        (isinstance(part, str), "" if isinstance(part, numbers.Real) else type(part).__name__, part)
+        for part in (key if isinstance(key, tuple) else (key,))
+    ]
 
 
 def _ranks(values: NDArray) -> NDArray:
@@ -69,7 +88,7 @@ def _ranks(values: NDArray) -> NDArray:
     return np.fromiter(map(dict(zip(distinct, ranks.tolist(), strict=True)).__getitem__, items), int, len(items))
 
 
-def _ranks_of_repeated(column: Any) -> NDArray:
+def ranks_of_repeated(column: Any) -> NDArray:
     """The same for a column with many repeats, which its library tells apart without making an object of each."""
     if len(column) < _HASHED_FROM:
         return _ranks(values_of(column))
@@ -91,19 +110,6 @@ def _places(codes: NDArray) -> NDArray:
     places = np.empty(codes.max() + 1, int)
     places[codes] = np.arange(len(codes))
     return places
-
-
-def sortable(column: Any, name: str) -> NDArray:
-    times = values_of(column)
-    if len(times) and isinstance(times[0], str):
-        try:
-            return times.astype("datetime64[us]")
-        except ValueError as error:
-            raise DataError(
-                f"The order= column {name!r} holds text whose order is unclear ({error}). "
-                "Convert it to dates or numbers."
-            ) from None
-    return _ranks_of_repeated(times) if times.dtype == object else times
 
 
 def repeats(columns: Sequence[Any]) -> NDArray:
@@ -129,7 +135,7 @@ def series_of_runs(keys: Sequence[Any], runs: NDArray) -> tuple[NDArray, NDArray
         return np.zeros(0, int), np.zeros(0, object)
     series, scattered = np.zeros(len(runs), int), 2 * len(runs) > len(keys[0])
     for key in keys:
-        ranks = _ranks_of_repeated(key)[runs] if scattered else _ranks(values_of(key[runs]))
+        ranks = ranks_of_repeated(key)[runs] if scattered else _ranks(values_of(key[runs]))
         series = _ranks(series * len(runs) + ranks) if series.any() else ranks
     values = [listed(key, runs[_places(series)]) for key in keys]
     return series, np.fromiter(values[0] if len(keys) == 1 else zip(*values, strict=True), object, len(values[0]))

@@ -1,6 +1,7 @@
 """One argument, in whatever container, as float64 numbers."""
 
 import dataclasses
+import sys
 from typing import Any, NamedTuple
 
 import jax
@@ -34,32 +35,62 @@ def wrapped(value: Any, collect: bool = True) -> Any:
         return None
     import narwhals  # slow to import, and arrays do not need it
 
+    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.api.extensions.ExtensionArray | pandas.Index):
+        value = pandas.Series(value, copy=False)
     if type(value).__name__ == "RecordBatch":
         value = narwhals.from_arrow(value, backend="pyarrow")
     if not isinstance(value, narwhals.DataFrame | narwhals.Series):
+        value = _decoded(value)
         value = narwhals.from_native(value, allow_series=True, pass_through=True)
     if isinstance(value, narwhals.LazyFrame):
         return value.collect() if collect else value
+    if isinstance(value, narwhals.Series) and (decoded := _decoded(native := value.to_native())) is not native:
+        return narwhals.from_native(decoded, series_only=True).alias(value.name)
     return value if isinstance(value, narwhals.DataFrame | narwhals.Series) else None
+
+
+def _decoded(column: Any) -> Any:
+    """An Arrow column without its compression, whose nulls would be lost. Ordered levels become a categorical."""
+    if hasattr(column, "iloc") and hasattr(getattr(column, "dtype", None), "pyarrow_dtype"):
+        arrow = column.array.__arrow_array__()
+        return column if (decoded := _decoded(arrow)) is arrow else decoded
+    if not type(column).__module__.startswith("pyarrow") or not hasattr(column, "null_count"):
+        return column
+    import pyarrow as pa
+    from pyarrow import compute
+
+    if pa.types.is_dictionary(column.type) and column.type.ordered:
+        return column.to_pandas()
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    elif pa.types.is_run_end_encoded(column.type):
+        column = compute.run_end_decode(column)
+    elif pa.types.is_null(column.type) or pa.types.is_float16(column.type):
+        column = column.cast(pa.float64())
+    if pa.types.is_string_view(column.type):
+        column = column.cast(pa.large_string())
+    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 
 
 def as_array(column: Any) -> np.ndarray:
     """NumPy alone would turn a NaN in a list of text into the text "nan"."""
+    if np.ma.is_masked(column):
+        return np.where(column.mask, np.array(None), column)
     array = np.asarray(column)
     return np.array(column, object) if array.dtype.kind == "U" and isinstance(column, list | tuple) else array
 
 
 def is_nested(value: Any) -> bool:
     """Whether it holds several series."""
-    return bool(
-        (isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim))
-        and len(value)
-        and np.ndim(value[0])
-    )
+    is_sequence = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)
+    if not is_sequence or not len(value) or isinstance(first := value[0], str | bytes):
+        return False
+    return hasattr(first, "__len__") and getattr(first, "ndim", 1) > 0
 
 
 def is_frame(value: Any) -> bool:
-    return hasattr(wrapped(value, collect=False), "select")
+    is_dask = hasattr(value, "to_delayed") and hasattr(value, "columns")  # which is streamed without narwhals
+    return is_dask or hasattr(wrapped(value, collect=False), "select")
 
 
 def side_by_side(parts: list[Numbers]) -> Numbers:
@@ -82,7 +113,7 @@ def numbers(value: Any, name: str) -> Numbers:
             )
             return Numbers(_from_array(np.asarray(column.to_numpy(), float), name).values, np.dtype(kind))
         value = column.to_numpy()
-        if value.dtype == object:
+        if value.dtype == object and column.null_count():
             value = np.where(column.is_null().to_numpy(), np.array(None), value)
     try:
         array = np.asarray(value)
@@ -117,6 +148,8 @@ def _from_array(array: np.ndarray, name: str) -> Numbers:
 
 
 def _from_objects(array: np.ndarray, name: str) -> Numbers:
+    if (pandas := sys.modules.get("pandas")) and array.dtype == object:
+        array = np.where(pandas.isna(array), np.array(None), array)
     present = [item for item in array.ravel().tolist() if item is not None]
     for item in present:
         if isinstance(item, str | bytes):

@@ -7,15 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._data.times import in_utc
 from jaxlik._errors import DataError
 
 _MONTHS = {"M": 1, "MS": 1, "ME": 1, "mo": 1, "Q": 3, "QS": 3, "QE": 3, "q": 3, "Y": 12, "YS": 12, "YE": 12, "y": 12}
+_DAY = 86_400_000_000
 _FIXED = {"W": "W", "w": "W", "D": "D", "d": "D", "h": "h", "H": "h", "min": "m", "s": "s", "ms": "ms"}
 
 
 class Period(NamedTuple):
     unit: str  # "number", "months", "weekdays" or "microseconds"
     size: float
+    zone: str | None = None
+    is_local: bool = False  # its steps are those of the zone's clock, whose days are not all 24 hours long
 
     @staticmethod
     def of(every: Any, times: NDArray) -> "Period":
@@ -46,15 +50,27 @@ class Period(NamedTuple):
                 return Period(unit, float(steps[0]))
         return None
 
+    @property
+    def spans_days(self) -> bool:
+        return self.unit in ("months", "weekdays") or (self.unit == "microseconds" and self.size % _DAY == 0)
+
     def steps(self, times: NDArray) -> NDArray:
         """From each row to the next, in periods."""
+        return self.between(times[:-1], times[1:])
+
+    def between(self, earlier: NDArray, later: NDArray) -> NDArray:
+        if self.unit == "number":
+            return (later - earlier) / self.size
+        unit = {"weekdays": "D", "months": "M", "microseconds": "us"}[self.unit]
+        earlier, later = earlier.astype(f"datetime64[{unit}]"), later.astype(f"datetime64[{unit}]")
         if self.unit == "weekdays":
-            days = times.astype("datetime64[D]")
-            on_weekdays = np.is_busday(days[1:]) & np.is_busday(days[:-1])
-            return np.where(on_weekdays, np.busday_count(days[:-1], days[1:]), np.nan) / self.size
-        if self.unit != "number":
-            times = times.astype("datetime64[M]" if self.unit == "months" else "datetime64[us]")
-        return np.diff(times).astype(float) / self.size
+            on_weekdays = np.is_busday(later) & np.is_busday(earlier)
+            return np.where(on_weekdays, np.busday_count(earlier, later), np.nan) / self.size
+        return (later - earlier).astype(float) / self.size
+
+    def in_utc(self, times: NDArray) -> NDArray:
+        """From the clock on which the steps are counted."""
+        return in_utc(times, self.zone) if self.zone and self.is_local else times
 
     def after(self, times: NDArray, steps: NDArray) -> NDArray:
         if self.unit == "number":

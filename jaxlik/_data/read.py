@@ -2,16 +2,19 @@
 
 import abc
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlik._data.alignment import check_aligned
 from jaxlik._data.arrays import is_common, many_series, one_series
 from jaxlik._data.batch import Batch
-from jaxlik._data.extras import CLUSTER, WEIGHTS, along_rows, checked_weights
+from jaxlik._data.extras import CLUSTER, WEIGHTS, Weighting, along_rows, checked_weights
 from jaxlik._data.keys import cluster_numbers
 from jaxlik._data.numbers import Shared, numpy_if_on_host, shared
+from jaxlik._data.parquet import is_path
 from jaxlik._data.streams import is_stream
 from jaxlik._data.tables import Grouped, Labels, Names, Table, is_table, names_in
 from jaxlik._errors import DataError, ModelError
@@ -29,10 +32,25 @@ class Request(NamedTuple):
     weights: Any = None
     cluster: Any = None
     every: Any = None
+    weighting: Weighting = "weights"
+    robust: bool = False  # the errors will not assume that the model is right
     first_row: int = 0  # of a piece of a stream, for messages
 
-    def present(self) -> "Request":
-        """With a private copy of each function among the data."""
+    def given(self) -> dict[str, Any]:
+        """Everything that may hold rows, by the name that a message uses."""
+        data = {"the table" if self.is_table else f"argument {i + 1}": value for i, value in enumerate(self.data)}
+        columns = {f"columns[{name!r}]": value for name, value in (self.columns or {}).items()}
+        return data | columns | {f"{self.weighting}=": self.weights, CLUSTER: self.cluster}
+
+    def checked(self) -> "Request":
+        """Ready to be read, with a private copy of each function among the data."""
+        if len(self.data) == 1 and not self.many and is_stream(source := self.data[0], False) and not is_table(source):
+            what = f"the path {os.fspath(source)!r}" if is_path(source) else "data that come in pieces"
+            raise DataError(
+                f"fit takes data that are in memory, not {what}. Read them first, as with pandas.read_csv or "
+                "pandas.read_parquet. Only fit_many, with by=, reads Parquet itself."
+            )
+        check_aligned(self.given())
         columns = self.columns and {name: present(value) for name, value in self.columns.items()}
         return self._replace(data=tuple(map(present, self.data)), columns=columns)
 
@@ -76,25 +94,34 @@ class Request(NamedTuple):
                 table.add(name, value)
         sources = {**sources, **{name: value if is_common(value) else name for name, value in extras.items()}}
         grouped = table.read(sources, by, self.order, self.every)
-        return grouped._replace(batch=_with_checked_extras(grouped.batch))
+        return grouped._replace(batch=self._with_checked_extras(grouped.batch))
 
     def read_arrays(self, arrays: Mapping[str, Any], extras: Mapping[str, Any]) -> Grouped:
         batch = (many_series if self.many else one_series)({**arrays, **extras})
-        return Grouped(_with_checked_extras(batch), Labels(np.arange(len(batch))))
+        return Grouped(self._with_checked_extras(batch), Labels(np.arange(len(batch))))
 
     def extras(self, table: Table | None) -> dict[str, Any]:
         extras = {name: v for name, v in ((WEIGHTS, self.weights), (CLUSTER, self.cluster)) if v is not None}
         for name, value in extras.items():
-            if isinstance(value, str) and table is None:
+            is_named = isinstance(value, str) or (name == CLUSTER and _is_list_of_names(value, table))
+            if is_named and table is None:
                 raise DataError(f"{name}{value!r} names a column, so the data must be one table.")
-            value = table.column(value, name) if table and isinstance(value, str) else value
-            extras[name] = cluster_numbers(value) if name == CLUSTER else value
+            if is_named and table:
+                columns = [table.column(column, name) for column in names_in(value)]
+                value = columns if len(columns) > 1 else columns[0]
+            by_series = self.many and self.by is None and not is_named
+            extras[name] = cluster_numbers(value, by_series) if name == CLUSTER else value
         return extras
 
+    def _with_checked_extras(self, batch: Batch) -> Batch:
+        batch = batch.mapped(lambda c: along_rows(batch, c) if c.name in (WEIGHTS, CLUSTER) else c)
+        return batch.mapped(lambda c: checked_weights(c, self.weighting) if c.name == WEIGHTS else c)
 
-def _with_checked_extras(batch: Batch) -> Batch:
-    batch = batch.mapped(lambda c: along_rows(batch, c) if c.name in (WEIGHTS, CLUSTER) else c)
-    return batch.mapped(lambda c: checked_weights(c) if c.name == WEIGHTS else c)
+
+def _is_list_of_names(value: Any, table: Table | None) -> bool:
+    """As opposed to one label for each row."""
+    is_short = table is not None and isinstance(value, list | tuple) and 0 < len(value) < table.length
+    return is_short and isinstance(value[0], str) and (len(value) <= 2 or all(map(table.has, value)))  # type: ignore[union-attr]
 
 
 class Named(abc.ABC):

@@ -1,23 +1,23 @@
 """Data that need not fit in memory: a Parquet data set or any iterator of tables, cut into pieces of whole series."""
 
 import itertools
-import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._data.alignment import check_aligned
 from jaxlik._data.batch import starts_of
+from jaxlik._data.categories import as_pandas
 from jaxlik._data.keys import complete, listed, run_starts, values_of
 from jaxlik._data.numbers import wrapped
+from jaxlik._data.parquet import Selection, is_parquet, read_parquet
 from jaxlik._data.tables import Table, is_table
 from jaxlik._errors import DataError
 
 MOST_ROWS, _FEWEST_ROWS = 2**21, 2**14  # of a piece, unless its series are longer
-_MOST_HELD_ROWS, _ROWS_READ_AT_ONCE = 2**26, 2**17
-Selection = Callable[[list[Any]], list[Any]]  # from all columns to those that a call reads
+_MOST_HELD_ROWS = 2**26
 
 
 def is_partitioned(source: Any) -> bool:
@@ -25,54 +25,27 @@ def is_partitioned(source: Any) -> bool:
     return hasattr(source, "to_delayed") and hasattr(source, "columns")
 
 
-def _is_parquet(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) or hasattr(source, "get_fragments")
-
-
 def is_stream(source: Any, has_keys: bool) -> bool:
     """Without keys, a list of tables is one series for each."""
     if isinstance(source, list | tuple):
         return has_keys and bool(source) and is_table(source[0])
-    return isinstance(source, Iterator) or _is_parquet(source) or is_partitioned(source)
+    return isinstance(source, Iterator) or is_parquet(source) or is_partitioned(source)
 
 
 def tables_of(source: Any, select: Selection) -> Iterator[Any]:
     """As narwhals frames."""
     import narwhals
 
-    for table in _parquet(source, select) if _is_parquet(source) else source:
+    for table in read_parquet(source, select) if is_parquet(source) else source:
         if not is_table(table):
             raise DataError(f"Each piece of the data must be a table, but one is a {type(table).__name__}.")
-        frame = narwhals.from_dict(table, backend="pandas") if isinstance(table, Mapping) else wrapped(table)
-        yield frame[:, select(frame.columns)]
-
-
-def _parquet(source: Any, select: Selection) -> Iterator[Any]:
-    import pyarrow as pa
-    from pyarrow import dataset
-
-    try:
-        if isinstance(source, str | os.PathLike):
-            found = dataset.dataset(os.fspath(source), format="parquet", partitioning="hive")
-            files = sorted(found.get_fragments(), key=lambda file: _in_natural_order(file.path))
-            source = dataset.FileSystemDataset(files, found.schema, found.format, found.filesystem)
-        unbuffered = dataset.ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True, buffer_size=2**20)
-        is_parquet = isinstance(getattr(source, "format", None), dataset.ParquetFileFormat)
-        batches = source.to_batches(
-            columns=select(source.schema.names),
-            batch_size=_ROWS_READ_AT_ONCE,
-            batch_readahead=1,
-            fragment_readahead=0,
-            fragment_scan_options=unbuffered if is_parquet else None,
-        )
-        yield from (pa.Table.from_batches([batch]) for batch in batches)
-    except pa.ArrowInvalid as error:
-        raise DataError(f"The data cannot be read as Parquet. {error}") from error
-
-
-def _in_natural_order(path: str) -> list[Any]:
-    """So that part 10 follows part 9."""
-    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", path))]
+        if isinstance(table, Mapping):
+            check_aligned({"the table": table})
+            yield narwhals.from_dict(
+                {name: as_pandas(table[name], name) for name in select(list(table))}, backend="pandas"
+            )
+        else:
+            yield (frame := wrapped(table))[:, select(frame.columns)]
 
 
 class Piece(NamedTuple):

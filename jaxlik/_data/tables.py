@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._data.arrays import check_labels, common_column
+from jaxlik._data.arrays import common_column
 from jaxlik._data.batch import Batch, Column
-from jaxlik._data.keys import arrangement, complete, listed, repeats, run_starts, series_of_runs, sortable
+from jaxlik._data.keys import arrangement, complete, listed, repeats, run_starts, series_of_runs
 from jaxlik._data.missing import Missing
 from jaxlik._data.numbers import Numbers, Shared, is_frame, numbers, side_by_side, wrapped
 from jaxlik._data.periods import Period
+from jaxlik._data.times import Times
 from jaxlik._errors import DataError
 
 _MOST_GAPS = 10**8
@@ -31,12 +32,14 @@ class Grouped(NamedTuple):
     batch: Batch
     labels: Labels
     tie: str = ""  # describes two rows that `order` could not tell apart
-    table_rows: Any = None  # for a table: an index that takes its rows to the columns' order
+    table_rows: Any = None  # for a table: an index that takes its rows to the columns' order, with -1 in a gap
     missing: Missing | None = None  # if incomplete rows are already gone
     faults: Mapping[int, str] = {}  # why some series cannot be fitted
     statuses: Mapping[int, int] = {}  # of those faults that are results, and not bad input
     times: NDArray | None = None  # of each entry of the columns, if one column orders them
     period: Period | None = None
+    zone: tuple[str | None, bool] = (None, False)  # that of the times, and whether they are on its clock or in UTC
+    fractional: NDArray | None = None  # which series have fractions where their family has counts
 
     def take(self, series: NDArray) -> "Grouped":
         """What a fit needs of these series, which are in increasing order."""
@@ -47,7 +50,8 @@ class Grouped(NamedTuple):
 
         batch, labels = self.batch.take(series).gathered(), self.labels._replace(keys=self.labels.keys[series])
         missing = self.missing and self.missing.take(series)
-        return Grouped(batch, labels, self.tie, None, missing, own(self.faults), own(self.statuses))
+        taken = Grouped(batch, labels, self.tie, None, missing, own(self.faults), own(self.statuses))
+        return taken if self.fractional is None else taken._replace(fractional=self.fractional[series])
 
 
 def names_in(names: Names) -> list[Any]:
@@ -58,8 +62,11 @@ def is_table(value: Any) -> bool:
     return isinstance(value, Mapping) or is_frame(value)
 
 
-def frame(columns: Iterable[tuple[str, Any]], library: str | None) -> Any:
-    """A table of that library, by default pandas. A column whose name is already taken gets a trailing underscore."""
+def frame(columns: Iterable[tuple[str, Any]], library: str | None, zone: tuple[str, str] | None = None) -> Any:
+    """A table of that library, by default pandas. A column whose name is already taken gets a trailing underscore.
+
+    `zone` names a column of times in UTC, and the time zone in which to show them.
+    """
     import narwhals
 
     arrays: dict[str, Any] = {}
@@ -67,7 +74,10 @@ def frame(columns: Iterable[tuple[str, Any]], library: str | None) -> Any:
         while name in arrays:
             name += "_"
         arrays[name] = np.array(column) if np.asarray(column).dtype != object else list(column)
-    return narwhals.from_dict(arrays, backend=library or "pandas").to_native()  # type: ignore[arg-type]
+    table = narwhals.from_dict(arrays, backend=library or "pandas")  # type: ignore[arg-type]
+    if zone:
+        table = table.with_columns(table[zone[0]].dt.replace_time_zone("UTC").dt.convert_time_zone(zone[1]))
+    return table.to_native()
 
 
 class Table:
@@ -77,6 +87,8 @@ class Table:
         self._columns = table if frame is None else frame
         self.names = list(table if frame is None else frame.columns)
         self.library = None if frame is None else str(frame.implementation.value)
+        index = table.index if self.library == "pandas" and hasattr(table, "iloc") else None
+        self._index_names = [name for name in getattr(index, "names", ()) if name is not None]
         self._rows: dict[Any, int] = {} if frame is None else {"the table": len(frame)}
 
     @property
@@ -93,7 +105,8 @@ class Table:
         own = {name: self._numbers(name, s) for name, s in sources.items() if isinstance(s, str | list | tuple)}
         by, order = names_in(by), names_in(order)
         keys = [self._present(name, "by") for name in by]
-        times = [sortable(self._present(name, "order"), name) for name in order]
+        found = [Times.of(self._present(name, "order"), name) for name in order]
+        times = [one.values for one in found]
         if len(set(self._rows.values())) > 1:
             raise DataError(f"The columns differ in length: {self._rows}. Give each one entry per observation.")
         rows = max(self._rows.values(), default=0)
@@ -109,20 +122,18 @@ class Table:
         tie = ""
         if times and (tied := np.setdiff1d(np.flatnonzero(repeats([t[sorting] for t in times])) + 1, starts)).size:
             row = np.arange(rows)[sorting][tied[0]]
-            tie = ", ".join(f"{name}={listed(self._columns[name], [row])[0]}" for name in by + order)
+            tie = ", ".join(f"{name}={listed(self.column(name, name), [row])[0]}" for name in by + order)
         batch = Batch(tuple(map(column, sources)), lengths)
         grouped = Grouped(batch, Labels(labels, tuple(by) or ("series",), self.library), tie, sorting)
         if every is not None and len(order) != 1:
             raise DataError(f"every={every!r} needs order= to name one column of times.")
         if len(order) != 1:
             return grouped
-        return _on_grid(
-            grouped._replace(times=_clock_times(self.column(order[0], "order="), times[0])[sorting]), starts, every
-        )
+        clock, is_local = _on_clock(found[0], every)
+        return _on_grid(grouped._replace(times=clock[sorting], zone=(found[0].zone, is_local)), starts, every)
 
     def add(self, name: str, column: Any) -> None:
         """One more column, or a replacement, whose rows pair with the table's by position."""
-        check_labels({"the table": self.native, name: column})
         self._added[name] = column
 
     def keys(self, by: Sequence[str]) -> list[Any]:
@@ -130,13 +141,29 @@ class Table:
         values = [listed(self._present(name, "by"), np.arange(self.length)) for name in by]
         return values[0] if len(by) == 1 else list(zip(*values, strict=True))
 
+    def has(self, name: Any) -> bool:
+        """A named level of a pandas index counts as a column."""
+        return name in self.names or name in self._added or name in self._index_names
+
+    def _of_frame(self, name: Any) -> Any:
+        """Arrow's unordered dictionary is a mere encoding, unless it was a pandas categorical."""
+        column = self._columns.get_column(name)
+        notes = self._columns.to_native().schema.pandas_metadata if self.library == "pyarrow" else None
+        if notes and any(
+            c["field_name"] == name and "num_categories" in (c["metadata"] or ()) for c in notes["columns"]
+        ):
+            return wrapped(column.to_native().to_pandas().astype("category"))
+        return wrapped(column)
+
     def column(self, name: Any, wanted_by: str, remedy: str = "Name one of these.") -> Any:
-        if name not in self.names and name not in self._added:
+        if not self.has(name):
             raise DataError(f"The table has no column {name!r} for {wanted_by}. It has {self.names}. {remedy}")
         if name in self._added:
             column = self._added[name]
+        elif name not in self.names:
+            column = self.native.index.get_level_values(name).to_series()
         else:
-            column = self._columns.get_column(name) if self.library else self._columns[name]
+            column = self._of_frame(name) if self.library else self._columns[name]
         column = column.value if isinstance(column, Shared) else column
         if not hasattr(column, "__len__"):
             raise DataError(f"Column {name!r} is {column!r}. Give it one entry per observation.")
@@ -153,19 +180,16 @@ class Table:
         return complete(self.column(name, f"{option}="), f"The {option}= column {name!r}")
 
 
-def _clock_times(column: Any, ordered: NDArray) -> NDArray:
-    """Days and months are counted on the local clock, whose days are not all 24 hours long."""
-    series = wrapped(column)
-    if series is not None and getattr(series.dtype, "time_zone", None):
-        local = series.dt.replace_time_zone(None).to_numpy()
-        return local if len(np.unique(local - local.astype("datetime64[D]"))) <= 1 else ordered
-    raw = np.asarray(column[:1]) if series is None else series.head(1).to_numpy()
-    if raw.dtype == object and len(raw) and not isinstance(raw[0], str):
-        values = np.asarray(column) if series is None else series.to_numpy()
-        if hasattr(raw[0], "to_timestamp"):  # pandas periods
-            return np.array([value.to_timestamp() for value in values], "datetime64[us]")
-        return values.astype("datetime64[us]") if hasattr(raw[0], "toordinal") else ordered
-    return ordered
+def _on_clock(times: Times, every: Any) -> tuple[NDArray, bool]:
+    """Days and months are counted on the local clock, and shorter periods in UTC. Says whether it is the first."""
+    if times.zone is None:
+        return times.values, False
+    local = times.on_local_clock()
+    if every is None:
+        is_local = len(np.unique(local - local.astype("datetime64[D]"))) <= 1
+    else:
+        is_local = Period.of(every, local).spans_days
+    return local if is_local else times.values, is_local
 
 
 def _on_grid(grouped: Grouped, starts: NDArray, every: Any) -> Grouped:
@@ -193,5 +217,5 @@ def _on_grid(grouped: Grouped, starts: NDArray, every: Any) -> Grouped:
         replace(c, values=spread(c.values, np.nan), starts=places[starts]) if c.along_rows else c for c in batch.columns
     )
     batch = Batch(tuple(columns), places[starts + batch.lengths - 1] - places[starts] + 1)
-    rows = spread(np.arange(len(times))[grouped.table_rows], 0)
+    rows = spread(np.arange(len(times))[grouped.table_rows], -1)
     return grouped._replace(batch=batch, table_rows=rows, times=spread(times, times[0]), period=period)

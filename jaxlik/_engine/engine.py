@@ -105,6 +105,14 @@ class Engine:
             self._map(function, series, operation, (points, starts_of(counts)))
         return rows
 
+    def information_roots(self, series: NDArray, points: NDArray, counted: NDArray) -> NDArray | None:
+        """See `Predictors.information_roots`. None unless the function has linear predictors."""
+        found = linear_split(self.likelihood, self.batch.signature)
+        if found and found.predictors and found.rest.outputs[0].shape:
+            with contextlib.suppress(Unsupported):
+                return Predictors(self.likelihood, self.batch.take(series), found).information_roots(points, counted)
+        return None
+
     def program(self) -> Program:
         """The log-likelihood's, for the longest series."""
         return self.likelihood.program(self.batch.signature, int(self.batch.lengths.max()))

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.batch import Batch
+from jaxlik._engine.members import as_slice
 from jaxlik._kernel.builder import finished
 from jaxlik._kernel.cells import Frame, build, cells_of, each, kind_of
 from jaxlik._kernel.cpu import BLOCK_ROWS, RowKernel
@@ -245,6 +246,39 @@ class Predictors:
         for member, (x, first) in enumerate(zip(points, firsts, strict=True)):
             series = _Series(self, member)
             into[first : first + series.rows] = series.scores(x) if scores else series.terms(x)
+
+    def information_roots(self, points: NDArray, counted: NDArray) -> NDArray:
+        """For each row, a few vectors whose outer products add up to its information about the counted coordinates.
+
+        Where a term curves upwards it counts as flat. The shape is (rows, vectors, coordinates).
+        """
+        batch, terms, direct = self.batch, self.terms(True), self.split.direct
+        designs = [batch.flat(batch.columns[predictor.argument]) for predictor in self.split.predictors]
+        places = [*(predictor.coordinates for predictor in self.split.predictors), *np.c_[direct].astype(int)]
+        designs += [np.ones((len(designs[0]), 1))] * len(direct)
+        owners = np.repeat(np.arange(len(batch)), batch.lengths)
+        fields = [
+            np.einsum("ij,ij->i", design, points[:, place][owners])
+            for design, place in zip(designs, places, strict=True)
+        ]
+        fields.append(1 / batch.lengths[owners])
+        fields += [batch.flat(batch.columns[argument]).reshape(len(owners), -1)[:, i] for argument, i in terms.data]
+        inputs = [i for i, place in enumerate(places) if counted[:, place].any()]
+        information = np.zeros((len(owners), len(places), len(places)))
+        for start in range(0, len(owners), BLOCK_ROWS):
+            block = [field[start : start + BLOCK_ROWS] for field in fields]
+            curvatures = terms.kernel(block, len(block[0]), ctypes.c_bool(False))[1 + len(places) :]
+            for (i, j), values in zip(terms.pairs, curvatures, strict=True):
+                information[start : start + BLOCK_ROWS, j, i] = -values
+        values, vectors = np.linalg.eigh(np.nan_to_num(information[:, inputs][:, :, inputs], posinf=0, neginf=0))
+        vectors, roots = (
+            vectors * np.sqrt(values.clip(min=0))[:, None],
+            np.zeros((len(owners), len(inputs), points.shape[1])),
+        )
+        for position, i in enumerate(inputs):
+            roots[:, :, as_slice(places[i])] += vectors[:, position, :, None] * designs[i][:, None]
+        roots *= counted[owners, None]
+        return roots
 
 
 def _solve(space: Space, series: _Series, task: Task) -> Outcome:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from jaxlik._data.read import Arguments, Request
 from jaxlik._data.tables import Grouped
 from jaxlik._errors import ModelError, ShapeError
+from jaxlik._inference.uncertainty import Scale
 from jaxlik._params.constraints import Constraint
 from jaxlik._params.given import given_values
 from jaxlik._params.space import Key, Report, Space
@@ -143,6 +144,7 @@ class Bound(NamedTuple):
     grouped: Grouped
     about: Any = None
     fleeting: bool = False  # as in `Engine`
+    scale: Scale | None = None
 
     def take(self, series: NDArray) -> "Bound":
         """These series with their own data alone, to be fitted apart from the others."""

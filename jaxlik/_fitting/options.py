@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from jaxlik._data.extras import Weighting
 from jaxlik._errors import ModelError, check_count
+from jaxlik._inference.uncertainty import ROBUST
 from jaxlik._params.given import given_values
 from jaxlik._params.space import Space
 from jaxlik._solver.task import DEFAULT_ITERATIONS
@@ -21,17 +23,20 @@ class Options(NamedTuple):
     max_iterations: int | None = None
     backend: str = "auto"
     cov: str | None = None
-    sampled: bool = False
+    weighting: Weighting = "weights"
+    lags: int | None = None
     series: int = 1  # of the whole call, so that all of its chunks take the same back end
 
     def checked(self) -> "Options":
         """From the values that the user gave."""
         if self.backend not in ("auto", "kernel", "xla", "host"):
             raise ModelError(f"backend={self.backend!r} must be 'auto', 'kernel', 'xla' or 'host'.")
-        if self.cov not in (None, "observed", "opg", "sandwich"):
-            raise ModelError(f"cov={self.cov!r} must be 'observed', 'opg' or 'sandwich'.")
+        if self.cov not in (None, "observed", "opg", *ROBUST):
+            raise ModelError(f"cov={self.cov!r} must be 'observed', 'opg', 'sandwich', 'hc3' or 'hac'.")
+        if self.lags is not None and self.cov != "hac":
+            raise ModelError("lags= belongs to cov='hac'.")
         check_count(self.seed, "seed", 0)
-        for name, least in (("max_iterations", 0), ("starts", 1)):
+        for name, least in (("max_iterations", 0), ("starts", 1), ("lags", 0)):
             if (value := getattr(self, name)) is not None:
                 check_count(value, name, least)
         if isinstance(self.optimizer, str) and self.optimizer == "newton":
@@ -51,6 +56,10 @@ class Options(NamedTuple):
         """Of resolved options."""
         start, fixed = (v if v is None or len(v) == 1 else v[series] for v in (self.start, self.fixed))
         return self._replace(start=start, fixed=fixed)
+
+    @property
+    def sampled(self) -> bool:
+        return self.weighting == "sampling_weights"
 
     @property
     def budget(self) -> int:

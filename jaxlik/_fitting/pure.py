@@ -16,6 +16,7 @@ from jaxlik._engine.objective import Objective, solve, whole_blocks
 from jaxlik._errors import DataError, ModelError
 from jaxlik._fitting.definition import Definition
 from jaxlik._fitting.readings import interpret
+from jaxlik._params.given import given_values
 from jaxlik._params.space import Space, unflatten
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_POINT, Status
@@ -153,6 +154,8 @@ def _natural_bounds(space: Space) -> tuple[Any, Any]:
 
 def _grid(space: Space, params: Mapping[str, Any]) -> tuple[Any, tuple[int, ...]]:
     """One row for each point, and the shape of the grid that the leading axes span."""
+    if isinstance(params, Mapping) and params.keys() == space.reported_shapes.keys() != space.shapes.keys():
+        params = space.natural(given_values(space, params, "params", None)[0])  # type: ignore[index]
     if not isinstance(params, Mapping) or params.keys() != space.shapes.keys():
         found = list(params) if isinstance(params, Mapping) else repr(params)
         raise ModelError(f"params must be a dict with the names {list(space.shapes)}, not {found}.")

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._data.batch import Batch, Column, chunks, groups, row_positions, starts_of
+from jaxlik._data.batch import Batch
 from jaxlik._data.extras import WEIGHTS
-from jaxlik._engine.engine import Engine, Rows
-from jaxlik._engine.members import take
-from jaxlik._errors import ModelError
+from jaxlik._engine.engine import Engine
+from jaxlik._engine.members import put, take
+from jaxlik._inference import delta
 from jaxlik._inference.jacobians import linearised
+from jaxlik._inference.sandwich import Meat, Members, meat
+from jaxlik._inference.uncertainty import Scale, Uncertainty
 from jaxlik._params.space import Space
 from jaxlik._solver.conclude import LEAST_PIVOT, firmly_pressed, on_bounds, without_errors
 from jaxlik._solver.task import Task
@@ -18,26 +20,18 @@ from jaxlik._status import LAST_WITH_CRITERIA, Status
 from jaxlik._verdict.findings import Findings
 from jaxlik._verdict.kinks import at_width
 
-METHODS = ("observed", "opg", "sandwich", "cluster")
-_OBSERVED, _OPG = 0, 1
-_NUMBERS_AT_ONCE = 2**22
 # A cusp's score is infinite, and a kink has no curvature, so each is taken with the kink rounded. The widths shrink
 # as n^(-1/2) and n^(-1/3), which is consistent; their factors, by the kink's power, give the best simulated coverage.
 _SCORE_WIDTHS, _CURVATURE_WIDTH = ((0.5, 1.0), (4.0, 0.6)), 0.5
+_VANISHED = 1e-14  # a robust variance over the model's, as a share of the largest such ratio
 
 
-class Uncertainty(NamedTuple):
-    """How the observations vary."""
+class Covariance(NamedTuple):
+    """Of the coordinates. One that has no valid error has NaN on the diagonal."""
 
-    method: str | None = None  # None is the observed information, where it exists
-    sampled: bool = False  # the weights are sampling weights
-    cluster: Column | None = None
-
-    def methods(self, findings: Findings) -> NDArray:
-        """Each member's position in `METHODS`."""
-        method = self.method if self.cluster is None else "cluster"
-        smooth, rough = (np.int8(METHODS.index(method or default)) for default in ("observed", "opg"))
-        return np.where(findings.rough, rough, smooth)
+    matrix: NDArray
+    df: NDArray
+    clusters: NDArray
 
 
 def inverse(information: NDArray, held: NDArray) -> NDArray:
@@ -57,82 +51,66 @@ def held_coordinates(space: Space, findings: Findings) -> NDArray:
     return findings.fixed | space.idle(outcome.point) | firmly_pressed(space, outcome.point, outcome.jet)
 
 
-def of_coordinates(engine: Engine, series: NDArray, findings: Findings, uncertainty: Uncertainty) -> NDArray:
-    """The covariance of the coordinates, for the series that `findings` describes."""
-    held, point, methods = (
-        held_coordinates(engine.space, findings),
-        findings.outcome.point,
-        uncertainty.methods(findings),
-    )
-    information, meat = -findings.outcome.hessian, np.empty_like(findings.outcome.hessian)
-    if (methods == _OBSERVED).all():
-        return inverse(information, held)
-    rough = findings.rough & (methods != _OBSERVED)
-    if (members := np.flatnonzero(~rough & (methods != _OBSERVED))).size:
-        meat[members] = _outer_products(engine, series[members], point[members], uncertainty)
-    if (members := np.flatnonzero(rough)).size:
-        rows, factors = np.maximum(sums_of_weights(engine.batch), 1), np.ones(len(engine.batch))
-        factors[series[members]] = np.interp(findings.kink_power[members], *_SCORE_WIDTHS)
-        rounded = at_width(engine, factors / np.sqrt(rows))
-        meat[members] = _outer_products(rounded, series[members], point[members], uncertainty)
-        if uncertainty.method == "sandwich":
-            rounded = at_width(engine, _CURVATURE_WIDTH / np.cbrt(rows))
-            information[members] = -rounded.maximise(series[members], Task.to_evaluate(point[members])).hessian
-    bread = inverse(np.where((methods == _OPG)[:, None, None], meat, information), held)
-    if uncertainty.method != "sandwich":
-        return bread
-    return bread @ np.where(held[:, :, None] | held[:, None], 0.0, meat) @ bread
-
-
 def sums_of_weights(batch: Batch) -> NDArray:
     """Each series' number of rows, counted with their weights if it has any."""
     column = batch.named(WEIGHTS)
     return batch.lengths.astype(float) if column is None else batch.sums(batch.flat(column))
 
 
-def _outer_products(engine: Engine, series: NDArray, points: NDArray, uncertainty: Uncertainty) -> NDArray:
-    """The sum of the outer products of the scores of each observation, or of each cluster."""
-    size, parts = engine.space.size, []
-    for members in chunks(engine.batch.lengths[series] * size, _NUMBERS_AT_ONCE):
-        batch, scores = engine.batch.take(series[members]), engine.rows(series[members], points[members], scores=True)
-        if uncertainty.cluster is not None:
-            scores = _by_cluster(scores, batch.lengths, uncertainty.cluster, series[members])
-        elif (weights := batch.named(WEIGHTS)) is not None and not uncertainty.sampled:
-            scores.values[:] /= np.sqrt(batch.flat(weights))[:, None]
-        products, firsts = np.empty((len(batch), size, size)), starts_of(scores.counts)
-        for count, alike in groups(scores.counts):
-            whole = len(alike) == len(batch)
-            block = scores.values[slice(None) if whole else row_positions(firsts[alike], scores.counts[alike])]
-            block = block.reshape(len(alike), count, size)
-            with np.errstate(all="ignore"):  # the scores of a held coordinate need not be finite
-                products[alike] = block.swapaxes(1, 2) @ block if count > 1 else np.nan
-        parts.append(products)
-    return np.concatenate(parts)
+def _residual_df(rows: NDArray, findings: Findings, scale: Scale) -> tuple[NDArray, NDArray]:
+    """n less the coefficients, and the factor by which they bias the variances. A fixed scale has no bias."""
+    free = ~findings.fixed | findings.void
+    left = rows - findings.k + (free & scale.others).sum(axis=1)
+    df = np.where((free & scale.own).any(axis=1), np.where(left > 0, left, np.nan), np.inf)
+    return df, np.where(df == np.inf, 1.0, rows / df)
 
 
-def cluster_codes(lengths: NDArray, cluster: Column, series: NDArray) -> tuple[NDArray, NDArray]:
-    """For each row its cluster, numbered through all these series; and each series' number of clusters."""
-    labels = np.asarray(cluster.values)[row_positions(cluster.starts[series], lengths)].astype(int)
-    span = labels.max(initial=0) + 1
-    distinct, codes = np.unique(np.repeat(np.arange(len(series)), lengths) * span + labels, return_inverse=True)
-    return codes, np.bincount(distinct // span, minlength=len(series))
+def of_coordinates(engine: Engine, series: NDArray, findings: Findings, uncertainty: Uncertainty) -> Covariance:
+    """For the series that `findings` describes."""
+    held, information = held_coordinates(engine.space, findings), -findings.outcome.hessian
+    found = Covariance(np.empty_like(information), np.full(held.shape, np.inf), np.zeros(len(series), int))
+    by_scores = uncertainty.uses_scores(findings)
+    found.matrix[~by_scores] = inverse(information[~by_scores], held[~by_scores])
+    for members in (np.flatnonzero(by_scores & (findings.rough == rough)) for rough in (False, True)):
+        if len(members):
+            put(found, members, _from_scores(engine, series[members], take(findings, members), uncertainty))
+    if uncertainty.scale is None:
+        return found
+    df, factors = _residual_df(sums_of_weights(engine.batch.take(series)), findings, uncertainty.scale)
+    return Covariance(found.matrix * factors[:, None, None], np.minimum(found.df, df[:, None]), found.clusters)
 
 
-def _by_cluster(scores: Rows, lengths: NDArray, cluster: Column, series: NDArray) -> Rows:
-    if not np.array_equal(scores.counts, lengths):
-        raise ModelError("cluster= needs one term for each row, but the function returns another number of them.")
-    codes, counts = cluster_codes(lengths, cluster, series)
-    return Rows(np.column_stack([np.bincount(codes, column) for column in scores.values.T]), counts)
+def _from_scores(engine: Engine, series: NDArray, findings: Findings, uncertainty: Uncertainty) -> Covariance:
+    """All of the members have kinks, or none has."""
+    held, point, information = (
+        held_coordinates(engine.space, findings),
+        findings.outcome.point,
+        -findings.outcome.hessian,
+    )
+    curved = engine
+    if findings.rough.any():
+        rows, factors = np.maximum(sums_of_weights(engine.batch), 1), np.ones(len(engine.batch))
+        factors[series] = np.interp(findings.kink_power, *_SCORE_WIDTHS)
+        engine, curved = (
+            at_width(engine, width) for width in (factors / np.sqrt(rows), _CURVATURE_WIDTH / np.cbrt(rows))
+        )
+        if uncertainty.is_robust:
+            information = -curved.maximise(series, Task.to_evaluate(point)).hessian
+    curvature = abs(information.diagonal(0, 1, 2))
+    units = np.where(held, 0.0, np.where((curvature > 0) & (curvature < np.inf), curvature, 1.0) ** -0.5)
+    middle = meat(engine, curved, Members(series, point, units), uncertainty)
+    if not uncertainty.is_robust:
+        return Covariance(inverse(middle.matrix, held), np.full(held.shape, np.inf), middle.clusters)
+    return _sandwiched(inverse(information, held), middle, held)
 
 
-def propagated(space: Space, findings: Findings, jacobian: NDArray, inner: NDArray) -> NDArray:
-    """The covariance of functions of the coordinates, by the delta method. NaN where it means nothing."""
-    held, on_bound = held_coordinates(space, findings), on_bounds(space, findings.fixed, findings.outcome.point)
-    loadings = np.where(held[:, None], 0.0, jacobian)
-    meaningless = without_errors(jacobian, findings.void, held, on_bound)
+def _sandwiched(bread: NDArray, middle: Meat, held: NDArray) -> Covariance:
     with np.errstate(all="ignore"):
-        cov = loadings @ inner @ loadings.swapaxes(1, 2)
-    return np.where(meaningless[:, :, None] | meaningless[:, None], np.nan, cov)
+        matrix = bread @ middle.matrix @ bread
+        ratios = matrix.diagonal(0, 1, 2) / bread.diagonal(0, 1, 2)
+        unseen = ~held & (np.isnan(middle.df) | ~(ratios > _VANISHED * np.fmax.reduce(ratios, axis=1)[:, None]))
+    matrix[unseen[:, :, None] | unseen[:, None]] = np.nan
+    return Covariance(matrix, middle.df, middle.clusters)
 
 
 def _jacobian(space: Space, points: NDArray) -> NDArray:
@@ -141,14 +119,9 @@ def _jacobian(space: Space, points: NDArray) -> NDArray:
     return linearised(space.reported, points)[1]
 
 
-def spread_and_freedom(
-    engine: Engine, series: NDArray, findings: Findings, fixed: NDArray, uncertainty: Uncertainty
-) -> tuple[NDArray, NDArray]:
-    """See `Record.spread`. `fixed` is what the user held."""
-    space, point = engine.space, findings.outcome.point
-    inner, freedom = np.full_like(findings.outcome.hessian, np.nan), np.zeros_like(findings.outcome.hessian)
-    if (usable := np.flatnonzero(findings.outcome.status <= LAST_WITH_CRITERIA)).size:
-        inner[usable] = of_coordinates(engine, series[usable], take(findings, usable), uncertainty)
+def open_directions(engine: Engine, series: NDArray, findings: Findings, fixed: NDArray) -> NDArray:
+    """As columns, the directions of the coordinates that the data leave open. `fixed` is what the user held."""
+    space, point, freedom = engine.space, findings.outcome.point, np.zeros_like(findings.outcome.hessian)
     loose = findings.fixed & findings.void & ~fixed
     adrift = np.isin(findings.outcome.status, (Status.NOT_IDENTIFIED, Status.NO_FINITE_MAXIMUM, Status.PRECISION))
     if (members := np.flatnonzero(adrift & loose.any(axis=1))).size:
@@ -157,18 +130,42 @@ def spread_and_freedom(
         hessian = np.nan_to_num(smooth.maximise(series[members], Task.to_evaluate(point[members])).hessian)
         followers = np.nan_to_num(inverse(-hessian, held_coordinates(space, take(findings, members))) @ hessian)
         freedom[members] = (np.eye(space.size) + followers) * findings.void[members, :, None] * loose[members, None]
-    jacobian = _jacobian(space, point)
-    return jacobian @ inner @ jacobian.swapaxes(1, 2), jacobian @ freedom
+    return freedom
 
 
-def with_uncertainty(engine: Engine, findings: Findings, uncertainty: Uncertainty) -> None:
-    """Replace the standard errors where they are not to come from the Hessian alone."""
-    space, outcome = engine.space, findings.outcome
-    if uncertainty.method is None and not findings.rough.any():
-        return
-    usable = outcome.status <= LAST_WITH_CRITERIA
-    if (series := np.flatnonzero(usable & (uncertainty.methods(findings) != _OBSERVED))).size:
+def spread_and_freedom(
+    engine: Engine, series: NDArray, findings: Findings, fixed: NDArray, uncertainty: Uncertainty
+) -> tuple[NDArray, NDArray]:
+    """See `Record.spread`. `fixed` is what the user held."""
+    inner = np.full_like(findings.outcome.hessian, np.nan)
+    if (usable := np.flatnonzero(findings.outcome.status <= LAST_WITH_CRITERIA)).size:
+        inner[usable] = of_coordinates(engine, series[usable], take(findings, usable), uncertainty).matrix
+    jacobian = _jacobian(engine.space, findings.outcome.point)
+    return delta.covariance(jacobian, inner), jacobian @ open_directions(engine, series, findings, fixed)
+
+
+def with_uncertainty(engine: Engine, findings: Findings, uncertainty: Uncertainty) -> Findings:
+    """With the standard errors replaced, in place, where they are not to come from the Hessian alone."""
+    space, outcome, by_scores = engine.space, findings.outcome, uncertainty.uses_scores(findings)
+    if uncertainty.has_df:
+        findings = findings._replace(df=np.full(outcome.se.shape, np.nan))
+    if uncertainty.cluster is not None:
+        findings = findings._replace(clusters=np.zeros(len(by_scores), int))
+    if uncertainty.scale is not None:
+        df, factors = _residual_df(sums_of_weights(engine.batch), findings, uncertainty.scale)
+        findings.df[:] = df[:, None]
+        outcome.cov[:] *= factors[:, None, None]
+        outcome.se[:] *= np.sqrt(factors)[:, None]
+    if by_scores.any() and (series := np.flatnonzero(by_scores & (outcome.status <= LAST_WITH_CRITERIA))).size:
         engine, some = engine.on_host(), take(findings, series)
-        jacobian = _jacobian(space, some.outcome.point)
-        outcome.cov[series] = propagated(space, some, jacobian, of_coordinates(engine, series, some, uncertainty))
+        jacobian, inner = _jacobian(space, some.outcome.point), of_coordinates(engine, series, some, uncertainty)
+        held, on_bound = held_coordinates(space, some), on_bounds(space, some.fixed, some.outcome.point)
+        meaningless = without_errors(jacobian, some.void, held, on_bound)
+        cov = inner.matrix if space.reports_coordinates else delta.covariance(jacobian, inner.matrix)
+        outcome.cov[series] = np.where(meaningless[:, :, None] | meaningless[:, None], np.nan, cov)
         outcome.se[series] = np.sqrt(outcome.cov[series].diagonal(axis1=1, axis2=2).clip(min=0))
+        if findings.df is not None:
+            findings.df[series] = inner.df if space.reports_coordinates else delta.combined_df(jacobian, *inner[:2])
+        if findings.clusters is not None:
+            findings.clusters[series] = inner.clusters
+    return findings

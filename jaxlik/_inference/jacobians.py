@@ -20,13 +20,22 @@ Function = Callable[[jax.Array], jax.Array]
 
 def linearised(function: Function, points: NDArray) -> tuple[NDArray, NDArray]:
     """A vector function at each point, and its Jacobian."""
-    return _compiled(function, points.shape[1])(points)
+    return _compiled(function, points.shape[1], True)(points)
 
 
-@functools.lru_cache(maxsize=8)
-def _compiled(function: Function, size: int) -> Callable[[NDArray], tuple[NDArray, NDArray]]:
+def evaluated(function: Function, points: NDArray) -> NDArray:
+    """The same without the Jacobian."""
+    return _compiled(function, points.shape[1], False)(points)[0]
+
+
+@functools.lru_cache(maxsize=16)
+def _compiled(function: Function, size: int, slopes: bool) -> Callable[[NDArray], tuple[NDArray, NDArray]]:
     (outputs,) = jax.eval_shape(function, np.zeros(size)).shape
-    if 0 < outputs * size <= _MOST_KERNEL_ENTRIES:
+    is_small = 0 < outputs * size <= _MOST_KERNEL_ENTRIES
+    if not slopes:  # a small kernel's slopes cost less than compiling another
+        without = lapack.jit(jax.vmap(lambda x: (function(x), x[:0])))
+        return _compiled(function, size, True) if is_small else functools.partial(_by_xla, without)
+    if is_small:
         return functools.partial(_by_kernel, Rowwise(lambda *x: list(function(jnp.stack(x))), size, slopes=size))
     return functools.partial(_by_xla, lapack.jit(jax.vmap(lambda x: (function(x), jax.jacfwd(function)(x)))))
 

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from jaxlik._data.batch import Column
 from jaxlik._engine.engine import Engine
 from jaxlik._engine.members import take
-from jaxlik._inference.covariance import Uncertainty, of_coordinates
+from jaxlik._inference.covariance import of_coordinates
 from jaxlik._inference.jacobians import linearised
+from jaxlik._inference.uncertainty import Uncertainty
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_WITH_CRITERIA, Status
 from jaxlik._trace.function import Function
@@ -76,7 +77,7 @@ class Profiles:
         self.owner, self.element = np.repeat(np.arange(len(point)), count), np.tile(self.elements, len(point))
         values, jacobian = linearised(self.function, point) if self.function else (point, np.eye(space.size)[None])
         jacobian = jacobian[:, self.elements]
-        inner = of_coordinates(peak.engine, peak.series, peak.findings, Uncertainty())
+        inner = of_coordinates(peak.engine, peak.series, peak.findings, Uncertainty()).matrix
         with np.errstate(all="ignore"):
             loadings = np.nan_to_num(jacobian) @ inner
             variance = (loadings * jacobian).sum(axis=2).ravel()
@@ -140,8 +141,8 @@ class Profiles:
         space, unlimited = self.peak.engine.space, np.full(len(self.owner), np.inf)
         return (-unlimited, unlimited) if self.function else (space.lower[self.element], space.upper[self.element])
 
-    def intervals(self, z: float) -> NDArray:
-        """Where the signed root of the likelihood ratio reaches z, with shape (series, quantities, 2)."""
+    def intervals(self, z: NDArray) -> NDArray:
+        """Where the signed root of the likelihood ratio reaches each series' z, with shape (series, quantities, 2)."""
         with np.errstate(all="ignore"):
             ends = _Ends(self, z).found().reshape(len(self.better), len(self.elements), 2)
         ends[~np.isnan(self.better[:, 0])] = np.nan
@@ -161,7 +162,7 @@ def _with_penalty(likelihood: Function, function: Callable[[Any], Any]) -> Funct
 class _Ends:
     """A safeguarded secant search for both ends of every line, in distances t from the estimate."""
 
-    def __init__(self, profiles: Profiles, z: float) -> None:
+    def __init__(self, profiles: Profiles, z: NDArray) -> None:
         self._profiles, self._z, space = profiles, z, profiles.peak.engine.space
         self._lines = lines = np.repeat(np.arange(len(profiles.owner)), 2)
         self._side, self._centre = np.resize([-1.0, 1.0], len(lines)), profiles.estimate[lines]
@@ -183,7 +184,7 @@ class _Ends:
         return np.where(self._side[at] > 0, np.minimum(value, self._bound[at]), np.maximum(value, self._bound[at]))
 
     def found(self) -> NDArray:
-        profiles, lines, z = self._profiles, self._lines, self._z
+        profiles, lines = self._profiles, self._lines
         peak, owner = profiles.peak, profiles.owner[lines]
         status, first = (
             peak.findings.outcome.status[owner],
@@ -196,13 +197,13 @@ class _Ends:
         ends = np.select([profiles.constant[lines], level | (self._furthest == 0)], [self._centre, self._bound], np.nan)
 
         at = np.flatnonzero(np.isnan(ends))
-        zeros = np.zeros(len(at))
+        zeros, z = np.zeros(len(at)), self._z[owner[at]]
         t, inside, outside, last_t, last_root = np.minimum(z, self._furthest[at]), zeros, zeros + np.inf, zeros, zeros
         point, value, slope = peak.restart(peak.findings)[owner[at]], self._centre[at], profiles.slope[lines[at]]
         for turn in range(_MOST_ROUNDS):
             if not len(at):
                 break
-            wanted = self._value(t, at)
+            wanted, z = self._value(t, at), self._z[owner[at]]
             loglik, taken, reached = profiles.at(lines[at], wanted, profiles.moved(point, slope, wanted - value))
             root = np.sqrt(2 * np.maximum(profiles.loglik[lines[at]] - loglik, 0))
             within = root < z

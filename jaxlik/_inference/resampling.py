@@ -11,8 +11,8 @@ from jaxlik._data.batch import Batch, Column, chunks, starts_of
 from jaxlik._data.digest import row_hashes
 from jaxlik._data.extras import WEIGHTS, repeated_rows, with_weights
 from jaxlik._engine.engine import Engine
-from jaxlik._inference.covariance import Uncertainty
 from jaxlik._inference.profile import Peak
+from jaxlik._inference.uncertainty import Uncertainty
 from jaxlik._progress import counting
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, Status
 from jaxlik._trace.derived import weighted

@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._errors import ModelError
 from jaxlik._params.constraints import as_floats
 from jaxlik._params.space import Space
+
+_MOST_STEPS = 100
 
 
 def given_values(space: Space, given: Mapping[str, Any] | None, option: str, keys: NDArray | None) -> NDArray | None:
@@ -18,7 +21,8 @@ def given_values(space: Space, given: Mapping[str, Any] | None, option: str, key
     if not given:
         return None
     points = np.full((1 if keys is None else len(keys), space.size), np.nan)
-    for name, value in space.packed(given, f"{option}=").items():
+    derived = {name: given[name] for name in space.reported_shapes if name in given and name not in space.shapes}
+    for name, value in space.packed({n: v for n, v in given.items() if n not in derived}, f"{option}=").items():
         parent = name if name in space.slices else str(name).partition("[")[0]
         element = _element(space, name, parent, option)
         constraint, part = space.constraints[parent], space.slices[parent]
@@ -31,7 +35,36 @@ def given_values(space: Space, given: Mapping[str, Any] | None, option: str, key
         coordinates = np.clip(constraint.coordinates(values), constraint.lower, constraint.upper)
         elements = slice(None) if element is None else slice(element, element + 1)
         points[:, part][:, elements][series] = coordinates[:, elements]
-    return points
+    return _solved_for(space, points, derived, option, keys) if derived else points
+
+
+def _solved_for(
+    space: Space, points: NDArray, derived: Mapping[str, Any], option: str, keys: NDArray | None
+) -> NDArray:
+    """With the coordinates that give these values of `report=`, so that a model takes its own estimates."""
+    targets = {name: np.full((len(points), *shape), np.nan) for name, shape in space.reported_shapes.items()}
+    for name, value in derived.items():
+        series, targets[name][series] = _per_series(value, space.reported_shapes[name], f"{option}[{name!r}]", keys)
+    wanted = np.hstack([values.reshape(len(points), -1) for values in targets.values()])
+    linearised, x = jax.jit(jax.vmap(space.linearised)), np.where(np.isnan(points), space.start, points)
+    for _ in range(_MOST_STEPS):
+        values, jacobian = jax.device_get(linearised(x))
+        errors = np.nan_to_num(wanted - values)
+        jacobian = np.where(np.isnan(wanted)[:, :, None] | ~np.isnan(points)[:, None], 0.0, np.nan_to_num(jacobian))
+        step = (np.linalg.pinv(jacobian) @ errors[..., None])[..., 0]
+        step /= np.maximum(abs(step) / (2 * abs(x) + 2), 1).max(axis=1, keepdims=True)  # an exponential overshoots
+        x, before = np.clip(x + step, space.lower, space.upper), x
+        if np.allclose(x, before, 1e-14, 0):
+            break
+    moved = jacobian.any(axis=1)
+    if option != "start" and np.any(np.linalg.matrix_rank(jacobian) < moved.sum(axis=1)):
+        names = [label for label, is_read in zip(space.labels, moved.any(axis=0), strict=True) if is_read]
+        raise ModelError(
+            f"{option}= names {list(derived)}, which do not determine {names}. Give more of them, or those."
+        )
+    if option != "start" and np.any(abs(errors) > 1e-6 * abs(values) + 1e-12):
+        raise ModelError(f"{option}= gives {list(derived)} values that no parameters within their bounds produce.")
+    return np.where(moved, x, points)
 
 
 def _element(space: Space, name: Any, parent: Any, option: str) -> int | None:

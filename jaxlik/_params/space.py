@@ -87,13 +87,14 @@ class Space:
         self.one_sided = np.isfinite(self.lower) != np.isfinite(self.upper)
         self.anchor = np.where(self.one_sided, np.where(np.isfinite(self.lower), self.lower, self.upper), 0.0)
         self._report: Report = report or dict
+        self.has_report = report is not None
         self.reports_coordinates = not report and all(constraint.elementwise for constraint in constraints)
         self.reported_shapes = self._shapes_of_report() if report else self.shapes
 
     @functools.cached_property
     def coordinates_of_reported(self) -> Any:
         """For each element that results show, the coordinate that it is, or -1."""
-        if self._report is not dict:
+        if self.has_report:
             return np.full(len(labels(self.reported_shapes)), -1)
         parts = [
             np.arange(self.size)[self.slices[key]] if constraint.elementwise else np.full(constraint.value.size, -1)

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._errors import InputError
+from jaxlik._inference.delta import normal_quantile
 from jaxlik._results import summary
 from jaxlik._results.comparable import check_comparable, paired
 from jaxlik._results.fit import CRITERIA, Fit, Fits, checked_criterion
-from jaxlik._results.intervals import normal_quantile
 
 _SHOWN = ("status", "loglik", "k", "deviance", *CRITERIA)
-_GRADE_LIMITS = (2, 6, 10)  # differences in BIC
+_GRADE_LIMITS = (2, 6, 10)  # differences in the criterion
 _NEGLIGIBLE_WEIGHT = 1e-12
 _GRADES = np.array(["weak", "positive", "strong", "very strong"], object)  # Raftery (1995)
 
@@ -51,8 +51,11 @@ class Comparison:
             [f._record.columns[name][at] for f, at in zip(self.fits.values(), self._positions, strict=True)]
         )
 
+    def _values(self, criterion: str) -> NDArray:
+        return np.where(self._ranked, self._column(criterion), np.nan)
+
     def _behind(self, criterion: str) -> NDArray:
-        values = np.where(self._ranked, self._column(criterion), np.nan)
+        values = self._values(criterion)
         with np.errstate(invalid="ignore"):
             return values - np.fmin.reduce(values, axis=0)
 
@@ -70,14 +73,17 @@ class Comparison:
         return self._by_model(self._weights)
 
     def _evidence(self) -> NDArray:
-        behind = self._behind("bic")
-        return np.where(
-            behind > 0, _GRADES[np.searchsorted(_GRADE_LIMITS, behind).clip(max=3)], np.where(behind == 0, "best", "")
-        )
+        grades = _GRADES[np.searchsorted(_GRADE_LIMITS, self._differences).clip(max=3)]
+        return np.where(self._winners(), "best", np.where(self._differences >= 0, grades, ""))
+
+    def _winners(self) -> NDArray:
+        """Of models that tie, the first."""
+        leads = self._differences == 0
+        return leads & (leads.cumsum(axis=0) == 1)
 
     @property
     def evidence(self) -> dict[Any, Any]:
-        """Raftery's grade of the evidence against each model, by how far its BIC lies above the lowest.
+        """Raftery's grade of the evidence against each model, by how far its criterion lies above the best.
 
         It is weak up to 2, positive up to 6, strong up to 10, and very strong beyond.
         """
@@ -86,7 +92,7 @@ class Comparison:
     @property
     def best(self) -> Any:
         """The name of the best model, or None if none converged."""
-        leads = self._differences == 0
+        leads = self._winners()
         return self._first._own(np.where(leads.any(axis=0), self._names[leads.argmax(axis=0)], np.array(None)))
 
     def best_fit(self, key: Any = None) -> Any:
@@ -126,7 +132,7 @@ class Comparison:
     def summary(self) -> summary.Summary:
         """The ranking as text. For a batch, it counts the series in which each model is the best."""
         if self._first._is_batch:
-            wins, weights = (self._differences == 0).sum(axis=1), np.nan_to_num(self._weights).mean(axis=1)
+            wins, weights = self._winners().sum(axis=1), np.nan_to_num(self._weights).mean(axis=1)
             rows = sorted(
                 zip(self._names, wins, weights, (~self._ranked).sum(axis=1), strict=True), key=lambda row: -row[1]
             )
@@ -150,7 +156,7 @@ class Comparison:
 
         The standard error allows for their disagreement (Buckland, Burnham and Augustin, 1997).
         """
-        z, results = normal_quantile(level), []
+        z, results = normal_quantile(level), list[tuple[str, NDArray]]()
         for name, fit in self.fits.items():
             if not hasattr(fit, "_predicted"):
                 raise InputError(f"Only built-in models predict, and {name!r} is none.")
@@ -172,11 +178,15 @@ class Comparison:
             )
 
         for name, error, lower, upper in np.reshape(list(first), (-1, 4)).tolist():
-            means, errors = (np.array([columns[key] for _, columns, _ in found]) for key in (name, error))
+            keys = name, error, lower, upper
+            means, errors, lows, highs = (np.array([columns[key] for _, columns, _ in found]) for key in keys)
             with np.errstate(invalid="ignore"):
                 mean = averaged(means)
                 se = averaged(np.hypot(errors, means - mean))
-            results += [(name, mean), (error, se), (lower, mean - z * se), (upper, mean + z * se)]
+                # Each model's own interval has its degrees of freedom, and keeps to the range of the mean.
+                down, up = (averaged(np.hypot(ends - means, z * (means - mean))) for ends in (lows, highs))
+                ends = np.maximum(mean - down, np.fmin.reduce(lows)), np.minimum(mean + up, np.fmax.reduce(highs))
+            results += zip(keys, (mean, se, *ends), strict=True)
         return self._first._frame(self._first._key_columns(members) + results, library)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from jaxlik._data.missing import Missing
 from jaxlik._engine.engine import Engine
 from jaxlik._engine.members import as_slice, blank, put, take
-from jaxlik._inference.covariance import METHODS, Uncertainty
+from jaxlik._inference.uncertainty import METHODS, Uncertainty
 from jaxlik._solver.conclude import Criteria
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, LAST_WITH_POINT, Status
@@ -60,6 +60,11 @@ def _estimate(solved: Solved) -> NDArray:
     return np.where(adrift[:, None] & outcome.voided, np.nan, values) if adrift.any() else values
 
 
+def _df(solved: Solved) -> NDArray:
+    df = solved.findings.df
+    return np.broadcast_to(np.inf, solved.findings.outcome.se.shape) if df is None else df
+
+
 _STATUSES = np.array([status.name.lower() for status in Status], object)
 _BACKENDS, _METHODS = np.array(["kernel", "xla"], object), np.array(METHODS, object)
 _COLUMNS: dict[str, Callable[[Solved], NDArray]] = {
@@ -70,6 +75,8 @@ _COLUMNS: dict[str, Callable[[Solved], NDArray]] = {
     "cov": lambda s: _up_to(LAST_WITH_CRITERIA, s, s.findings.outcome.cov),
     "loglik": lambda s: _up_to(LAST_WITH_POINT, s, s.findings.outcome.loglik),
     "cov_method": lambda s: _METHODS[s.cov_method],
+    "df": _df,
+    "clusters": lambda s: np.zeros(len(s.dropped), int) if s.findings.clusters is None else s.findings.clusters,
     "k": lambda s: s.findings.k.astype(int),
     "nobs": lambda s: s.task.nobs if np.any(s.task.nobs % 1) else s.task.nobs.astype(int),
     "dropped": lambda s: s.dropped,

@@ -5,6 +5,7 @@ import datetime
 import decimal
 import json
 import os
+import re
 import secrets
 import uuid
 import zipfile
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from jaxlik._errors import FileError
 
-FORMAT, VERSION = "jaxlik", 1
+FORMAT, VERSION = "jaxlik", 2
 _HEADER = "header.json"
 _DAMAGE = (zipfile.BadZipFile, EOFError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 # For each type that JSON lacks: how it becomes a value that JSON has, and back.
@@ -87,7 +88,9 @@ def remove_partial(folder: Path) -> None:
 
 
 def write(path: str | os.PathLike, header: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> None:
-    text = json.dumps({"format": FORMAT, "version": VERSION} | {name: encoded(value) for name, value in header.items()})
+    text = json.dumps(
+        {name: encoded(value) for name, value in {**header, "format": FORMAT, "version": VERSION}.items()}
+    )
     with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), text)
         for name, array in arrays.items():
@@ -115,7 +118,7 @@ def read(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, NDArray]]:
         header = json.loads(archive.read(_HEADER)) if archive and _HEADER in archive.namelist() else None
         if not archive or not isinstance(header, dict) or header.get("format") != FORMAT:
             raise FileError(f"{path} is not a saved jaxlik result.")
-        if header["version"] != VERSION:
+        if header["version"] not in range(1, VERSION + 1):
             raise FileError(f"{path} has format version {header['version']!r}, newer than {VERSION}. Upgrade jaxlik.")
         arrays = {}
         for name in archive.namelist():
@@ -123,4 +126,23 @@ def read(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, NDArray]]:
                 with archive.open(name) as member:
                     arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
                     member.read()  # the checksum is tested at the end
-        return {name: decoded(value) for name, value in header.items()}, arrays
+        header = {name: decoded(value) for name, value in header.items()}
+        if header["version"] == 1:
+            _from_version_1(header, arrays)
+        return header, arrays
+
+
+def _from_version_1(header: dict[str, Any], arrays: dict[str, NDArray]) -> None:
+    """Its intervals stay as they were: normal, symmetric, and for forecasts at the estimates alone."""
+    size = arrays["se"].shape[1]
+    arrays |= {"df": np.full(arrays["se"].shape, np.inf), "clusters": np.zeros(len(arrays["se"]), int)}
+    header["ranges"] = np.full(size, -np.inf), np.full(size, np.inf), np.zeros(size, bool), []
+    if (model := header["model"]) and "designs" in model:
+        model |= {"obstacle": "", "fractions": False}
+        for design in model["designs"].values():  # exp10(x) was fitted as x to the power 10
+            texts = [text for term in design["terms"] for text, method in term if method == "python"]
+            design["codes"] = {text: _as_tenth_power(text) for text in texts if "exp10(" in text}
+
+
+def _as_tenth_power(code: str) -> str:
+    return re.sub(r"\bexp10\(", "tenth_power(", code)

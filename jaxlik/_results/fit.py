@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._errors import InputError, check_count
+from jaxlik._inference.delta import critical_values
 from jaxlik._params.space import labels
 from jaxlik._results import files, intervals, stored, summary
-from jaxlik._results.intervals import Bootstrap, Derived, Profile
+from jaxlik._results.derived import Derived
+from jaxlik._results.intervals import Bootstrap, Profile
 from jaxlik._results.view import View
 
 CRITERIA = ("aic", "aicc", "bic", "bicc", "hqic")
@@ -30,7 +32,8 @@ def _column(name: str, doc: str) -> Any:
 class Result(View):
     loglik = _column("loglik", "The maximised log-likelihood.")
     cov = _column("cov", "The covariance matrix of the estimates, in the order of `names`.")
-    cov_method = _column("cov_method", "Where `se` comes from: `'observed'`, `'opg'`, `'sandwich'` or `'cluster'`.")
+    cov_method = _column("cov_method", "Where `se` comes from: a value of `cov=`, or `'adjusted'` or `'cluster'`.")
+    clusters = _column("clusters", "The number of clusters, or the smaller number of two ways. It is 0 without any.")
     k = _column("k", "The number of free parameters, concentrated ones included.")
     nobs = _column("nobs", "The number of observed terms, n.")
     dropped = _column("dropped", "How many rows were left out for missing values or a weight of 0.")
@@ -58,6 +61,11 @@ class Result(View):
     def se(self) -> dict[str, Any]:
         """Standard errors by name. A fixed parameter's is 0."""
         return self._named(self._get("se"))
+
+    @property
+    def df(self) -> dict[str, Any]:
+        """By name, the degrees of freedom of the t distribution behind each interval and p-value. Often infinite."""
+        return self._named(self._get("df"))
 
     @property
     def names(self) -> list[str]:
@@ -88,15 +96,17 @@ class Result(View):
             method: `"wald"`, `"profile"` or `"bootstrap"`, which takes the options of `bootstrap`.
             names: Only these parameters.
         """
-        z, shapes = intervals.normal_quantile(level), self._record.shapes
+        record, shapes = self._record, self._record.shapes
         names = list(shapes) if names is None else [names] if isinstance(names, str) else names
         elements, shown = intervals.elements_named(shapes, names), {name: shapes.get(name, ()) for name in names}
         if intervals.checked_method(method, options) == "wald":
-            estimate, se = (self._record.columns[name][self._series][:, elements, None] for name in ("estimate", "se"))
-            ends = estimate + se * [-z, z]
+            estimate, se, df = (record.columns[name][self._series][:, elements] for name in ("estimate", "se", "df"))
+            steps = np.multiply.outer([-1, 1], se * critical_values(level, df))
+            ends = record.ranges.take(elements).moved(estimate, steps) * record.debiasing(self._series)[:, elements]
+            ends = np.moveaxis(ends, 0, -1)
         elif method == "profile":
             profiler = intervals.Profiler(self)
-            ends = profiler.intervals(elements, z)
+            ends = profiler.intervals(elements, self._profile_roots(level))
             profiler.better_start()
         else:
             ends = intervals.percentiles(self.bootstrap(**options)._estimates[:, :, elements], level)

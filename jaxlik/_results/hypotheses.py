@@ -9,25 +9,27 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._data.batch import sums_by_series
+from jaxlik._data.batch import chunks, sums_by_series
+from jaxlik._engine.members import take
 from jaxlik._errors import InputError, ModelError, NotComparableError, check_count
-from jaxlik._inference.covariance import Uncertainty, inverse, of_coordinates
+from jaxlik._inference.covariance import inverse, of_coordinates
+from jaxlik._inference.uncertainty import Uncertainty
 from jaxlik._params.space import labels, unflatten
-from jaxlik._results.boundary import UNCHECKED, on_boundary, tail
+from jaxlik._results import nesting
+from jaxlik._results.boundary import tail
 from jaxlik._results.comparable import check_comparable, paired
+from jaxlik._results.derived import propagate
 from jaxlik._results.fit import Fit, Fits
-from jaxlik._results.intervals import elements_named, propagate
+from jaxlik._results.intervals import elements_named, simulator
 from jaxlik._results.live import LiveRecord
+from jaxlik._results.record import Record
 from jaxlik._solver.task import Task
-from jaxlik._status import Status
+from jaxlik._status import LAST_WITH_CRITERIA, Status
 from jaxlik._trace.snapshot import frozen
 
 _ROUNDING = 1e-5  # how far a nested model's maximum may seem to exceed the larger model's
 _SAME_LOGLIK = 1e-4  # two log-likelihoods, or two sets of terms, that lie so close are those of one model
-_IGNORED = {  # by the kind of covariance
-    "cluster": "; it ignores the clusters, unlike jl.wald_test",
-    "sandwich": "; it assumes that the model is right, unlike jl.wald_test",
-}
+_ROWS_AT_ONCE = 2**22
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -67,9 +69,9 @@ class LikelihoodRatioTest(HypothesisTest):
     """-statistic + df ln n. Below zero it favours the alternative."""
 
 
-def _fields(view: Fit | Fits, statistic: NDArray, df: NDArray, boundary: NDArray, *more: NDArray) -> list[Any]:
-    pvalue, plain, reference = tail(statistic, df, boundary)
-    return list(map(view._own, (statistic, df, pvalue, reference, plain, *more)))
+def _fields(view: Fit | Fits, statistic: NDArray, df: NDArray, boundary: NDArray, as_f: Any = None) -> list[Any]:
+    pvalue, plain, reference = tail(statistic, df, boundary, as_f)
+    return list(map(view._own, (statistic, df, pvalue, reference, plain)))
 
 
 def _both_fitted(
@@ -88,16 +90,22 @@ def _both_fitted(
     return both, fitted, (ours[fitted], theirs[fitted])
 
 
-def lrt(null: Fit | Fits, alternative: Fit | Fits, boundary: int | None = None) -> LikelihoodRatioTest:
+def lrt(
+    null: Fit | Fits, alternative: Fit | Fits, boundary: int | None = None, replicates: int | None = None, seed: int = 0
+) -> LikelihoodRatioTest:
     """The likelihood-ratio test of a model against a larger one that contains it.
 
     It raises `NotComparableError` unless both describe the same observations. A fit without a maximum,
-    or an alternative below its null, raises too; among many series it gives NaN for that series.
+    or an alternative below its null, raises too; among many series it gives NaN for that series. The p-value is
+    NaN where no distribution is known to hold, and `reference` says why.
 
     Args:
         null: The fit of the smaller model.
         alternative: The fit of the larger model.
         boundary: How many of the tested parameters the null puts on a bound. By default this is worked out.
+        replicates: Takes the p-value from so many data sets that are simulated from the null's fit. Both models are
+            refitted to each, with as many starts as they had.
+        seed: For that simulation.
     """
     both, fitted, positions = _both_fitted(null, alternative, "lrt")
     df, statistic = -np.subtract(*both("k")), -2 * np.subtract(*both("loglik"))
@@ -111,13 +119,68 @@ def lrt(null: Fit | Fits, alternative: Fit | Fits, boundary: int | None = None) 
         )
     # An alternative that only approaches the null, in a limit, ends just below it.
     statistic = np.where(fitted & (df > 0) & (statistic >= -_ROUNDING), np.maximum(statistic, 0), np.nan)
-    edges = np.full(len(df), 0 if boundary is None else check_count(boundary, "boundary", 0))
-    if boundary is None:
-        edges[fitted] = on_boundary(null._record, alternative._record, *positions)
-    bic_prime = df * np.log(np.maximum(both("nobs")[0], 1)) - statistic
-    test = LikelihoodRatioTest(*_fields(null, statistic, df, edges, bic_prime))
-    method = next(iter(both("cov_method")[1]), None)
-    return dataclasses.replace(test, reference=test.reference + _IGNORED[method]) if method in _IGNORED else test
+    edges, methods = np.zeros(len(df), int), both("cov_method")[1]
+    edges[fitted] = nesting.edges(null._record, alternative._record, *positions)
+    if boundary is not None:
+        edges[edges >= nesting.UNVERIFIED] = check_count(boundary, "boundary", 0)
+    edges[np.isin(methods, ("cluster", "hac"))] = nesting.CLUSTERED
+    # Where only coefficients are tested, the ratio is that of two sums of squares, and least squares has its F test.
+    nobs, (before, left) = both("nobs")[0], (values[:, 0] for values in both("df"))
+    with np.errstate(all="ignore"):
+        left = np.where((methods == "adjusted") & (np.isclose(before - left, df) | (before == np.inf)), left, np.inf)
+        as_f = np.where(left < np.inf, left * np.expm1(statistic / nobs), statistic), left
+    bic_prime = null._own(df * np.log(np.maximum(nobs, 1)) - statistic)
+    test = LikelihoodRatioTest(*[*_fields(null, statistic, df, edges, as_f), bic_prime])
+    if replicates is not None:
+        if np.any(edges == nesting.CLUSTERED):
+            raise InputError("Simulated data would lack the correlation between the rows. Use jl.wald_test.")
+        pvalue, count = np.full(len(df), np.nan), check_count(replicates, "replicates", 1)
+        pvalue[fitted] = _simulated(
+            null, alternative, positions, statistic[fitted], count, check_count(seed, "seed", 0)
+        )
+        reference = np.full(len(df), f"{count} data sets simulated from the null's fit", object)
+        return dataclasses.replace(test, pvalue=null._own(pvalue), reference=null._own(reference))
+    is_robust = np.isin(methods, ("sandwich", "hc3")).any()
+    return dataclasses.replace(
+        test, reference=test.reference + "; it assumes that the model is right, unlike jl.wald_test" * bool(is_robust)
+    )
+
+
+def _simulated(
+    null: Fit | Fits,
+    alternative: Fit | Fits,
+    positions: tuple[NDArray, NDArray],
+    observed: NDArray,
+    replicates: int,
+    seed: int,
+) -> NDArray:
+    """The share of the simulated statistics, and the observed one, that are no lower than it."""
+    records, (ours, theirs) = [fit._record.live("A simulated p-value") for fit in (null, alternative)], positions
+    if (draw := simulator(records[0])) is None or records[0].weights(ours[:1]) is not None or not records[1].response:
+        raise InputError(
+            "A simulated p-value needs a null that can simulate, as by Model(simulate=), no weights or censoring, and "
+            "an alternative that names its response."
+        )
+    pvalues = np.empty(len(ours))
+    for position, members in enumerate(zip(ours, theirs, strict=True)):
+        random, gains = np.random.default_rng([seed, 1]), []
+        for some in chunks(np.full(replicates, records[0].engine.batch.lengths[members[0]]), _ROWS_AT_ONCE):
+            flat = draw(members[0], len(some), random).ravel()
+            small, large = (
+                _refitted(r, np.full(len(some), one), flat) for r, one in zip(records, members, strict=True)
+            )
+            gains.append(2 * (large - small))
+        found = np.concatenate(gains)
+        pvalues[position] = (1 + np.sum(found >= observed[position] - _ROUNDING)) / (1 + np.sum(~np.isnan(found)))
+    return np.where(np.isnan(observed), np.nan, pvalues)
+
+
+def _refitted(record: LiveRecord, series: NDArray, responses: NDArray) -> NDArray:
+    """The maxima of some series with new responses, or NaN."""
+    batch = record.engine.batch.take(series).with_flat(record.response[0], responses)
+    engine = dataclasses.replace(record.engine, batch=batch, obstacles={})
+    outcome = record.search(engine, np.arange(len(series)), take(record.task, series)).outcome
+    return np.where(outcome.status <= LAST_WITH_CRITERIA, outcome.loglik, np.nan)
 
 
 def _quadratic_form(values: NDArray, cov: NDArray, left_out: NDArray) -> NDArray:
@@ -143,7 +206,8 @@ def wald_test(
                 [jnp.ravel(part) for part in jax.tree.leaves(function(unflatten(flat, record.shapes)))]
             )
 
-        values, cov = propagate(record, series, restrictions)
+        values, cov, errors = propagate(record, series, restrictions)
+        own_df = errors.df
     else:
         given = null if isinstance(null, Mapping) else dict.fromkeys([null] if isinstance(null, str) else null, 0.0)
         if not given:
@@ -155,7 +219,8 @@ def wald_test(
             record.columns["estimate"][series][:, place] - targets,
             record.columns["cov"][series][:, place][:, :, place],
         )
-        edges += _count_on_bounds(record, place, targets)
+        own_df = record.columns["df"][series][:, place]
+        edges += _edges(record, series, place, targets)
     statistic = _quadratic_form(values, cov, np.zeros(values.shape, bool))
     if not fit._is_batch and np.isnan(statistic[0]):
         cause = (
@@ -164,15 +229,29 @@ def wald_test(
             else f"the fit is {fit.status}"
         )
         raise InputError(f"The tested quantities have no covariance to invert: {cause}. Try jl.lrt.")
-    return HypothesisTest(*_fields(fit, statistic, np.full(len(series), values.shape[1]), edges))
+    count = values.shape[1]
+    with np.errstate(all="ignore"):
+        below = count / (1 / own_df).sum(axis=1)
+        # A covariance that is itself estimated from few clusters or windows makes this Hotelling's statistic.
+        fewer = np.where(np.isin(record.columns["cov_method"][series], ("cluster", "hac")), below - count + 1, below)
+        as_f = statistic * np.where(below < np.inf, fewer / below, 1), np.where(fewer > 0, fewer, np.nan)
+    return HypothesisTest(*_fields(fit, statistic, np.full(len(series), count), edges, as_f))
 
 
-def _count_on_bounds(record: Any, place: NDArray, targets: NDArray) -> int:
-    if not isinstance(record, LiveRecord):
-        return UNCHECKED
-    space = record.engine.space
+def _edges(record: Record, series: NDArray, place: NDArray, targets: NDArray) -> int:
+    """As `nesting.edges`, for the null that these parameters have these values."""
+    fitted = series[~np.isnan(record.columns["limit"][series, 0])]
+    if not record.is_live or not len(fitted):
+        return nesting.UNCHECKED
+    ((live, (one,)),) = record.live_parts("A test", fitted[[(record.columns["status"][fitted] == "ok").argmax()]])
+    space, point = live.engine.space, live.findings.outcome.point[one].copy()
     coordinates = space.coordinates_of_reported[place]
-    return np.sum((coordinates >= 0) & ((targets == space.lower[coordinates]) | (targets == space.upper[coordinates])))
+    own, values = coordinates[coordinates >= 0], targets[coordinates >= 0]
+    point[own] = np.clip(values, space.lower[own], space.upper[own])
+    is_plain = getattr(live.about, "formula", "") and space.unbounded[own].all()  # coefficients keep their meaning
+    if len(own) and not is_plain and nesting.loses_meaning(live, one, point):
+        return nesting.IRREGULAR
+    return np.sum((values == space.lower[own]) | (values == space.upper[own]))
 
 
 def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> HypothesisTest:
@@ -196,6 +275,7 @@ def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> Hypot
     if len(places) and not tested.any():
         raise ModelError("score_test needs a fit with fixed= parameters to test, or a larger model as alternative.")
     statistic, df, edges = np.full(len(null._series), np.nan), *np.zeros((2, len(null._series)), int)
+    adjusted, below = statistic.copy(), np.full(len(df), np.inf)
     if findings.rough.any() or np.isin(findings.outcome.status, (Status.NOT_SMOOTH, Status.SUPPORT_EDGE)).any():
         raise ModelError(
             "score_test needs a smooth log-likelihood, but this fit lies on a kink or an edge. Use jl.lrt."
@@ -206,14 +286,19 @@ def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> Hypot
             outcome=outcome._replace(point=point, gradient=0 * point), fixed=findings.fixed & ~tested
         )
         held = at_null.fixed | space.idle(point) | ~tested & ((point <= space.lower) | (point >= space.upper))
-        robust = record.uncertainty.method == "sandwich"
+        robust, uncertainty = record.uncertainty.is_robust, record.uncertainty
+        # Under the null the residuals are not too small, so they need no adjustment.
+        plain = uncertainty._replace(
+            scale=None, cov="sandwich" if robust and uncertainty.cov != "hac" else uncertainty.cov
+        )
         information = _made_definite(-outcome.hessian, held, tested) if robust else -outcome.hessian
         at_null = at_null._replace(fixed=held, outcome=at_null.outcome._replace(hessian=-information))
-        cov = of_coordinates(record.engine, series, at_null, record.uncertainty)
+        cov = of_coordinates(record.engine, series, at_null, plain).matrix
         bread = inverse(information, held) if robust else cov
-        if np.isnan(bread).any() and record.has_terms and record.uncertainty.method is None:
+        by_scores = np.isnan(bread).any(axis=(1, 2))
+        if by_scores.any() and record.has_terms and not robust:
             cov = bread = np.where(
-                np.isnan(cov), of_coordinates(record.engine, series, at_null, Uncertainty("opg")), cov
+                np.isnan(cov), of_coordinates(record.engine, series, at_null, Uncertainty("opg")).matrix, cov
             )
         step = (bread @ np.where(held, 0.0, outcome.gradient)[:, :, None])[..., 0]
         blocked = tested & ((point <= space.lower) & (step < 0) | (point >= space.upper) & (step > 0))
@@ -222,7 +307,14 @@ def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> Hypot
         whole = _quadratic_form(step, cov, ~tested)
         statistic[places] = (whole - _quadratic_form(step, cov, ~blocked) * (edges[places] == 1)).clip(min=0)
         df[places] = tested.sum(axis=1)
-    return HypothesisTest(*_fields(null, np.where(df > 0, statistic, np.nan), df, edges))
+        if uncertainty.scale is not None and not robust and not (tested & uncertainty.scale.others).any():
+            # For least squares, each form of the statistic is a function of the F statistic.
+            nobs, score = null._record.columns["nobs"][null._series[places]], statistic[places]
+            below[places] = null._record.columns["df"][null._series[places], 0] - df[places]
+            shares = score / np.maximum(np.where(by_scores, nobs - score, nobs + score), 1e-300)
+            adjusted[places] = np.where(below[places] < np.inf, shares * np.minimum(below[places], nobs), score)
+    statistic = np.where(df > 0, statistic, np.nan)
+    return HypothesisTest(*_fields(null, statistic, df, edges, (np.where(below < np.inf, adjusted, statistic), below)))
 
 
 def _made_definite(information: NDArray, held: NDArray, tested: NDArray) -> NDArray:

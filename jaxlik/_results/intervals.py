@@ -1,41 +1,24 @@
-"""Profile and bootstrap results, and quantities derived from the parameters."""
+"""Profile and bootstrap results."""
 
 import dataclasses
-import functools
-import statistics
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._errors import FitWarning, InputError, ModelError, check_count
 from jaxlik._inference import resampling
-from jaxlik._inference.jacobians import linearised
+from jaxlik._inference.delta import normal_quantile
 from jaxlik._inference.profile import Profiles
-from jaxlik._params.space import Shapes, Space, labels, unflatten
+from jaxlik._params.space import Shapes, labels, unflatten
 from jaxlik._results.live import LiveRecord
-from jaxlik._results.record import Record
 from jaxlik._results.view import View
-from jaxlik._trace import lapack
-from jaxlik._trace.snapshot import frozen
 
 _MEMBERS_AT_ONCE = 2**15
 _MOST_BOOTSTRAP_NUMBERS = 2**28
-_CANCELLED = 1e-4  # a sum that is so small a share of its terms counts as 0
-_SIGN_PROBES, _PROBED_DECADES = 512, (1, 3, 12)
-_NEAR_ZERO = 0.01  # as a share of the estimate
 _BELOW_ZERO = 0.1  # standard errors
-
-
-def normal_quantile(level: Any) -> float:
-    """The z of a two-sided interval."""
-    if not isinstance(level, float | np.floating) or not 0 < level < 1:
-        raise InputError(f"level={level!r} must lie between 0 and 1, such as 0.95.")
-    return statistics.NormalDist().inv_cdf((1 + float(level)) / 2)
 
 
 def ends_by_name(ends: NDArray, shapes: Shapes) -> dict[str, NDArray]:
@@ -62,6 +45,9 @@ class Profiler:
         self._view, self._record, self._function = view, view._record.live("A profile"), function
         if self._record.uncertainty.sampled or self._record.uncertainty.cluster is not None:
             raise InputError("A profile is not valid under sampling weights or clusters. Use method='bootstrap'.")
+        columns = self._record.columns
+        if np.any(np.isnan(columns["aic"]) & columns["converged"]):
+            raise InputError("A fractional response has no likelihood to profile. Use method='bootstrap'.")
         chosen = np.flatnonzero(np.broadcast_to(wanted, len(view._series)))
         places, self._peak = self._record.peak(view._series[chosen])
         self._places = chosen[places]
@@ -83,8 +69,9 @@ class Profiler:
                     self._better[places] = np.where(np.isnan(profiles.better), self._better[places], profiles.better)
         return results
 
-    def intervals(self, elements: NDArray, z: float) -> NDArray:
-        ends = self._each(elements, 2, lambda profiles, _: profiles.intervals(z), 2)
+    def intervals(self, elements: NDArray, z: NDArray) -> NDArray:
+        """`z` is each series' signed root of the likelihood ratio at the ends."""
+        ends = self._each(elements, 2, lambda profiles, places: profiles.intervals(z[places]), 2)
         ends[self.surpassed] = np.nan
         return ends
 
@@ -146,7 +133,7 @@ class Profile:
 
 
 def profile(view: View, name: str, values: Any, level: float) -> Profile:
-    elements, z, profiler = elements_named(view._record.shapes, name), normal_quantile(level), Profiler(view)
+    elements, z, profiler = elements_named(view._record.shapes, name), view._profile_roots(level), Profiler(view)
     if len(elements) != 1:
         raise ModelError(
             f"A profile is of one number. Name an element, such as {labels(view._record.shapes)[elements[0]]!r}."
@@ -249,6 +236,8 @@ def bootstrap(view: View, replicates: int, seed: int, resample: str | None) -> B
         raise InputError(f"{replicates} replicates of {len(view._series)} series need over 2 GB. Take fewer at a time.")
     engine, clustered = record.engine, record.uncertainty.cluster is not None
     own = "clusters" if clustered else "rows"
+    if record.uncertainty.cov == "hac" or (record.uncertainty.cluster and record.uncertainty.cluster.values.ndim > 1):
+        raise InputError("The bootstrap cannot keep the correlation that cov='hac' or two-way clusters allow for.")
     resample = resample or (own if record.independent or not simulator(record) else "simulate")
     if resample not in (own, "simulate"):
         raise InputError(f"resample={resample!r} must be {own!r} or 'simulate'. Clusters come from fit(cluster=).")
@@ -279,153 +268,6 @@ def bootstrap(view: View, replicates: int, seed: int, resample: str | None) -> B
         )
         warnings.warn(text, FitWarning, stacklevel=4)
     return Bootstrap(view, estimates, resample, view._own((~converged).sum(axis=1)))
-
-
-def is_undetermined(slopes: NDArray, freedom: NDArray) -> NDArray:
-    """Whether a quantity with these slopes moves along a direction that the data leave open."""
-    return (abs(slopes @ freedom) > _CANCELLED * (abs(slopes) @ abs(freedom))).any(axis=-1)
-
-
-def propagate(record: Record, series: NDArray, function: Callable[[Any], Any]) -> tuple[NDArray, NDArray]:
-    """A vector function of the flat parameters, and its covariance by the delta method."""
-    columns, (cov, freedom) = record.columns, record.spread(series)
-    values, jacobian = linearised(function, columns["limit"][series])
-    with np.errstate(all="ignore"):
-        undetermined = is_undetermined(jacobian, freedom)
-        # Parameters on a bound count as known. Those on a kink or an edge are not, but have no error to pass on.
-        lacking = np.isnan(columns["se"][series]) & ~freedom.any(axis=2)
-        loadings = np.where(cov.diagonal(0, 1, 2)[:, None] == 0, 0.0, jacobian)
-        cov = loadings @ cov @ loadings.swapaxes(1, 2)
-        reads = ((jacobian != 0) & lacking[:, None]).any(axis=2)
-        void = undetermined | reads & (
-            (columns["status"][series] != "on_bound")[:, None] | (cov.diagonal(0, 1, 2) == 0)
-        )
-    return np.where(undetermined, np.nan, values), np.where(void[:, :, None] | void[:, None], np.nan, cov)
-
-
-class Derived:
-    """A function of the parameters, with delta-method errors. It has the shape that the function returns."""
-
-    def __init__(self, view: View, function: Callable[[dict[str, Any]], Any]) -> None:
-        shapes, self._view, self._shapes = view._record.shapes, view, dict[Any, tuple[int, ...]]()
-
-        function = frozen(function)
-
-        def flat(parameters: Any) -> Any:
-            result = function(unflatten(parameters, shapes))
-            parts = {
-                k: jnp.asarray(v, float) for k, v in (result if isinstance(result, Mapping) else {None: result}).items()
-            }
-            self._shapes.update({name: part.shape for name, part in parts.items()})
-            return jnp.concatenate([part.ravel() for part in parts.values()])
-
-        self._flat = flat
-        try:
-            self._values, cov = propagate(view._record, view._series, flat)
-        except KeyError as error:
-            raise ModelError(f"The function reads {error}, but the parameters are {list(shapes)}.") from error
-        except jax.errors.JAXTypeError as error:
-            text = "The function must be JAX code: use jax.numpy in place of NumPy or math, and jnp.where for if."
-            raise ModelError(text) from error
-        self._errors = np.sqrt(cov.diagonal(0, 1, 2).clip(min=0))
-        self.cov = view._own(cov)
-        """The covariance matrix of the flattened values."""
-
-    def _shaped(self, by_name: dict[Any, Any]) -> Any:
-        return by_name[None][()] if None in by_name else {name: value[()] for name, value in by_name.items()}
-
-    @property
-    def estimate(self) -> Any:
-        """The function's value at the maximum. It is NaN where the data do not determine it."""
-        return self._shaped(unflatten(self._view._own(self._values), self._shapes))
-
-    @property
-    def se(self) -> Any:
-        """The standard errors by the delta method, from the fit's own covariance."""
-        return self._shaped(unflatten(self._view._own(self._errors), self._shapes))
-
-    def __repr__(self) -> str:
-        return f"Derived(estimate={self.estimate}, se={self.se})"
-
-    def confint(self, level: float = 0.95, method: str = "wald", **options: Any) -> Any:
-        """Confidence intervals, with the two ends on the last axis. The arguments are those of `Fit.confint`."""
-        return self._shaped(ends_by_name(self._view._own(self._ends(level, method, options)), self._shapes))
-
-    def to_frame(self, level: float = 0.95, method: str = "wald", **options: Any) -> Any:
-        """A table of `estimate`, `se`, `lower` and `upper`, with the arguments of `confint`.
-
-        It has a row for each value, which `name` labels unless the function returns a single number. For a batch
-        it has those rows for each series, with the series' key and `status`.
-        """
-        view, ends = self._view, self._ends(level, method, options).reshape(-1, 2)
-        members, elements = (index.ravel() for index in np.indices(self._values.shape))
-        columns = view._key_columns(members)
-        if self._shapes != {None: ()}:
-            names = labels({"" if name is None else str(name): shape for name, shape in self._shapes.items()})
-            columns.append(("name", np.array(names, object)[elements]))
-        columns += [("estimate", self._values.ravel()), ("se", self._errors.ravel())]
-        columns += [("lower", ends[:, 0]), ("upper", ends[:, 1])]
-        return view._frame(columns + ([("status", view._get("status")[members])] if view._is_batch else []))
-
-    def _ends(self, level: float, method: str, options: Mapping[str, Any]) -> NDArray:
-        """With shape (series, values, 2)."""
-        z = normal_quantile(level)
-        if checked_method(method, options) == "wald":
-            return self._values[..., None] + self._errors[..., None] * [-z, z]
-        if method == "profile":
-            return self._profile_ends(z)
-        estimates = bootstrap(self._view, **{**BOOTSTRAP_DEFAULTS, **options})._estimates
-        return percentiles(np.asarray(lapack.jit(jax.vmap(jax.vmap(self._flat)))(estimates)), level)
-
-    def _profile_ends(self, z: float) -> NDArray:
-        """A profile interval is the same on any scale. That of a positive quantity may span many powers of ten,
-        so it is sought in logarithms first.
-        """
-        elements, ends = np.arange(self._values.shape[1]), np.full((*self._values.shape, 2), np.nan)
-        determined = ~np.isnan(self._values)  # the search steps out from the estimate, so it needs one
-        (logged, in_logarithms), pending = self._logarithms, determined.copy()
-        if logged.any() and (positive := (self._values[:, logged] > 0).all(axis=1)).any():
-            profiler = Profiler(self._view, in_logarithms, positive)
-            ends = profiler.intervals(elements, z)
-            profiler.better_start(stacklevel=5)
-            with np.errstate(over="ignore"):
-                ends[:, logged] = np.exp(ends[:, logged])
-            # An end near 0 may be where the logarithm gave out.
-            if (cut_short := logged & (ends[..., 0] < _NEAR_ZERO * self._values)).any():
-                cut_short &= Profiler(self._view, self._of_coordinates, cut_short.any(axis=1)).reaches_zero(elements)
-            ends[cut_short, 0] = np.nan
-            pending &= np.isnan(ends).any(axis=2) & ~profiler.surpassed[:, None]
-        if pending.any():
-            profiler = Profiler(self._view, self._of_coordinates, pending.any(axis=1))
-            ends = np.where(np.isnan(ends), profiler.intervals(elements, z), ends)
-            ends[profiler.surpassed] = np.nan
-            profiler.better_start(stacklevel=5)
-        return np.where(determined[..., None], ends, np.nan)
-
-    @functools.cached_property
-    def _of_coordinates(self) -> Callable[[Any], Any]:
-        space = self._view._record.live("A profile").engine.space
-        return lambda x: self._flat(space.reported(x))
-
-    @functools.cached_property
-    def _logarithms(self) -> tuple[NDArray, Callable[[Any], Any]]:
-        """Which values seem never to be negative, and the function with those as their logarithms."""
-        function = self._of_coordinates
-        points = _scattered(self._view._record.live("A profile").engine.space)
-        logged: Any = ~(linearised(function, points)[0] < 0).any(axis=0)
-
-        def in_logarithms(x: Any) -> Any:
-            values = function(x)
-            return jnp.where(logged, jnp.log(jnp.where(logged, values, 1.0)), values)
-
-        return logged, in_logarithms
-
-
-def _scattered(space: Space) -> NDArray:
-    """Points all over the space. They do not depend on the data, so that no series affects another."""
-    random, shape = np.random.default_rng(0), (_SIGN_PROBES, space.size)
-    sizes = 10 ** (random.uniform(-1, 1, shape) * np.resize(_PROBED_DECADES, _SIGN_PROBES)[:, None])
-    return np.clip(space.anchor + random.choice([-1, 1], shape) * sizes, space.lower, space.upper)
 
 
 BOOTSTRAP_DEFAULTS: dict[str, Any] = {"replicates": 1999, "seed": 0, "resample": None}

@@ -15,8 +15,10 @@ from jaxlik._data.tables import Labels
 from jaxlik._engine.engine import Engine
 from jaxlik._engine.members import take
 from jaxlik._errors import ModelError
-from jaxlik._inference.covariance import Uncertainty, spread_and_freedom
+from jaxlik._inference.covariance import spread_and_freedom
 from jaxlik._inference.profile import Peak
+from jaxlik._inference.uncertainty import Uncertainty
+from jaxlik._params.ranges import Ranges
 from jaxlik._params.space import Shapes
 from jaxlik._results.columns import Columns, Solved
 from jaxlik._results.record import Observations, Record, Texts
@@ -41,6 +43,7 @@ class LiveRecord(Record):
     uncertainty: Uncertainty
     faults: Mapping[int, str]  # why some series could not be fitted
     about: Any
+    search: Callable[[Engine, NDArray, Task], Findings]  # with all the starts that the call tried
 
     def live(self, feature: str) -> "LiveRecord":
         self.engine.batch.check_unchanged(self.fingerprint)
@@ -56,6 +59,10 @@ class LiveRecord(Record):
     @property
     def shapes(self) -> Shapes:
         return self.engine.space.reported_shapes
+
+    @property
+    def ranges(self) -> Ranges:
+        return Ranges.of(self.engine.space)
 
     @property
     def observations(self) -> Observations:

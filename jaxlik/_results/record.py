@@ -4,13 +4,15 @@ import abc
 import functools
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.tables import Labels
-from jaxlik._params.space import Shapes
+from jaxlik._inference.delta import Spread
+from jaxlik._params.ranges import Ranges
+from jaxlik._params.space import Shapes, labels
 
 if TYPE_CHECKING:
     from jaxlik._results.live import LiveRecord
@@ -40,6 +42,7 @@ class Observations(NamedTuple):
 class Record(abc.ABC):
     labels: Labels
     has_terms: bool
+    is_live: ClassVar[bool] = True  # it has the function and the data, or can read them again
     about: Any  # what a built-in model knows beyond its likelihood
 
     @property
@@ -55,6 +58,11 @@ class Record(abc.ABC):
     @property
     @abc.abstractmethod
     def observations(self) -> Observations: ...
+
+    @property
+    @abc.abstractmethod
+    def ranges(self) -> Ranges:
+        """Of the reported parameters."""
 
     @abc.abstractmethod
     def texts(self, name: str, series: NDArray) -> Texts:
@@ -79,6 +87,29 @@ class Record(abc.ABC):
     @abc.abstractmethod
     def live(self, feature: str) -> "LiveRecord":
         """Itself, if it has the function and the data that a feature needs."""
+
+    def place_of(self, label: str) -> int:
+        """Among the flat parameters."""
+        return labels(self.shapes).index(label)
+
+    def known(self, series: NDArray) -> Spread:
+        """All that the errors of functions of the parameters follow from."""
+        se, df, status = (self.columns[name][series] for name in ("se", "df", "status"))
+        return Spread(*self.spread(series), se, df, status == "on_bound")
+
+    def bias(self, series: NDArray) -> NDArray:
+        """n / (n - k) where the errors are adjusted for a regression's scale, and otherwise 1."""
+        df = self.columns["df"][series, 0]
+        if np.all(df == np.inf):
+            return np.ones(len(series))
+        return np.where(self.columns["cov_method"][series] == "adjusted", self.columns["nobs"][series] / df, 1.0)
+
+    def debiasing(self, series: NDArray) -> NDArray:
+        """For each parameter, the factor that undoes this bias. It is 1 for all but the scale."""
+        powers = np.zeros(self.columns["se"].shape[1])
+        if np.any((bias := self.bias(series)) != 1):
+            powers[:] = [-self.about.layout.precision.get(name, 0) for name in self.shapes]
+        return bias[:, None] ** powers
 
     def live_parts(self, feature: str, series: NDArray) -> Iterator[tuple["LiveRecord", NDArray]]:
         """The same for series in increasing order, without holding the data of all at once."""

@@ -1,5 +1,6 @@
 """What a saved result holds, and the record that reads it."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from jaxlik._data.batch import row_positions, starts_of
 from jaxlik._data.keys import key_order
 from jaxlik._data.tables import Labels
 from jaxlik._errors import InputError
+from jaxlik._params.ranges import Ranges, Tie
 from jaxlik._params.space import Shapes
 from jaxlik._results.live import LiveRecord
 from jaxlik._results.record import Observations, Record, Texts
@@ -17,10 +19,10 @@ from jaxlik._results.view import View
 
 _TEXTS = ("suspects", "message", "backend_reason")
 _WORDS = ("status", "backend", "cov_method")
-_COUNTS = ("k", "nobs", "dropped", "converged", "iterations", "starts", "starts_at_best", "starts_diverged")
+_COUNTS = ("k", "nobs", "dropped", "clusters", "converged", "iterations", "starts", "starts_at_best", "starts_diverged")
 _FIGURES = ("loglik", "deviance", "aic", "aicc", "bic", "bicc", "hqic", "bic_deviance")
 _OF_IRREGULAR = ("irregular", "spread", "freedom")
-_OF_PARAMETERS = {"estimate": 1, "limit": 1, "se": 1, "cov": 2}  # and how many axes run over them
+_OF_PARAMETERS = {"estimate": 1, "limit": 1, "se": 1, "df": 1, "cov": 2}  # and how many axes run over them
 
 
 class Packed(NamedTuple):
@@ -54,6 +56,7 @@ def packed(view: View, pointwise: bool) -> Packed:
     header = {
         "batch": view._is_batch,
         "shapes": record.shapes,
+        "ranges": (*record.ranges[:3], list(map(tuple, record.ranges.ties))),
         "keys": keys.tolist() if keys.dtype == object else None,
         "by": record.labels.names,
         "library": record.labels.library,
@@ -76,7 +79,8 @@ def concatenated(parts: Sequence[Packed]) -> Packed:
     order, firsts = key_order(keys), starts_of(np.array([len(part.header["keys"]) for part in parts]))
     header: dict[str, Any] = parts[0].header | {"keys": [keys[i] for i in order.tolist()], "texts": {}}
     arrays = {}
-    for name in parts[0].arrays:
+    # A checkpoint may hold parts of an older format, which lack some arrays.
+    for name in (name for name in parts[0].arrays if all(name in part.arrays for part in parts)):
         pieces = [part.arrays[name] for part in parts]
         if name in parts[0].header["texts"]:
             texts = Texts.joined([Texts(part.header["texts"][name], part.arrays[name]) for part in parts])
@@ -89,6 +93,8 @@ def concatenated(parts: Sequence[Packed]) -> Packed:
 
 
 class StoredRecord(Record):
+    is_live = False
+
     def __init__(self, header: Mapping[str, Any], arrays: Mapping[str, NDArray], about: Any) -> None:
         self._header, self._arrays, self.about, self.has_terms = header, arrays, about, "terms" in arrays
         count, keys, library = len(arrays["loglik"]), header["keys"], header["library"]
@@ -107,6 +113,11 @@ class StoredRecord(Record):
     @property
     def shapes(self) -> Shapes:
         return self._header["shapes"]
+
+    @functools.cached_property
+    def ranges(self) -> Ranges:
+        lower, upper, is_open, ties = self._header["ranges"]
+        return Ranges(lower, upper, is_open, tuple(Tie(*fields) for fields in ties))
 
     @property
     def columns(self) -> Mapping[str, NDArray]:

@@ -13,6 +13,9 @@ _METHODS = {
     "opg": "outer product of the scores (OPG)",
     "sandwich": "sandwich",
     "cluster": "sandwich, by cluster",
+    "adjusted": "adjusted for the estimated scale",
+    "hc3": "sandwich, adjusted for leverage (HC3)",
+    "hac": "sandwich, with autocorrelation (HAC)",
 }
 
 
@@ -74,18 +77,29 @@ def of_one(fit: Any, table: Mapping[str, Any]) -> Summary:
     dropped = f" ({_left_out(fit.dropped)})" if fit.dropped else ""
     reason = f" (no kernel: {fit.backend_reason})" if fit.backend_reason else ""
     criteria = f"deviance {fit.deviance:.3f}, AIC {fit.aic:.3f}, AICc {fit.aicc:.3f}, BIC {fit.bic:.3f}"
+    without = "under sampling weights" if fit._record.observations.sampled else "for a fractional response"
     starts = f"{fit.starts} starts: {fit.starts_at_best} reached this point, {fit.starts_diverged} diverged"
     header = ["", "estimate", "std. error", "2.5%", "97.5%"]
+    df = np.where(table["se"] > 0, fit._get("df"), np.nan)
+    distinct = np.unique(np.round(df[np.isfinite(df)], 1))
     if "pvalue" in table:
         header, table = [*header, "p"], {**table, "pvalue": [f"{p:.2g}" if p == p else "" for p in table["pvalue"]]}
+    if len(distinct) > 1:
+        header, table = [*header, "df"], {**table, "df": [f"{value:.1f}" if value == value else "" for value in df]}
+    details = f", {fit.clusters} clusters" * bool(fit.clusters) + "".join(
+        f", t on {x:g} df" for x in distinct if len(distinct) == 1
+    )
+    details += ". Where one is NaN, a single cluster or row determines the estimate" * bool(
+        fit.status == "ok" and np.isnan(table["se"]).any()
+    )
     return Summary.of(
         f"{fit.status}: {fit.message}",
         *fit._description(),
         Table(header, list(zip(*table.values(), strict=True))),
         f"loglik {fit.loglik:.4f}, k {fit.k}, n {fit.nobs}{dropped}",
-        "no criteria under sampling weights" if fit._record.observations.sampled else criteria,
+        f"no criteria {without}" if fit.converged and np.isnan(fit.aic) else criteria,
         *fit._figures(),
-        *_errors(fit.cov_method),
+        *(line + details for line in _errors(fit.cov_method)),
         f"{fit.iterations} iterations on the {fit.backend} back end{reason}",
         *[starts] * int(fit.starts > 1),
     )
@@ -111,6 +125,8 @@ def of_many(fits: Any, estimates: NDArray) -> Summary:
     if dropped := fits.dropped.sum():
         parts.append(_left_out(dropped))
     reasons = "; ".join(sorted(filter(None, fits._record.texts("backend_reason", fits._series).values))[:3])
-    parts += _errors(*sorted(set(fits.cov_method)))
+    counts = np.unique(fits.clusters[fits.clusters > 0])
+    clusters = f", {' to '.join(map(str, np.unique(counts[[0, -1]])))} clusters" if len(counts) else ""
+    parts += [line + clusters for line in _errors(*sorted(set(fits.cov_method)))]
     parts.append(f"back end: {', '.join(sorted(set(fits.backend)))}" + f" (no kernel: {reasons})" * bool(reasons))
     return Summary.of(f"{len(fits)} series: {tally(fits.status)}", *parts)

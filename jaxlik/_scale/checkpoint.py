@@ -55,7 +55,7 @@ class Checkpoint:
                     raise self.refusal(part)
             solved = None
             if wanted.solved:
-                solved = jax.tree.map(arrays.__getitem__, _NAMES)._replace(obstacles=search["obstacles"])
+                solved = jax.tree.map(arrays.get, _NAMES)._replace(obstacles=search["obstacles"])
             packed = Packed(header, {name: array for name, array in arrays.items() if not name.startswith(_SEARCH)})
             record = StoredRecord(*packed, None)
         table = table_of(record) if wanted.table else None
@@ -67,8 +67,8 @@ class Checkpoint:
         arrays = dict(done.packed.arrays)
         if done.solved:
             search["obstacles"] = done.solved.obstacles
-            leaves = jax.tree.leaves(done.solved._replace(obstacles={}))
-            arrays |= dict(zip(jax.tree.leaves(_NAMES), leaves, strict=True))
+            leaves = jax.tree.leaves(done.solved._replace(obstacles={}), is_leaf=lambda leaf: leaf is None)
+            arrays |= {name: a for name, a in zip(jax.tree.leaves(_NAMES), leaves, strict=True) if a is not None}
         try:
             files.write(self._path(index), done.packed.header | {"search": search}, arrays)
         except OSError as error:

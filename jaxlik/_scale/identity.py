@@ -11,6 +11,7 @@ from jaxlik._fitting.setup import Setup
 from jaxlik._results import files
 from jaxlik._trace.function import Function, Signature
 
+_RULES = ("custom_jvp_call", "custom_vjp_call")
 PARTS = {"function": "another function", "data": "other data", "options": "other options or start values"}
 
 
@@ -42,8 +43,14 @@ def _hash_of(function: Function, signature: Signature, rows: int) -> str:
     def call(x: Any, *data: Any) -> Any:
         return function.call(x, *(a.static[0] if a.static else d for a, d in zip(signature, data, strict=True)))
 
+    def with_gradient(x: Any, *data: Any) -> Any:
+        return call(x, *data), (jax.jacrev if "custom_vjp_call" in rules else jax.jacfwd)(call)(x, *data)
+
+    # The user's own rules of differentiation show only in a derivative.
+    steps = function.program(signature, rows).walk()
+    rules = {step.name for step in steps if step.name in _RULES and not step.params.get("from_jax")}
     specs = np.zeros(function.size), *(argument.spec(rows) for argument in signature)
-    return function.remember((_hash_of, signature, rows), lambda: _lowered(call, *specs))
+    return function.remember((_hash_of, signature, rows), lambda: _lowered(with_gradient if rules else call, *specs))
 
 
 def _lowered(function: Any, *arguments: Any) -> str:
@@ -68,4 +75,7 @@ def _options(setup: Setup) -> list[Any]:
         computed = [values.astype(np.float32) for values in (task.start, task.nobs, task.saturated)]
     optimizer = options.optimizer and cloudpickle.dumps(options.optimizer)
     search = [definition.starts, definition.retries, *definition.variants, *definition.hold_first]
-    return [*computed, task.k, *options._replace(optimizer=optimizer), *search, setup.prepared.independent]
+    given = [options.start, options.fixed, options.starts, options.seed, optimizer, options.max_iterations]
+    given += [options.backend, options.cov, options.sampled, options.series]
+    errors = ["with degrees of freedom", options.lags] if setup.uncertainty.has_df else []
+    return [*computed, task.k, *given, *search, setup.prepared.independent, *errors]

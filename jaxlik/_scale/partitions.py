@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from jaxlik._data.batch import groups, starts_of
 from jaxlik._data.numbers import wrapped
-from jaxlik._data.streams import Piece, Selection, stacked
+from jaxlik._data.parquet import Selection
+from jaxlik._data.streams import Piece, stacked
 from jaxlik._errors import DataError
 from jaxlik._scale.chunks import Chunk, Done
 from jaxlik._scale.parcels import Common, Payload, opened

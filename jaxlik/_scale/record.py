@@ -13,6 +13,7 @@ from jaxlik._data.tables import Labels
 from jaxlik._fitting.definition import Bound
 from jaxlik._fitting.options import Options
 from jaxlik._fitting.setup import Setup
+from jaxlik._params.ranges import Ranges
 from jaxlik._params.space import Shapes
 from jaxlik._results.columns import Columns, Solved
 from jaxlik._results.live import LiveRecord
@@ -45,7 +46,7 @@ class ChunkedRecord(Record):
     ):
         """`head` is any of the series, for what all have in common."""
         self._parts, self._whole, self._options = parts, whole, options._replace(optimizer=None)
-        self.labels, self.about, self._shapes = labels, head.about, head.definition.space.reported_shapes
+        self.labels, self.about, self._space = labels, head.about, head.definition.space
         self._solved = solved
         self._firsts = np.array([part.series.start for part in parts])
         self._latest: dict[int, LiveRecord] = {}
@@ -78,7 +79,11 @@ class ChunkedRecord(Record):
 
     @property
     def shapes(self) -> Shapes:
-        return self._shapes
+        return self._space.reported_shapes
+
+    @property
+    def ranges(self) -> Ranges:
+        return Ranges.of(self._space)
 
     @functools.cached_property
     def columns(self) -> Columns:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data import streams
+from jaxlik._data.parquet import check_format
 from jaxlik._data.read import Request
 from jaxlik._errors import DataError, ModelError
 from jaxlik._fitting.definition import Binder
@@ -106,7 +107,9 @@ class Run:
         return None if self._output else self._model._restored([parts[index] for index in sorted(parts)])
 
     def _pieces(self, blank: Chunk) -> Iterator[tuple[int, Done]]:
-        (source,), by = self._request.data, self._request.key_columns()
+        (source,) = self._request.data
+        check_format(source)
+        by = self._request.key_columns()
         shared = [self._model], self._request.shared()
 
         def select(available: list[Any]) -> list[Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,28 +11,25 @@ from jaxlik._builtin import response
 from jaxlik._data.periods import Period
 from jaxlik._errors import InputError
 from jaxlik._inference.resampling import Draw
-from jaxlik._results.boundary import IRREGULAR
+from jaxlik._params.space import labels
 from jaxlik._results.live import LiveRecord
 from jaxlik._results.record import Record
 from jaxlik._results.stored import Packed, StoredRecord, end_to_end
 from jaxlik._series import recursion, running
 from jaxlik._series.arima import Arima
 from jaxlik._series.ets import Ets
+from jaxlik._series.forecasts import Nearby, Origin
 from jaxlik._series.garch import Garch
 from jaxlik._series.hmm import Hmm
+from jaxlik._series.posterior import neighbours
 from jaxlik._series.recursion import Recursion
 from jaxlik._series.state_space import StateSpace
+from jaxlik._status import LAST_CONVERGED, Status
 from jaxlik.families import Family
 
+_NEARBY = ("neighbours", "neighbour_states", "open_axes", "scale_df")  # in a file, the fields of `Nearby`
+_EXACT = 1e-7  # errors that are so small a share of the values are rounding
 _KINDS: dict[str, Any] = {kind.kind: kind for kind in (Arima, Ets, Garch, Hmm)}
-
-
-class Origin(NamedTuple):
-    """Where forecasts start, for each of some series. One without a fit has NaN."""
-
-    points: NDArray
-    states: NDArray
-    row_shape: tuple[int, ...]
 
 
 class SeriesAbout(NamedTuple):
@@ -57,14 +55,13 @@ class SeriesAbout(NamedTuple):
         support = self.recursion.support() if isinstance(self.recursion, Recursion) else None
         return "discrete" if self.discrete or (support and support.discrete) else "continuous"
 
-    def limits_beyond(self, null: Any) -> int | None:
-        """More hidden states, or a trend or season of their own, have parameters without meaning under the null."""
-        small = getattr(null, "recursion", None)
-        if isinstance(self.recursion, Hmm) and self.recursion.states > getattr(small, "states", 1):
-            return IRREGULAR
-        if isinstance(self.recursion, Ets) and isinstance(small, Ets):
-            return IRREGULAR if (self.recursion.trend, self.recursion.season) != (small.trend, small.season) else None
-        return 0 if isinstance(self.recursion, Arima) and isinstance(small, Arima) else None
+    def limits_beyond(self, null: Record, series: int, parts: Any) -> int | None:
+        """As `About.limits_beyond`."""
+        small, (values, errors) = null.about.recursion, (null.columns[name][series] for name in ("limit", "se"))
+        if not isinstance(small, Recursion) or not isinstance(self.recursion, Recursion):
+            return None
+        absent = {name for name, value, se in zip(labels(null.shapes), values, errors, strict=True) if value == se == 0}
+        return self.recursion.limits_beyond(small, absent) if type(small) is type(self.recursion) else None
 
     def simulator(self, record: LiveRecord) -> Draw:
         def draw(series: int, replicates: int, random: np.random.Generator) -> NDArray:
@@ -73,26 +70,61 @@ class SeriesAbout(NamedTuple):
 
         return draw
 
-    def origin(self, record: Record, series: NDArray) -> Origin:
+    def origin(self, record: Record, series: NDArray, plug_in: bool = False, exact: bool = False) -> Origin:
+        """With `exact`, a series that the model fits without error has one too, though it has no maximum."""
         if not isinstance(self.recursion, Recursion):
             raise InputError(
                 f"This {self.recursion} has functions of your own, which are not saved. Refit it to forecast."
             )
         if self.stored:
-            return Origin(self.stored.points[series], self.stored.states[series], self.stored.row_shape)
-        parts = [self._origin(*part) for part in record.live_parts("A forecast", series)]
-        points, states, row_shapes = zip(*parts, strict=True)
-        return Origin(np.concatenate(points), end_to_end(states), row_shapes[0])
+            return self.stored._replace(nearby=None if plug_in else self.stored.nearby).take(series)
+        parts = [self._origin(*part, plug_in, exact) for part in record.live_parts("A forecast", series)]
+        points, states, nearby = jax.tree.map(lambda *pieces: end_to_end(pieces), *(part[:3] for part in parts))
+        return Origin(points, states, nearby, parts[0].row_shape)
 
-    def _origin(self, live: LiveRecord, series: NDArray) -> Origin:
-        (places, peak), points = live.peak(series), np.full((len(series), live.engine.space.size), np.nan)
-        points[places], states = peak.findings.outcome.point, np.zeros((0, 1, 1))
-        if len(places):
-            engine = running.engine_of(recursion.final_state, self.recursion, live.engine.batch)
-            states = engine.outputs(peak.series, engine.likelihood, points[places])
-        whole = np.full((len(series), *states.shape[1:]), np.nan)
-        whole[places] = states
-        return Origin(points, whole, live.engine.batch.columns[0].values.shape[1:])
+    def _origin(self, live: LiveRecord, series: NDArray, plug_in: bool, exact: bool) -> Origin:
+        (places, peak), space = live.peak(series), live.engine.space
+        points = self.exact_points(live, series) if exact else np.full((len(series), space.size), np.nan)
+        points[places], nearby = peak.findings.outcome.point, None
+        engine = running.engine_of(recursion.final_state, self.recursion, live.engine.batch)
+
+        def final_states(members: NDArray, points: NDArray) -> NDArray:
+            return engine.outputs(members, engine.likelihood, points) if len(members) else np.zeros((0, 1, 1))
+
+        if not plug_in:
+            around, is_open, df = neighbours(peak, live.uncertainty, self.recursion.dynamics(space))
+            moved = final_states(np.repeat(peak.series, around.shape[1]), around.reshape(-1, space.size))
+            moved = self.recursion.moving_rows(moved.reshape(*around.shape[:2], *moved.shape[1:]))
+            fields = around, moved, is_open, np.column_stack([df, peak.task.nobs / df])
+            nearby = Nearby(*(_among(len(series), places, field) for field in fields))
+        known = np.flatnonzero(~np.isnan(points[:, 0]))
+        states = _among(len(series), known, final_states(series[known], points[known]))
+        return Origin(points, states, nearby, live.engine.batch.columns[0].values.shape[1:])
+
+    def exact_points(self, live: LiveRecord, series: NDArray) -> NDArray:
+        """Where a fit without a maximum reproduces its series, the point that does so. The others have NaN."""
+        status, definition = live.findings.outcome.status[series], recursion.model_of(self.recursion)._definition
+        points = np.full((len(series), live.engine.space.size), np.nan)
+        if len(places := np.flatnonzero((status > LAST_CONVERGED) & (status <= Status.UNBOUNDED))):
+            members, batch = series[places], live.engine.batch.take(series[places])
+            # A constant series is set aside before the search, and its start fits it.
+            assert definition.start_function
+            starts = live.engine.outputs(members, definition.start_function)
+            starts = np.where(
+                live.engine.space.one_sided & (starts == live.engine.space.anchor), live.engine.space.start, starts
+            )
+            for candidates in (live.findings.outcome.point[members], starts):
+                y, means = (
+                    batch.flat(batch.columns[0]),
+                    running.rows_of(recursion.moments, self.recursion, batch, candidates),
+                )
+                errors = abs(y - means.values[..., 0]).reshape(len(y), -1).max(axis=1)
+                sizes = np.repeat(
+                    batch.sums(np.nan_to_num(abs(y)).reshape(len(y), -1).max(axis=1)) / batch.lengths, batch.lengths
+                )
+                is_exact = (batch.sums(errors > _EXACT * sizes) == 0) & (batch.sums(errors == errors) > 0)
+                points[places[is_exact]] = candidates[is_exact]
+        return points
 
     def saved(self, record: Record, series: NDArray) -> tuple[dict[str, Any], dict[str, NDArray]]:
         model, fields = self.recursion, None
@@ -107,8 +139,16 @@ class SeriesAbout(NamedTuple):
         header |= {"period": self.period and tuple(self.period), "discrete": self.measure == "discrete"}
         arrays = {} if self.last_times is None else {"last_times": self.last_times[series]}
         if fields is not None:
-            arrays["points"], arrays["states"], header["row_shape"] = self.origin(record, series)
+            arrays["points"], arrays["states"], nearby, header["row_shape"] = self.origin(record, series)
+            arrays |= dict(zip(_NEARBY, nearby or (), strict=False))
         return header, arrays
+
+
+def _among(count: int, places: NDArray, values: NDArray) -> NDArray:
+    """The values at their places, with NaN at the others."""
+    whole = np.full((count, *values.shape[1:]), np.nan)
+    whole[places] = values
+    return whole
 
 
 def restored(contents: Packed) -> StoredRecord:
@@ -117,7 +157,8 @@ def restored(contents: Packed) -> StoredRecord:
     if fields is not None:
         fields = {name: response.named(value) if name == "family" else value for name, value in fields.items()}
         model = _KINDS.get(header["series"], StateSpace.ready_made)(**fields)
-        stored = Origin(arrays["points"], arrays["states"], header["row_shape"])
+        nearby = Nearby(*(arrays[name] for name in _NEARBY)) if _NEARBY[0] in arrays else None
+        stored = Origin(arrays["points"], arrays["states"], nearby, header["row_shape"])
     period = header["period"] and Period(*header["period"])
     about = SeriesAbout(model, period, header["time"], arrays.get("last_times"), stored, header["discrete"])
     return StoredRecord(*contents, about)

@@ -8,8 +8,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.typing import NDArray
 
 from jaxlik._params.constraints import bounded, invertible, positive, stationary
+from jaxlik._params.space import names_in
+from jaxlik._results.nesting import IRREGULAR, NOT_NESTED
 from jaxlik._series import kalman
 from jaxlik._series.recursion import Params, Recursion, Row, State
 
@@ -107,6 +110,21 @@ class Arima(Recursion):
                 first = dict(zip(ar, of_ar, strict=False)) | dict(zip(ma, of_ma, strict=False))
                 starts.append(dict.fromkeys(ar + ma, 0.0) | first)
         return {"starts": starts, "retries": 3}
+
+    def limits_beyond(self, null: "Arima", absent: set[str]) -> int:
+        """A root that is added to both sides cancels under the null, whatever its value."""
+        if not np.array_equal(self._differences, null._differences):
+            return NOT_NESTED
+        kept = {name for key in null.params() for name in names_in(key)} - absent
+        seasons_differ = self.period != null.period and any(name.startswith(("sar", "sma")) for name in kept)
+        if seasons_differ or not kept <= {name for key in self.params() for name in names_in(key)}:
+            return NOT_NESTED
+        grows = {stem for stem, names in self._lags.items() if names and names[-1] not in kept}
+        return IRREGULAR if grows >= {"ar", "ma"} or grows >= {"sar", "sma"} else 0
+
+    def moving_rows(self, state: NDArray) -> NDArray:
+        """The mean. The covariance is large, and given the data it is nearly zero whatever the parameters are."""
+        return state[..., :1, :]
 
     def _differenced(self, values: Any) -> Any:
         count = values.shape[0] - self.lost

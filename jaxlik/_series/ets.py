@@ -7,9 +7,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxlik import families
 from jaxlik._params.constraints import bounded, positive
+from jaxlik._results.nesting import IRREGULAR, NOT_NESTED
 from jaxlik._series.recursion import Params, Recursion, Row, State
 from jaxlik.families import Family
 
@@ -96,6 +98,12 @@ class Ets(Recursion):
         ]
         return {"report": self.weights if len(weights) > 1 else None, "starts": starts}
 
+    def limits_beyond(self, null: "Ets", absent: set[str]) -> int | None:
+        """The weight of a trend or a season has no meaning without it, and neither has the damping."""
+        if self.error != null.error or null.season not in ("N", self.season):
+            return NOT_NESTED
+        return IRREGULAR if (self.trend, self.season) != (null.trend, null.season) else None
+
     def initial(self, p: Params, y: Any) -> State:
         seasons = [p[name] for name in self._seasons]
         return (
@@ -124,6 +132,14 @@ class Ets(Recursion):
             seasons = jnp.append(seasons[1:], seasons[0] + p["gamma"] * seasonal)
         state = level + p["alpha"] * adjusted, slope + p["beta"] * adjusted if self.trend != "N" else 0.0, seasons
         return state, Row(term, mean, unit**2 * self.family.variance(*arguments), y)
+
+    def tails_of_error(self, p: Params, error: Any, row: Row) -> tuple[Any, Any]:
+        centre, arguments = self._errors(p)
+        value = centre + error / (row.mean if self.error == "M" else 1.0)
+        return self.family.logcdf(value, *arguments), self.family.logsf(value, *arguments)
+
+    def as_noise(self, errors: NDArray, means: NDArray) -> NDArray:
+        return (self.family.name in UNIT_MEAN) + (errors / means if self.error == "M" else errors)
 
     def noise(self, random: np.random.Generator, p: Params, shape: tuple[int, ...]) -> Any:
         return self.family.sample(random, *self._errors(p)[1], size=shape)

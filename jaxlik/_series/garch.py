@@ -7,9 +7,12 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxlik import families, special
 from jaxlik._params.constraints import bounded, positive
+from jaxlik._params.space import Space
+from jaxlik._results.nesting import IRREGULAR, NOT_NESTED
 from jaxlik._series.recursion import Params, Recursion, Row, State
 
 
@@ -98,7 +101,25 @@ class Garch(Recursion):
             return random.standard_normal(shape)
         return families.student_t.sample(random, 0, np.sqrt(1 - 2 / p["nu"]), p["nu"], size=shape)
 
-    def standard_quantile(self, probability: float, p: Params) -> Any:
+    def limits_beyond(self, null: "Garch", absent: set[str]) -> int | None:
+        """Without shocks the variance is constant, and its persistence has no meaning."""
+        is_larger = self.p >= null.p and self.q >= null.q and self.heavy >= null.heavy
+        if not is_larger or (null.form != self.form and (null.form, self.form) != ("garch", "gjr")):
+            return NOT_NESTED
+        if self.q and absent >= {*null._lags[0], *null._lags[1]}:
+            return IRREGULAR
+        return (self.p - null.p + self.q - null.q) * (self.form != "egarch") + self.heavy - null.heavy
+
+    def dynamics(self, space: Space) -> NDArray:
+        return np.zeros(space.size, bool)  # these series are long
+
+    def tails_of_error(self, p: Params, error: Any, row: Row) -> tuple[Any, Any]:
+        if not self.heavy:
+            return super().tails_of_error(p, error, row)
+        arguments = error, 0.0, jnp.sqrt(row.variance * (1 - 2 / p["nu"])), p["nu"]
+        return families.student_t.logcdf(*arguments), families.student_t.logsf(*arguments)
+
+    def standard_quantile(self, probability: NDArray, p: Params) -> Any:
         from scipy.special import stdtrit
 
         nu = p["nu"] if self.heavy else np.inf

@@ -8,9 +8,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.typing import NDArray
 
 from jaxlik._kernel.rowwise import Rowwise
 from jaxlik._params.constraints import simplex
+from jaxlik._params.space import Space
+from jaxlik._results.nesting import IRREGULAR
 from jaxlik._series.recursion import Params, Recursion, Row, State
 from jaxlik.families import Family
 from jaxlik.families._mixture import Mixture
@@ -93,6 +96,23 @@ class Hmm(Recursion):
         return (posterior @ self.transition(p),), Row(
             term, self.mixture.mean(*arguments), self.mixture.variance(*arguments), y
         )
+
+    def limits_beyond(self, null: "Hmm", absent: set[str]) -> int | None:
+        return IRREGULAR if self.states > null.states else None
+
+    def dynamics(self, space: Space) -> NDArray:
+        return np.zeros(space.size, bool)
+
+    def log_tails(self, p: Params, y: Any, *x: Any) -> tuple[Any, Any]:
+        """For counts each has a second column, for the value one lower."""
+
+        def step(prior: Any, value: Any) -> tuple[Any, Any]:
+            return self.updated(p, prior, value)[0] @ self.transition(p), prior
+
+        weights = lax.scan(step, self.initial(p, y)[0], y)[1].T
+        if self.support().discrete:
+            y, weights = jnp.stack([y, y - 1], axis=1), weights[..., None]
+        return self.mixture.logcdf(y, *self.arguments(p, weights)), self.mixture.logsf(y, *self.arguments(p, weights))
 
     def sample(self, random: np.random.Generator, p: Params, shape: tuple[int, ...]) -> Any:
         """Whole series, with shape (replicates, rows)."""

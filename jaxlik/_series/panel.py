@@ -12,12 +12,13 @@ from jaxlik._data.batch import Batch, Column, starts_of
 from jaxlik._data.missing import Missing, clean
 from jaxlik._data.periods import Period
 from jaxlik._data.read import Request
-from jaxlik._data.tables import Grouped
+from jaxlik._data.tables import Grouped, Labels, names_in
 from jaxlik._errors import DataError
 from jaxlik._fitting.definition import Bound
 from jaxlik._model import Model
 from jaxlik._results.record import Record
 from jaxlik._results.stored import Packed, concatenated
+from jaxlik._series import dates
 from jaxlik._series.about import SeriesAbout, restored
 from jaxlik._series.recursion import Recursion, model_of
 from jaxlik._series.results import SeriesFit, SeriesFits
@@ -51,22 +52,31 @@ class SeriesModel(Model):
 
     def _bind(self, request: Request) -> Bound:
         definition, regressors = model_of(self.recursion)._definition, self.recursion.regressors
-        if request.is_table:
+        was_table, request = request.is_table, dates.dated(request, definition.arguments)
+        if was_table:
             given = dict(request.columns or {})
             columns = {f"x{i}": given.pop(name, name) for i, name in enumerate(regressors)} | given
             request = request._replace(columns=columns)
         grouped = definition.arguments.read(request)
         if any(isinstance(column.values, jax.core.Tracer) for column in grouped.batch.columns):
             return Bound(definition, grouped)
+        if not was_table:
+            grouped = grouped._replace(labels=Labels(np.arange(len(grouped.batch))))
         if grouped.tie:
             raise DataError(
                 f"Several rows have {grouped.tie}. A series needs one row for each time: add them up, or extend by=."
             )
         period = grouped.period or self._period(grouped, request)
+        period = period and Period(*period[:2], *grouped.zone)
         batch = grouped.batch.mapped(lambda column: dataclasses.replace(column, dtype=np.dtype(float)))
         first = batch.columns[0]
         if not first.along_rows or any(not column.along_rows and not column.shared for column in batch.columns):
             raise DataError("y and each regressor must have one value for each time.")
+        if first.values.ndim > 1 and not self.recursion.is_multivariate:
+            remedy = "Flatten it" if request.many else "For several series use fit_many, or many=True in a search"
+            raise DataError(
+                f"Each row of y has shape {first.values.shape[1:]}, but {self.recursion} takes one number. {remedy}."
+            )
         batch = batch.mapped(lambda column: column if column.along_rows else column.as_rows())
         if regressors and np.isnan(holes := sum(batch.flat(c) for c in batch.columns[1 : 1 + len(regressors)])).any():
             batch = batch.with_flat("y", np.where(np.isnan(holes), np.nan, batch.flat(first)))
@@ -81,7 +91,7 @@ class SeriesModel(Model):
             faults={series: text for series, (_, text) in faults.items()},
             statuses={series: status for series, (status, _) in faults.items()},
         )
-        name = request.order if isinstance(request.order, str) else "time"
+        name = names[0] if len(names := names_in(request.order)) == 1 else dates.TIME
         source = (request.columns or {}).get("y")
         about = SeriesAbout(self.recursion, period, name, times, response=source if isinstance(source, str) else "y")
         return Bound(definition, grouped, about)

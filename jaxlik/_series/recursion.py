@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.typing import NDArray
 
+from jaxlik import special
 from jaxlik._data.read import Named
 from jaxlik._model import Model
 from jaxlik._params.space import Space
@@ -46,6 +48,11 @@ class Recursion(Watched):
         return 1
 
     @property
+    def is_multivariate(self) -> bool:
+        """Whether a row of y may hold several numbers."""
+        return False
+
+    @property
     def lost(self) -> int:
         """How many observations only start the filter."""
         return 0
@@ -70,11 +77,34 @@ class Recursion(Watched):
     def noise(self, random: np.random.Generator, p: Params, shape: tuple[int, ...]) -> Any:
         return random.standard_normal(shape)
 
-    def standard_quantile(self, probability: float, p: Params) -> Any:
+    def as_noise(self, errors: NDArray, means: NDArray) -> NDArray:
+        """The noise that puts observations so far from their means. Only impulses and simulations need it."""
+        return errors
+
+    def standard_quantile(self, probability: NDArray, p: Params) -> Any:
         """Of an observation less its mean, over its standard deviation."""
         from scipy.special import ndtri
 
         return ndtri(probability)
+
+    def limits_beyond(self, null: Any, absent: set[str]) -> int | None:
+        """As `About.limits_beyond`, for a null of the same kind that holds the `absent` parameters at 0."""
+
+    def dynamics(self, space: Space) -> NDArray:
+        """The coordinates that a short series' forecast integrates out. Given these, the model is nearly linear."""
+        return space.boxed
+
+    def moving_rows(self, state: NDArray) -> NDArray:
+        """The first rows of a packed state, which are those that the parameters move enough to matter."""
+        return state
+
+    def log_tails(self, p: Params, y: Any, *x: Any) -> tuple[Any, Any]:
+        """For each row, the logarithms of the chances of a value up to y and of one above it, given the past."""
+        row = self.run(p, self.initial(p, y), y, x)[1]
+        return self.tails_of_error(p, y - row.mean, row)
+
+    def tails_of_error(self, p: Params, error: Any, row: Row) -> tuple[Any, Any]:
+        return special.log_ndtr(error / jnp.sqrt(row.variance)), special.log_ndtr(-error / jnp.sqrt(row.variance))
 
     def support(self) -> Any:
         """Of y, if it is not the real line."""
@@ -143,6 +173,10 @@ def moments(recursion: Recursion, p: Params, y: Any, *x: Any) -> Any:
     """Each observation's mean and variance given the past."""
     row = recursion.run(p, recursion.initial(p, y), y, x)[1]
     return jnp.stack([row.mean, row.variance], axis=-1)
+
+
+def tails(recursion: Recursion, p: Params, y: Any, *x: Any) -> Any:
+    return jnp.stack(recursion.log_tails(p, y, *x), axis=-1)
 
 
 def final_state(recursion: Recursion, p: Params, y: Any, *x: Any) -> Any:

@@ -5,14 +5,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._builtin.residuals import normal_scores
+from jaxlik._data.alignment import check_aligned
 from jaxlik._data.numbers import numbers
 from jaxlik._data.tables import Table, is_table
 from jaxlik._errors import DataError, InputError, check_count
+from jaxlik._inference.delta import normal_quantile
 from jaxlik._results.fit import Fit, Fits, Result
-from jaxlik._results.intervals import normal_quantile
-from jaxlik._series import hmm, recursion, running
+from jaxlik._series import dates, hmm, recursion, running
+from jaxlik._series.forecasts import Future
 
 _MOST_FORECAST_ROWS = 10**8
+
+
+def _check_size(horizon: int, series: int, paths: int, model: Any) -> None:
+    if horizon * series > _MOST_FORECAST_ROWS:
+        raise InputError(
+            f"horizon={horizon:,} for {series:,} series makes over {_MOST_FORECAST_ROWS:,} rows. "
+            "Forecast less at a time."
+        )
+    if getattr(model, "forecasts_by", "") == "simulation" and horizon * paths > _MOST_FORECAST_ROWS:
+        raise InputError(
+            f"The intervals of {model} are simulated, and horizon={horizon:,} times paths={paths:,} is over "
+            f"{_MOST_FORECAST_ROWS:,}. Lower either."
+        )
 
 
 class _OfSeries(Result):
@@ -46,12 +62,32 @@ class _OfSeries(Result):
         """Each row's standard deviation given the rows before it."""
         return self._by_series([np.sqrt(moments[..., 1]) for moments in self._moments()])
 
-    def residuals(self, kind: str = "response") -> Any:
-        """Each value minus `fitted()`. With `"standardised"`, it is divided by `volatility()`. A gap has NaN."""
-        if kind not in ("response", "standardised", "standardized"):
-            raise InputError(f"kind={kind!r} must be 'response' or 'standardised'.")
+    def residuals(self, kind: str = "response", seed: int = 0) -> Any:
+        """Each value minus `fitted()`. A gap has NaN.
+
+        Args:
+            kind: With `"standardised"`, it is divided by `volatility()`. A `"quantile"` residual is standard normal
+                under any family of errors.
+            seed: For the quantile residuals of counts, which are randomised.
+        """
+        if kind not in ("response", "standardised", "standardized", "quantile"):
+            raise InputError(f"kind={kind!r} must be 'response', 'standardised' or 'quantile'.")
+        if kind == "quantile":
+            return self._by_series(self._normal_scores(seed))
         pairs = zip(self._observed(), self._moments(), strict=True)
         return self._by_series([(y - m[..., 0]) / (1 if kind == "response" else np.sqrt(m[..., 1])) for y, m in pairs])
+
+    def _normal_scores(self, seed: int) -> list[NDArray]:
+        random, is_discrete = np.random.default_rng([seed, 1]), self._record.about.measure == "discrete"
+        shape = (2,) if is_discrete else self._record.live("This").engine.batch.columns[0].values.shape[1:]
+        scores = []
+        with np.errstate(all="ignore"):
+            for tails in self._rows(recursion.tails, *shape, 2):
+                if is_discrete:  # a count is spread over its range
+                    share = random.uniform(1e-300, 1, (len(tails), 1))
+                    tails = np.logaddexp(np.log(share) + tails[:, 0], np.log1p(-share) + tails[:, 1])
+                scores.append(normal_scores(tails[..., 0], tails[..., 1]))
+        return scores
 
     def state_probabilities(self, smoothed: bool = True) -> Any:
         """The probability of each state of a hidden Markov model, with shape (rows, states).
@@ -66,60 +102,116 @@ class _OfSeries(Result):
             shares = [a * b[::-1] for a, b in zip(shares, self._rows(hmm.from_the_end, model.states), strict=True)]
         return self._by_series([part / part.sum(axis=1, keepdims=True) for part in shares])
 
-    def forecast(self, horizon: int, future: Any = None, level: float = 0.95, paths: int = 4000, seed: int = 0) -> Any:
+    def forecast(
+        self,
+        horizon: int,
+        future: Any = None,
+        level: float = 0.95,
+        paths: int = 4000,
+        seed: int = 0,
+        plug_in: bool = False,
+    ) -> Any:
         """A long table of the steps after each series' last observation: `mean`, `sd`, `lower` and `upper`.
 
         Args:
             horizon: The number of steps.
-            future: For a model with regressors, a table of their values with a row for each step, in order. It
-                serves all series, unless it has the `by` columns.
+            future: For a model with regressors, a table of their values. Its rows are matched by the `by` and
+                `order` columns that it has. Without the first it serves all series, and without the second it has
+                one row for each step, in order.
             level: The probability that each interval covers.
             paths: How many futures to simulate where the intervals have no closed form.
             seed: For that simulation.
+            plug_in: Whether to take the estimates for the truth, which makes the intervals too narrow.
         """
-        members, columns = self._forecast(horizon, future, level, paths, seed)
-        return self._frame(self._key_columns(members) + columns)
+        members, columns = self._forecast(horizon, future, level, paths, seed, plug_in)
+        return self._forecast_frame(self._key_columns(members) + columns)
+
+    def _forecast_frame(self, columns: list[tuple[str, NDArray]]) -> Any:
+        about = self._record.about
+        return self._frame(
+            columns, zone=(about.time, about.period.zone) if about.period and about.period.zone else None
+        )
 
     def _forecast(
-        self, horizon: int, future: Any, level: float, paths: int = 4000, seed: int = 0, wanted: Any = True
+        self,
+        horizon: int,
+        future: Any,
+        level: float,
+        paths: int = 4000,
+        seed: int = 0,
+        plug_in: bool = False,
+        wanted: Any = True,
+        exact: bool = False,
     ) -> tuple[NDArray, list[tuple[str, NDArray]]]:
+        """Series that are not `wanted` get NaN. For `exact`, see `SeriesAbout.origin`."""
         normal_quantile(level)
         about, series, horizon = self._record.about, self._series, check_count(horizon, "horizon", 1)
-        if horizon * max(len(series), check_count(paths, "paths", 2)) > _MOST_FORECAST_ROWS:
-            raise InputError(f"horizon={horizon} makes over {_MOST_FORECAST_ROWS:,} rows. Forecast less at a time.")
-        points, states, row_shape = about.origin(self._record, series)
-        regressors, usable = self._future(future, horizon), np.flatnonzero(~np.isnan(points[:, 0]) & wanted)
-        columns = {
-            name: np.full((len(series), horizon, *row_shape), np.nan) for name in ("mean", "sd", "lower", "upper")
-        }
+        _check_size(horizon, len(series), check_count(paths, "paths", 2), about.recursion)
+        chosen = np.flatnonzero(np.broadcast_to(wanted, len(series)))
+        origin = about.origin(self._record, series[chosen], plug_in or exact, exact)
+        regressors, usable = self._future(future, horizon, chosen), np.flatnonzero(~np.isnan(origin.points[:, 0]))
+        shape = len(series), horizon, *origin.row_shape
+        columns = {name: np.full(shape, np.nan) for name in ("mean", "sd", "lower", "upper")}
         if len(usable):
-            blank = np.full((horizon, *row_shape), np.nan)
-            ahead = running.Future(
-                about.recursion, points[usable], states[usable], blank, [x[usable] for x in regressors]
-            )
-            with np.errstate(invalid="ignore"):
-                for name, values in ahead.forecast(level, paths, check_count(seed, "seed", 0)).items():
-                    columns[name][usable] = values
-        members, steps, *variables = (index.ravel() for index in np.indices(columns["mean"].shape))
+            ahead = Future(about.recursion, origin.take(usable), [x[usable] for x in regressors], horizon)
+            for name, values in ahead.forecast(level, 2 if exact else paths, check_count(seed, "seed", 0)).items():
+                columns[name][chosen[usable]] = values
+        if exact:
+            columns |= {"sd": 0 * columns["mean"], "lower": columns["mean"], "upper": columns["mean"]}
+        members, steps, *variables = (index.ravel() for index in np.indices(shape))
         labels = [("step", steps + 1), *(("variable", index) for index in variables)]
         if about.last_times is not None:
-            labels.insert(1, (about.time, about.period.after(about.last_times[series][members], steps + 1)))
+            times = about.period.after(about.last_times[series][members], steps + 1)
+            labels.insert(1, (about.time, about.period.in_utc(times)))
         return members, labels + [(name, values.ravel()) for name, values in columns.items()]
 
-    def _future(self, future: Any, horizon: int) -> list[NDArray]:
-        names, count = getattr(self._record.about.recursion, "regressors", ()), len(self._series)
+    def _future(self, future: Any, horizon: int, chosen: NDArray) -> list[NDArray]:
+        """Each regressor, with shape (chosen series, steps)."""
+        about, count = self._record.about, len(self._series)
+        names = getattr(about.recursion, "regressors", ())
         if bool(names) != (future is not None) or not (future is None or is_table(future)):
             raise DataError(
                 f"future= is a table of the regressors, of which this model has {list(names)}. Give level= by name."
             )
         if not names:
             return []
-        table = Table(future)
-        members, rows = self._members_for(table, table.length)
-        if np.any(np.bincount(members, minlength=count) != horizon):
-            raise DataError(f"future= must have {horizon} rows for each series, one for each step.")
-        rows = rows[np.argsort(members, kind="stable")].reshape(count, horizon)
-        return [numbers(table.column(name, "a regressor"), name).values[rows] for name in names]
+        check_aligned({"future=": future})
+        table = Table(future if about.time in Table(future).names else dates.with_named_index(future, about.time)[0])
+        members, rows = self._own_rows(table)
+        times = dates.future_times(table, about.time, about.period)
+        if times is not None and about.last_times is not None:
+            steps = about.period.between(about.last_times[self._series][members], times[rows]) - 1
+            steps = np.where(abs(steps - np.round(steps)) < 1e-6, np.round(steps), -1).astype(int)
+        else:
+            order = np.lexsort([rows if times is None else times[rows], members])
+            members, rows = members[order], rows[order]
+            steps = np.arange(len(rows)) - np.searchsorted(members, members)
+            if np.any(np.bincount(members, minlength=count)[chosen] != horizon):
+                raise DataError(f"future= must have {horizon} rows for each series, one for each step.")
+        within = (steps >= 0) & (steps < horizon)
+        cells, places = members[within] * horizon + steps[within], np.zeros(count * horizon, int)
+        counts = np.bincount(cells, minlength=count * horizon).reshape(count, horizon)[chosen]
+        is_fitted = ~np.isnan(self._record.columns["limit"][self._series[chosen], :1])
+        for member, step in np.argwhere((counts != 1) & is_fitted)[:1]:
+            one = self._series[chosen[member]]
+            time = about.period.after(about.last_times[[one]], step + 1)[0]
+            key = f" of the series {self._record.labels.keys[one]!r}" * self._is_batch
+            raise DataError(
+                f"future= has {counts[member, step]} rows for {time}, which is step {step + 1}{key}. It needs one."
+            )
+        places[cells] = rows[within]
+        return [
+            numbers(table.column(name, "a regressor"), name).values[places.reshape(count, horizon)[chosen]]
+            for name in names
+        ]
+
+    def _own_rows(self, table: Table) -> tuple[NDArray, NDArray]:
+        """As `_members_for`, but one fit out of a batch takes only its own rows of a table that names the series."""
+        labels = self._record.labels
+        if self._is_batch or len(labels.keys) == 1 or not all(map(table.has, labels.names)):
+            return self._members_for(table, table.length)
+        rows = np.flatnonzero([key == labels.keys[self._where] for key in table.keys(labels.names)])
+        return 0 * rows, rows
 
     def _description(self) -> list[str]:
         return self._record.about.description()

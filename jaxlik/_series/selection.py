@@ -1,5 +1,6 @@
 """Chooses an ETS form or an ARIMA order for each series."""
 
+import functools
 import itertools
 import warnings
 from collections.abc import Mapping, Sequence
@@ -21,16 +22,36 @@ _STRONG_SEASON = 0.64  # the usual limit of Wang, Smith and Hyndman's measure
 
 
 class Selection(Comparison):
-    """A comparison of time-series models."""
+    """A comparison of time-series models. One that fits a series exactly has no maximum, and still beats any other."""
+
+    @functools.cached_property
+    def _exact(self) -> NDArray:
+        """With shape (models, series)."""
+        exact = np.zeros(self._ranked.shape, bool)
+        for flags, ranked, fit in zip(exact, self._ranked, self.fits.values(), strict=True):
+            if len(doubtful := np.flatnonzero(~ranked)):
+                parts = fit._record.live_parts("A search", fit._series[doubtful])
+                flags[doubtful] = ~np.isnan(
+                    np.concatenate([fit._record.about.exact_points(*part) for part in parts])[:, 0]
+                )
+        return exact
+
+    def _values(self, criterion: str) -> NDArray:
+        """Among exact fits, only the penalty for their size tells."""
+        penalties = np.where(self._exact, 2.0 * self._column("k"), np.nan)
+        return np.where(self._exact.any(axis=0), penalties, super()._values(criterion))
 
     def forecast(self, horizon: int, future: Any = None, level: float = 0.95, **options: Any) -> Any:
         """Each series' forecast by its best model, whose name is in the column `model`."""
         best, table = np.atleast_1d(np.array(self.best, object)), dict[str, NDArray]()
-        winners = [name for name in self.fits if np.any(best == name)] or [next(iter(self.fits))]
-        for name in winners:
-            members, columns = self.fits[name]._forecast(horizon, future, level, wanted=best == name, **options)
-            table = {key: np.where(best[members] == name, values, table.get(key, values)) for key, values in columns}
-        return self._first._frame([*self._first._key_columns(members), *table.items(), ("model", best[members])])
+        exact, first = np.asarray(self._exact.any(axis=0)), next(iter(self.fits))
+        for name, is_exact in dict.fromkeys(zip(best, exact.tolist(), strict=True)):
+            fit, wanted = self.fits[first if name is None else name], (best == name) & (exact == is_exact)
+            members, columns = fit._forecast(
+                horizon, future, level, wanted=wanted & (name is not None), exact=is_exact, **options
+            )
+            table = {key: np.where(wanted[members], values, table.get(key, values)) for key, values in columns}
+        return fit._forecast_frame([*fit._key_columns(members), *table.items(), ("model", best[members])])
 
 
 def _fitted(
@@ -40,7 +61,7 @@ def _fitted(
 
 
 def _reported(selection: Selection) -> Selection:
-    if failed := np.count_nonzero(~selection._ranked.any(axis=0)):
+    if failed := np.count_nonzero(~(selection._ranked | selection._exact).any(axis=0)):
         warnings.warn(f"No model converged for {failed} series. See the status of its fits.", FitWarning, stacklevel=3)
     return selection
 
@@ -90,7 +111,7 @@ def best_arima(
     request = Request(
         data, many, options.get("columns"), options.get("by"), options.get("order"), every=options.get("every")
     )
-    batch = arima(regressors=regressors)._bind(request).grouped.batch
+    batch = arima(regressors=regressors)._bind(request.checked()).grouped.batch
     with np.errstate(all="ignore"), ignoring(RuntimeWarning):
         found = [
             _differences(y, d, seasonal_d, period)
@@ -148,6 +169,8 @@ def _seasonal_strength(y: NDArray, period: int) -> float:
 def _kpss(y: NDArray) -> float:
     """Against a stationary level, with the short Bartlett window."""
     errors = y[y == y] - np.nanmean(y)
+    if not np.any(abs(errors) > 1e-9 * abs(np.nanmean(y))):  # constant but for rounding
+        return 0.0
     lags = int(3 * np.sqrt(len(errors)) / 13)
     variance = errors @ errors + 2 * sum((1 - i / (lags + 1)) * (errors[i:] @ errors[:-i]) for i in range(1, lags + 1))
     return np.sum(errors.cumsum() ** 2) / (len(errors) * variance)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
+from numpy.typing import NDArray
 
 from jaxlik._errors import ModelError
 from jaxlik._params.constraints import positive
@@ -111,6 +112,15 @@ class StateSpace(Recursion):
     def lost(self) -> int:
         variables, states = self.shape
         return int(np.broadcast_to(self.diffuse, states).sum()) // variables
+
+    @property
+    def is_multivariate(self) -> bool:
+        return True
+
+    def dynamics(self, space: Space) -> NDArray:
+        """Several variances shape the dynamics by their ratios."""
+        plain = space.coordinates_of_reported
+        return (space.boxed | space.one_sided & (space.one_sided.sum() > 1)) & np.isin(np.arange(space.size), plain)
 
     def initial(self, p: Params, y: Any) -> State:
         system, own = self.system(p), np.broadcast_to(self.diffuse, self.shape[1])

@@ -40,6 +40,10 @@ def _row_axes(value: Value) -> list[int]:
     return [axis for axis, size in enumerate(value.shape) if is_symbolic(size)]
 
 
+def has_rows(value: Value) -> bool:
+    return bool(_row_axes(value))
+
+
 def _has_plain_rows(value: Value) -> bool:
     return [str(value.shape[axis]) for axis in _row_axes(value)] == ["n"]
 
@@ -49,7 +53,7 @@ def _step_reads(step: Step, inputs: list[_Reads]) -> _Reads:
         return _Reads.OTHER_ROWS
     if _Reads.SUM_OF_ROWS in inputs:
         return _Reads.SUM_OF_ROWS if _is_linear(step, inputs) else _Reads.OTHER_ROWS
-    if _keeps_rows_apart(step):
+    if keeps_rows_apart(step):
         return _Reads.OWN_ROW if _row_axes(step.outputs[0]) else _Reads.NO_ROWS
     counts = step.name == "dim_as_value" and re.fullmatch(r"(- )?(\d+\*)?n", str(step.params["dim"]))
     sums = step.name in ("reduce_sum", "dot_general") and not _row_axes(step.outputs[0])
@@ -65,14 +69,14 @@ def _is_linear(step: Step, inputs: list[_Reads]) -> bool:
     return step.name in ("add", "sub", "neg", "convert_element_type", "reduce_sum", "squeeze")
 
 
-def _keeps_rows_apart(step: Step) -> bool:
+def keeps_rows_apart(step: Step) -> bool:
     with_rows = [value for value in step.inputs + step.outputs if _row_axes(value)]
     if step.name == "dim_as_value" or not all(map(_has_plain_rows, with_rows)):
         return False
     if step.bodies:
         # A scan along the rows is a plain map only if it carries nothing.
         carries_along = step.name == "scan" and is_symbolic(step.params["length"]) and step.params["carries"]
-        return not carries_along and all(_keeps_rows_apart(inner) for body in step.bodies for inner in body.steps)
+        return not carries_along and all(keeps_rows_apart(inner) for body in step.bodies for inner in body.steps)
     if not with_rows:
         return True
     if not all(map(_row_axes, step.outputs)):

@@ -35,6 +35,8 @@ class Findings(NamedTuple):
     fixed: NDArray  # the coordinates held, by the user or by a diagnosis
     void: NDArray  # those whose errors mean nothing
     kink_power: NDArray  # NaN, unless marked kinks make the Hessian useless; then 1, or less for cusps
+    df: Any = None  # of each reported parameter's standard error, unless all are infinite
+    clusters: Any = None  # their number, if there are any
 
     @property
     def rough(self) -> NDArray:

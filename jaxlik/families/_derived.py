@@ -24,6 +24,7 @@ class Derived(Family):
     def __init__(self, base: Family, name: str) -> None:
         self.base, self.name = base, name
         self.params, self.known, self.chances, self._trials = base.params, base.known, base.chances, base._trials
+        self._precision = base._precision
 
     @property
     def support(self) -> Support:  # type: ignore[override]
@@ -78,10 +79,11 @@ class Reparametrised(Derived):
         from_base: Callable[..., Sequence[Any]],
         dispersion: Callable[..., Any] | None = None,
         chances: Sequence[str] = (),
+        precision: Mapping[str, float] | None = None,
     ) -> None:
         super().__init__(base, name)
         self.params, self.chances, self._to_base, self._from_base = params, chances, to_base, from_base
-        self._dispersion, self._saturated = dispersion, base._saturated
+        self._dispersion, self._saturated, self._precision = dispersion, base._saturated, precision or {}
 
     predicted, links, for_regression = Family.predicted, Family.links, Family.for_regression
 
@@ -100,6 +102,27 @@ class Reparametrised(Derived):
 
     def _start(self, y: Any, average: Average, *known: Any) -> Sequence[Any]:
         return self._from_base(*self.base._start(y, average, *known))
+
+
+class WithFractions(Derived):
+    """The formula of a family of counts, on the numbers between them too. It describes their mean alone."""
+
+    def support_given(self, *known: Any) -> Support:
+        return self.base.support_given(*known)._replace(discrete=False)
+
+    def _quantile(self, probability: Any, *params: Any) -> Any:
+        return probability + math.nan
+
+    def _logcdf(self, y: Any, *params: Any) -> Any:
+        return y + math.nan
+
+    _logsf = _logcdf
+
+    def _moments(self, *params: Any) -> tuple[Any, Any]:
+        return self.base._moments(*params)
+
+    def _sample(self, random: np.random.Generator, shape: Shape, *params: Any) -> Any:
+        raise ModelError("A fractional response has no distribution to simulate from.")
 
 
 class Transformed(Derived):

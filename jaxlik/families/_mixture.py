@@ -29,7 +29,7 @@ class Mixture(Derived):
         self.params = {tuple(f"w{i}" for i in numbers): simplex(np.full(components, 1 / components))}
         self.params |= {f"{name}{i}": value for name, value in base.params.items() for i in numbers}
         self.chances = [f"{name}{i}" for name in base.chances for i in numbers]
-        self._saturated = base._saturated
+        self._saturated, self._precision = base._saturated, {}
 
     def for_regression(self) -> Family:
         raise ModelError("A formula cannot describe a mixture. Write its likelihood with jl.families.mixture.")

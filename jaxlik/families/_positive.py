@@ -54,11 +54,13 @@ class Exponential(Family):
 
 
 class Gamma(Family):
-    params, support = {"shape": _ONE, "rate": _ONE}, POSITIVE
+    params, support, _precision = {"shape": _ONE, "rate": _ONE}, POSITIVE, {"shape": 1.0, "rate": 1.0}
 
     def for_regression(self) -> Family:
         params = {"mu": _ONE, "shape": _ONE}
-        return Reparametrised(self, self.name, params, self._from_mean, self._to_mean, self._mean_dispersion)
+        return Reparametrised(
+            self, self.name, params, self._from_mean, self._to_mean, self._mean_dispersion, precision={"shape": 1.0}
+        )
 
     def _from_mean(self, mu: Any, shape: Any) -> Sequence[Any]:
         return shape, shape / mu
@@ -106,11 +108,13 @@ CHI_SQUARED = Reparametrised(Gamma(), "chi_squared", {"df": _ONE}, _gamma_of_df,
 
 
 class Weibull(Family):
-    params, support = {"shape": _ONE, "scale": _ONE}, POSITIVE
+    params, support, _precision = {"shape": _ONE, "scale": _ONE}, POSITIVE, {"shape": 0.5}
 
     def for_regression(self) -> Family:
         """The accelerated failure time form, where `sigma` is the scale of log(y)."""
-        return Reparametrised(self, self.name, {"scale": _ONE, "sigma": _ONE}, self._from_sigma, self._to_sigma)
+        return Reparametrised(
+            self, self.name, {"scale": _ONE, "sigma": _ONE}, self._from_sigma, self._to_sigma, precision={"sigma": -0.5}
+        )
 
     def _from_sigma(self, scale: Any, sigma: Any) -> Sequence[Any]:
         return 1 / sigma, scale
@@ -148,7 +152,7 @@ class Weibull(Family):
 class InverseGaussian(Family):
     """Its variance is mu^3 / shape."""
 
-    params, support = {"mu": _ONE, "shape": _ONE}, POSITIVE
+    params, support, _precision = {"mu": _ONE, "shape": _ONE}, POSITIVE, {"shape": 1.0}
 
     def _dispersion(self, mu: Any, shape: Any) -> Any:
         return 1 / shape
@@ -209,7 +213,7 @@ class GPD(Family):
 class BoxCoxNormal(Family):
     """(y^power - 1) / power is normal. As is usual, the part of it that no y reaches is not renormalised away."""
 
-    params, support = {"mu": 0.0, "sigma": _ONE, "power": 0.0}, POSITIVE
+    params, support, _precision = {"mu": 0.0, "sigma": _ONE, "power": 0.0}, POSITIVE, Normal._precision
 
     def _transformed(self, y: Any, power: Any) -> Any:
         return jnp.log(y) * special.exprel(power * jnp.log(y))
@@ -237,7 +241,7 @@ class BoxCoxNormal(Family):
 class FoldedNormal(Family):
     """The absolute value of a normal."""
 
-    params, support = {"mu": _ONE, "sigma": _ONE}, NON_NEGATIVE
+    params, support, _precision = {"mu": _ONE, "sigma": _ONE}, NON_NEGATIVE, Normal._precision
 
     def _logpdf(self, y: Any, mu: Any, sigma: Any) -> Any:
         return _NORMAL._logpdf(y, mu, sigma) + special.softplus(-2 * mu * y / sigma**2)

@@ -26,6 +26,7 @@ class LocationScale(Family):
     """Its formulas are those of z = (y - location) / scale, given any further parameters."""
 
     params: Any = _LOCATION_SCALE
+    _precision = {"sigma": -0.5}
     _z_logpdf: Callable[..., Any]
     _z_logcdf: Callable[..., Any]
     _z_moments: Callable[..., tuple[Any, Any]]
@@ -252,7 +253,7 @@ class SkewNormal(LocationScale):
 
 
 class Gumbel(LocationScale):
-    params = {"loc": 0.0, "scale": positive(1.0)}
+    params, _precision = {"loc": 0.0, "scale": positive(1.0)}, {"scale": -0.5}
 
     def _z_logpdf(self, z: Any) -> Any:
         return -z - jnp.exp(-z)
@@ -280,7 +281,7 @@ def reduced(z: Any, shape: Any) -> tuple[Any, Any]:
 class GEV(LocationScale):
     """A positive shape gives the heavy tail."""
 
-    name, params = "gev", Gumbel.params | {"shape": 0.0}
+    name, params, _precision = "gev", Gumbel.params | {"shape": 0.0}, Gumbel._precision
 
     def _z_logpdf(self, z: Any, shape: Any) -> Any:
         inside, t = reduced(z, shape)

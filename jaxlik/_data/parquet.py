@@ -1,0 +1,96 @@
+"""A Parquet file, folder or data set as a stream of tables."""
+
+import os
+import re
+import urllib.parse
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from jaxlik._errors import DataError
+
+_ROWS_READ_AT_ONCE = 2**17
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".xlsx", ".xls", ".json")
+
+Selection = Callable[[list[Any]], list[Any]]  # from all columns to those that a call reads
+
+
+def is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def is_parquet(source: Any) -> bool:
+    return is_path(source) or hasattr(source, "get_fragments")
+
+
+def check_format(source: Any) -> None:
+    if is_path(source) and os.fspath(source).lower().endswith(_TEXT_SUFFIXES):
+        raise DataError(
+            f"{os.fspath(source)!r} cannot be read as Parquet, and jaxlik opens no other kind of file. Read a CSV "
+            "file first, with pandas.read_csv(path), or pass pandas.read_csv(path, chunksize=1_000_000) if it is large."
+        )
+
+
+def read_parquet(source: Any, select: Selection) -> Iterator[Any]:
+    import pyarrow as pa
+    from pyarrow import dataset
+
+    try:
+        source = _opened(os.fspath(source)) if is_path(source) else source
+        is_files = isinstance(getattr(source, "format", None), dataset.ParquetFileFormat)
+        source, columns = _with_all_types(source, select) if is_files else (source, select(source.schema.names))
+        unbuffered = dataset.ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True, buffer_size=2**20)
+        batches = source.to_batches(
+            columns=columns,
+            batch_size=_ROWS_READ_AT_ONCE,
+            batch_readahead=1,
+            fragment_readahead=0,
+            fragment_scan_options=unbuffered if is_files else None,
+        )
+        yield from (pa.Table.from_batches([batch]) for batch in batches)
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise DataError(f"The data cannot be read as Parquet. {error}") from error
+
+
+def _opened(path: str) -> Any:
+    """A partition key is a number only if all its values are written as numbers are, so "007" is not 7."""
+    import pyarrow as pa
+    from pyarrow import dataset
+
+    found = dataset.dataset(path, format="parquet", partitioning="hive")
+    texts = [pair for file in found.files for pair in re.findall(r"(?<![^/])([^/=]+)=([^/]*)(?=/)", file)]
+    padded = {urllib.parse.unquote(key) for key, text in texts if not re.fullmatch(r"0|-?[1-9]\d*|__HIVE_\w+", text)}
+    keys = found.partitioning.schema if texts and found.partitioning else pa.schema([])
+    if any(key.name in padded and pa.types.is_integer(key.type) for key in keys):
+        keys = pa.schema([key.with_type(pa.string()) if key.name in padded else key for key in keys])
+        found = dataset.dataset(path, format="parquet", partitioning=dataset.partitioning(keys, flavor="hive"))
+    files = sorted(found.get_fragments(), key=lambda file: _in_natural_order(file.path))
+    return dataset.FileSystemDataset(files, found.schema, found.format, found.filesystem)
+
+
+def _in_natural_order(path: str) -> list[Any]:
+    """So that part 10 follows part 9."""
+    return [(int(part), part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", path))]
+
+
+def _with_all_types(source: Any, select: Selection) -> tuple[Any, list[Any]]:
+    """Arrow takes the first file's columns and types for those of all, and fills what a file lacks with nulls."""
+    import pyarrow as pa
+    from pyarrow import dataset, parquet
+
+    files = {path: parquet.read_schema(path, filesystem=source.filesystem) for path in source.files}
+    stored = dict.fromkeys(name for schema in files.values() for name in schema.names)
+    columns, fields = select(list(dict.fromkeys([*source.schema.names, *stored]))), []
+    for name in (name for name in columns if name in stored):
+        for path in (path for path, schema in files.items() if name not in schema.names):
+            raise DataError(f"The file {path} has no column {name!r}, though others do. It has {files[path].names}.")
+        types = list(dict.fromkeys(schema.field(name).type for schema in files.values()))
+        if len(types) > 1:
+            types = [one.value_type if pa.types.is_dictionary(one) else one for one in types]
+            widest = pa.unify_schemas([pa.schema([(name, one)]) for one in types], promote_options="permissive")
+            fields.append(widest.field(0))
+    schema = source.schema
+    for field in fields:
+        schema = schema.set(schema.get_field_index(field.name), field)
+    if schema != source.schema:
+        source = dataset.FileSystemDataset(list(source.get_fragments()), schema, source.format, source.filesystem)
+    return source, columns
