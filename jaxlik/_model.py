@@ -56,6 +56,8 @@ class Model(Watched):
         retries: How many more it tries by default for a series whose status is not `ok`.
         hold_first: Parameters, such as shapes, to hold until the others have settled: each with the values
             to try, or None for its start. The search goes on from the best.
+        rivals: Parameters whose profile can have several peaks, each with values. From the maximum that it finds,
+            the search follows the profile through these values, and goes on from any peak that is higher.
         relabel: For parameters that can be exchanged, a NumPy function that puts them in the preferred order.
     """
 
@@ -82,6 +84,7 @@ class Model(Watched):
         starts: int | Sequence[Mapping[str, Any]] = 1,
         retries: int = 0,
         hold_first: Mapping[str, Sequence[float] | None] | None = None,
+        rivals: Mapping[str, Sequence[float]] | None = None,
         relabel: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
     ) -> None:
         functions = {"start": start, "report": report, "saturated": saturated, "simulate": simulate, "relabel": relabel}
@@ -101,6 +104,7 @@ class Model(Watched):
             copy.deepcopy(starts) if isinstance(starts, Sequence) else check_count(starts, "starts", 1),
             check_count(retries, "retries", 0),
             copy.deepcopy(hold_first or {}),
+            copy.deepcopy(rivals or {}),
         )
         vars(self).update(_functions=Functions(loglik, nobs=nobs, **functions), _settings=settings)
         self._definition  # noqa: B018 (a wrong option should fail here, and not at the first fit)

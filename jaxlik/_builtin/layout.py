@@ -87,7 +87,11 @@ class Layout(Named):
     def shapes(self) -> dict[str, Any]:
         """Beyond a location and a scale. While the coefficients are far off, these would bend to make up for them."""
         own = self.family.names[2:] if self.blocks and not self.family.support.discrete else []
-        return {self.constants[name]: self.family._trials.get(name) for name in own if name in self.constants}
+        return {self.constants[name]: None for name in own if name in self.constants}
+
+    @property
+    def rivals(self) -> dict[str, Any]:
+        return {self.constants[name]: values for name, values in self.family._rivals.items() if name in self.constants}
 
     def params(self) -> dict[Any, Any]:
         """Cuts stand in for the intercept, so they come first."""
@@ -198,5 +202,6 @@ def model_of(layout: Layout) -> Model:
         independent=True,
         starts=_MIXTURE_STARTS if mixed else 1,
         hold_first=layout.shapes,
+        rivals=layout.rivals,
         relabel=layout.sorted_components if mixed else None,
     )

@@ -48,6 +48,7 @@ class Settings(NamedTuple):
     starts: int | Sequence[Mapping[str, Any]]
     retries: int
     hold_first: Mapping[str, Sequence[float] | None]
+    rivals: Mapping[str, Sequence[float]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Definition:
     variants: list[NDArray]  # further starts, with NaN where they are like the first
     retries: int
     hold_first: list[NDArray]  # the trials of `search`
+    rivals: list[tuple[int, NDArray]]  # coordinates, each with the sorted values at which to look for other peaks
     relabel: Callable[..., Mapping[str, Any]] | None
     simulate: Callable[..., Any] | None
     natural: Function  # the likelihood of the parameters as the user sees them
@@ -95,6 +97,7 @@ class Definition:
             variants=[v[0] for values in listed if (v := given_values(space, values, "starts", None)) is not None],
             retries=settings.retries,
             hold_first=_trial_values(settings.hold_first, space),
+            rivals=_rival_values(settings.rivals, space),
             relabel=functions.relabel,
             simulate=functions.simulate,
             natural=_likelihood_function(functions.loglik, unconstrained),
@@ -232,6 +235,17 @@ def _trial_values(hold_first: Mapping[str, Sequence[float] | None], space: Space
         for coordinate in np.flatnonzero(space.mask(name, "hold_first=")):
             choices[coordinate] = [np.inf] if values is None else list(values)
     return [np.array(values, float) for values in itertools.product(*choices)] if hold_first else []
+
+
+def _rival_values(rivals: Mapping[str, Sequence[float]], space: Space) -> list[tuple[int, NDArray]]:
+    found = []
+    for name, values in rivals.items():
+        for coordinate in np.flatnonzero(space.mask(name, "rivals=")):
+            ordered = np.unique(np.asarray(values, float))
+            if not ((ordered >= space.lower[coordinate]) & (ordered <= space.upper[coordinate])).all():
+                raise ModelError(f"rivals= gives {name!r} values outside its bounds: {list(values)}.")
+            found.append((int(coordinate), ordered))
+    return found
 
 
 def _response_names(response: str | Sequence[str] | None, arguments: Arguments) -> tuple[str, ...]:

@@ -10,7 +10,9 @@ from jaxlik._fitting.options import Options
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, Status
 from jaxlik._verdict.findings import Findings
+from jaxlik._verdict.rivals import higher_peaks
 from jaxlik._verdict.search import search
+from jaxlik._verdict.site import Site
 from jaxlik._verdict.starts import highest
 
 
@@ -22,6 +24,11 @@ def maxima(definition: Definition, engine: Engine, series: NDArray, task: Task, 
         values, tasks = np.tile(definition.variants, (len(series), 1)), take(task, owners)
         starts = np.where(np.isnan(values) | tasks.fixed, tasks.start, values)
         _keep_highest(found, np.arange(len(series)), search(engine, series[owners], tasks._replace(start=starts)))
+    for coordinate, values in definition.rivals if options.starts != 1 and options.max_iterations is None else ():
+        with np.errstate(all="ignore"):
+            members, peaks = higher_peaks(Site(engine, series, task, found.outcome), coordinate, values)
+        if len(members):
+            _keep_highest(found, members, search(engine, series[members], take(task, members)._replace(start=peaks)))
     retries = definition.retries and options.starts is None and options.max_iterations is None
     if retries and len(doubtful := np.flatnonzero(found.outcome.status != Status.OK)):
         again = search(engine, series[doubtful], take(task, doubtful), 1 + definition.retries, options.seed + 1)

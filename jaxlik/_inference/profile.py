@@ -23,7 +23,7 @@ from jaxlik._verdict.search import search
 
 HIGHER = 1e-4  # a gain in log-likelihood that shows the fit not to be the maximum
 _SLACK = 0.05  # of the penalty that holds a function near its value, in standard errors
-_MOST_ROUNDS, _CLOSE = 60, 2e-3
+_MOST_ROUNDS, _CLOSE, _MOST_LOOKS = 60, 2e-3, 16
 _FURTHEST = 1e6  # standard errors, at which an end counts as infinite
 _FURTHEST_GROWTH, _FURTHEST_SHRINKAGE = 18.0, 40.0  # the same for the logarithm of a scale
 
@@ -144,7 +144,10 @@ class Profiles:
     def intervals(self, z: NDArray) -> NDArray:
         """Where the signed root of the likelihood ratio reaches each series' z, with shape (series, quantities, 2)."""
         with np.errstate(all="ignore"):
-            ends = _Ends(self, z).found().reshape(len(self.better), len(self.elements), 2)
+            search = _Ends(self, z)
+            ends = search.found()
+            search.look_inside(ends)
+        ends = ends.reshape(len(self.better), len(self.elements), 2)
         ends[~np.isnan(self.better[:, 0])] = np.nan
         return ends
 
@@ -182,6 +185,21 @@ class _Ends:
         step, centre, anchor = self._side[at] * self._unit[at] * t, self._centre[at], self._anchor[at]
         value = np.where(self._by_factor[at], anchor + (centre - anchor) * np.exp(step), centre + step)
         return np.where(self._side[at] > 0, np.minimum(value, self._bound[at]), np.maximum(value, self._bound[at]))
+
+    def look_inside(self, ends: NDArray) -> None:
+        """The search reaches a far end in long steps, which can pass over a higher peak."""
+        profiles, owner = self._profiles, self._profiles.owner[self._lines]
+        moved = np.where(
+            self._by_factor, np.log((ends - self._anchor) / (self._centre - self._anchor)), ends - self._centre
+        )
+        reach = np.minimum(np.minimum(abs(moved / self._unit), self._furthest), 2 * _MOST_LOOKS)
+        distances = np.maximum(reach / _MOST_LOOKS, 1)[:, None] * np.arange(1, _MOST_LOOKS)
+        is_far = (reach > 2 * self._z[owner]) & np.isfinite(profiles.se[self._lines])
+        at, which = np.nonzero(is_far[:, None] & (distances < reach[:, None]))
+        if len(at):
+            values, lines = self._value(distances[at, which], at), self._lines[at]
+            points = profiles.peak.restart(profiles.peak.findings)[owner[at]]
+            profiles.at(lines, values, profiles.moved(points, profiles.slope[lines], values - self._centre[at]))
 
     def found(self) -> NDArray:
         profiles, lines = self._profiles, self._lines

@@ -75,6 +75,7 @@ def _options(setup: Setup) -> list[Any]:
         computed = [values.astype(np.float32) for values in (task.start, task.nobs, task.saturated)]
     optimizer = options.optimizer and cloudpickle.dumps(options.optimizer)
     search = [definition.starts, definition.retries, *definition.variants, *definition.hold_first]
+    search += [np.append(*pair) for pair in definition.rivals]
     given = [options.start, options.fixed, options.starts, options.seed, optimizer, options.max_iterations]
     given += [options.backend, options.cov, options.sampled, options.series]
     errors = ["with degrees of freedom", options.lags] if setup.uncertainty.has_df else []

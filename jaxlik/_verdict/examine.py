@@ -7,14 +7,16 @@ from numpy.typing import NDArray
 
 from jaxlik._engine.engine import Engine
 from jaxlik._engine.members import put, take
-from jaxlik._solver.conclude import on_bounds
+from jaxlik._solver.conclude import criteria, on_bounds
 from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
 from jaxlik._status import LAST_WITH_CRITERIA, Status
-from jaxlik._verdict import bad_start, flat, rough, runaway
+from jaxlik._verdict import bad_start, flat, rough, runaway, valleys
 from jaxlik._verdict.findings import Detail, Findings
+from jaxlik._verdict.measures import level_at_start
 from jaxlik._verdict.site import Ruling, Site
 
 _SPARE_ROUNDS = 20  # beyond one for each coordinate that might be held
+_PATIENT_ROUNDS = 8  # in which any gain at all is worth another search
 
 
 def _out_of_iterations(site: Site) -> Ruling:
@@ -30,19 +32,24 @@ _DIAGNOSES = (
     bad_start.infinite_derivative,
     _out_of_iterations,
     runaway.spike,
+    runaway.pole,
     runaway.unreached_bound,
     runaway.far_limit,
     runaway.asymptote,
     rough.walls,
+    valleys.narrow_valley,
     runaway.steady_rise,
     rough.wrong_derivative,
     flat.saddle,
     flat.regular,
     flat.unfinished,
+    flat.bent,
+    flat.unpolished,
     flat.ridge,
-    flat.valley,
+    valleys.valley,
     flat.last_resort,
     flat.stalled,
+    flat.undiagnosed,
 )
 
 
@@ -65,16 +72,28 @@ class _Inquiry:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._status, self._detail = np.zeros(len(site), int), np.zeros(len(site), int)
+        self._k, self._fixed = site.task.k.copy(), site.task.fixed.copy()
         self._suspects = np.zeros(site.point.shape, bool)
 
     def run(self) -> Findings:
         site, pending = self._site, np.arange(len(self._site))
-        for rounds_left in reversed(range(site.space.size + _SPARE_ROUNDS)):
+        impatient = tuple(diagnosis for diagnosis in _DIAGNOSES if diagnosis not in (flat.unfinished, flat.unpolished))
+        later = [impatient] * (site.space.size + _SPARE_ROUNDS - _PATIENT_ROUNDS)
+        for diagnoses in (*[_DIAGNOSES] * _PATIENT_ROUNDS, *later, (flat.undiagnosed,)):
             if not len(pending):
                 break
-            pending = self._refit(*self._diagnose(pending, _DIAGNOSES if rounds_left else _DIAGNOSES[-1:]))
-        outcome = site.outcome._replace(status=self._status)
+            pending = self._refit(*self._diagnose(pending, diagnoses))
+        self._count_limits()
+        outcome = site.outcome._replace(status=self._status, criteria=criteria(site.outcome.loglik, site.task))
         return Findings.of(site.space, site.task, outcome)._replace(suspects=self._suspects, detail=self._detail)
+
+    def _count_limits(self) -> None:
+        """Near a limit, what runs off looks level too. It counts in k, unless it was as level at the start."""
+        dropped = self._k - self._site.task.k
+        if (members := np.flatnonzero((dropped > 0) & (self._status == Status.NO_FINITE_MAXIMUM))).size:
+            site = self._site[members]
+            site.task.fixed[:] = self._fixed[members]
+            self._site.task.k[members] = self._k[members] - np.minimum(dropped[members], level_at_start(site))
 
     def _diagnose(self, members: NDArray, diagnoses: tuple) -> tuple[NDArray, NDArray]:
         """The members to fit again, and every member's next start."""

@@ -1,4 +1,4 @@
-"""Diagnoses of a point whose Hessian does not vouch for it: saddles, ridges and slow valleys."""
+"""Diagnoses of a point whose Hessian does not vouch for it: saddles and ridges."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,21 @@ from jaxlik._verdict.site import Ruling, Site, best_of, only_largest
 
 _NOISY = 1e-7  # a search in such noise would climb the noise
 _UPWARD = -1e-8  # the eigenvalue of the scaled information below which the surface curves upwards
+_CLEARLY_UPWARD = -1e-2  # one that no rounding explains
 _WORTH_SEEKING, _REAL_GAIN = 1e-10, 1e-11  # a Newton decrement, and the gain that it must then bring
+_PROBE = 0.02  # standard errors
 _PATIENCE = 1e4
+_TOO_NARROW = 1e-9  # an eigenvalue at which a straight probe leaves a valley that bends
 _TOO_COARSE = 1e-3  # a tolerance that cannot tell a ridge from a peak
 
 
 def _is_collinear(site: Site) -> NDArray:
-    return (abs(site.measure(geometry).least) < LEAST_PIVOT) & (site.measure(irregular).sum(axis=1) > 1)
+    return (abs(site.measure(geometry).least) < _TOO_NARROW) & (site.measure(irregular).sum(axis=1) > 1)
+
+
+def _may_be_a_top(site: Site) -> NDArray:
+    has_stopped = site.outcome.status != Status.MAX_ITERATIONS
+    return is_stationary(site) & has_stopped & (site.measure(geometry).least > _CLEARLY_UPWARD)
 
 
 def saddle(site: Site) -> Ruling:
@@ -64,6 +72,39 @@ def _profile(site: Site, lead: NDArray, steps: NDArray) -> tuple[NDArray, NDArra
     return found.point, np.nan_to_num(found.loglik - site.outcome.loglik[:, None], nan=-np.inf, neginf=-np.inf)
 
 
+def unpolished(site: Site) -> Ruling:
+    """Where a narrow valley bends, even a tiny slope across it spoils the curvature along it."""
+    shape, point = site.measure(geometry), site.point.copy()
+    slope = abs(np.where(shape.free, site.outcome.gradient * shape.units, 0)).max(axis=1)
+    applies = (
+        (shape.decrement < NEAR_ENOUGH) & (shape.flattest < 10 * slope) & (slope > 1e-9 + 1e3 * site.measure(noise))
+    )
+    if (members := np.flatnonzero(applies)).size:
+        found = site[members].refit(point[members, None], _least_determined(site[members]))
+        point[members], applies[members] = found.point[:, 0], found.status[:, 0] <= Status.ON_BOUND
+    return Ruling(applies, point=point)
+
+
+def _least_determined(site: Site) -> NDArray:
+    shape = site.measure(geometry)
+    return only_largest(np.diagonal(shape.covariance, axis1=1, axis2=2) / shape.units**2, site.measure(irregular))
+
+
+def bent(site: Site) -> Ruling:
+    """Straight probes leave a narrow valley that bends, but the profile along it falls as the Hessian says."""
+    shape, suspects = site.measure(geometry), site.measure(irregular)
+    applies = (shape.least > LEAST_PIVOT) & (shape.decrement < NEAR_ENOUGH) & (suspects.sum(axis=1) > 1)
+    if (members := np.flatnonzero(applies)).size:
+        own, covariance = site[members], shape.covariance[members]
+        variances, lead = np.diagonal(covariance, axis1=1, axis2=2), _least_determined(own)
+        tangent = covariance[lead] / np.sqrt(variances[lead])[:, None]
+        found = own.refit(own.point[:, None] + _PROBE * SIDES[:, None] * tangent[:, None], lead)
+        drops = own.outcome.loglik[:, None] - found.loglik
+        applies[members] = ((abs(drops / (0.5 * _PROBE**2) - 1) < 0.2) & (found.status <= Status.ON_BOUND)).all(axis=1)
+    bound = on_bounds(site.space, site.task.fixed, site.point)
+    return Ruling(applies, np.where(bound.any(axis=1), Status.ON_BOUND, Status.OK), bound)
+
+
 def _strides(site: Site) -> NDArray:
     """A long step for each coordinate, back and then outwards, on the middle axis."""
     space, gap = site.space, site.point - site.space.anchor
@@ -77,9 +118,8 @@ def _strides(site: Site) -> NDArray:
 
 def ridge(site: Site) -> Ruling:
     """Follow the profile of the worst coordinate, and see whether it rises, stays level or falls."""
-    shape, suspects, limit = site.measure(geometry), site.measure(irregular), site.measure(tolerance)
-    applies = is_stationary(site) & suspects.any(axis=1)
-    lead = only_largest(np.diagonal(shape.covariance, axis1=1, axis2=2) / shape.units**2, suspects)
+    suspects, limit, lead = site.measure(irregular), site.measure(tolerance), _least_determined(site)
+    applies = _may_be_a_top(site) & suspects.any(axis=1)
     steps = _strides(site)
     points, gains = np.repeat(site.point[:, None], 2, axis=1), np.zeros((len(site), 2))
     if applies.any():
@@ -103,15 +143,6 @@ def ridge(site: Site) -> Ruling:
     return Ruling(applies, status, suspects & settled, point, lead & settled, detail)
 
 
-def valley(site: Site) -> Ruling:
-    """Newton crawls where a narrow valley bends. The profile of one coordinate follows it in long steps."""
-    shape = site.measure(geometry)
-    lead = only_largest(abs(shape.weakest) / shape.units, shape.free)
-    steps = np.concatenate([_strides(site) / shortening for shortening in (1, 4, 16, 64)], axis=1)
-    point, gain = best_of(*_profile(site, lead, steps))
-    return Ruling(gain > site.measure(tolerance), point=point)
-
-
 def last_resort(site: Site) -> Ruling:
     """Search without derivatives."""
     point, gain = site.point.copy(), np.zeros(len(site))
@@ -121,9 +152,13 @@ def last_resort(site: Site) -> Ruling:
 
 
 def stalled(site: Site) -> Ruling:
-    """No diagnosis applies, and nothing leads higher."""
-    noisy, collinear = site.measure(noise) > _NOISY, _is_collinear(site) & is_stationary(site)
-    status = np.where(site.outcome.status == Status.MAX_ITERATIONS, Status.MAX_ITERATIONS, Status.NOT_A_MAXIMUM)
-    status = np.where((noisy | collinear) & is_stationary(site), Status.PRECISION, status)
+    """Nothing leads higher, and rounding is to blame."""
+    collinear = _is_collinear(site)
+    applies = ((site.measure(noise) > _NOISY) | collinear) & _may_be_a_top(site)
     detail = np.where(collinear, Detail.COLLINEAR, Detail.NONE)
-    return Ruling(np.ones(len(site), bool), status, site.measure(irregular), detail=detail)
+    return Ruling(applies, Status.PRECISION, site.measure(irregular), detail=detail)
+
+
+def undiagnosed(site: Site) -> Ruling:
+    status = np.where(site.outcome.status == Status.MAX_ITERATIONS, Status.MAX_ITERATIONS, Status.NOT_A_MAXIMUM)
+    return Ruling(np.ones(len(site), bool), status, site.measure(irregular))

@@ -99,10 +99,12 @@ def _follow(engine: Engine, series: NDArray, task: Task, widths: NDArray) -> tup
     """The maxima at the last two widths. They lie nearly on a line, which gives each start."""
     found: list[Outcome] = []
     for width in widths:
-        start = found[-1].point if found else task.start
+        start = last = found[-1].point if found else task.start
         if len(found) > 1:
-            start = np.clip(start + 0.1 * (start - found[-2].point), engine.space.lower, engine.space.upper)
+            start = np.clip(last + 0.1 * (last - found[-2].point), engine.space.lower, engine.space.upper)
         outcome = at_width(engine, width).maximise(series, task._replace(start=start))
+        if (lost := np.flatnonzero(~(outcome.loglik > (found[-1].loglik - 1 if found else -np.inf)))).size:
+            put(outcome, lost, at_width(engine, width).maximise(series[lost], take(task._replace(start=last), lost)))
         found = [*found[-1:], outcome._replace(iterations=outcome.iterations + (found[-1].iterations if found else 0))]
     return found[0], found[1]
 

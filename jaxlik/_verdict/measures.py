@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._engine.members import take
 from jaxlik._solver.conclude import firmly_pressed
 from jaxlik._verdict.site import Site
 
-_LEAST_EIGENVALUE = 1e-13
+_LEAST_EIGENVALUE, _SINGULAR = 1e-13, 1e-12
 _LEAST_TOLERANCE = 1e-6
 _STATIONARY, _STATIONARY_SIZES = 3e-6, (100, 1000)  # a decrement, as a share of the log-likelihood within these sizes
 _PROBES = (1e-2, 1e-3, 1e-4, 1e-5)  # in standard errors, longest first
@@ -41,6 +42,7 @@ class Geometry(NamedTuple):
     least: NDArray  # the least eigenvalue of the information in these units
     weakest: NDArray  # its eigenvector
     flattest: NDArray  # the least in size
+    level: NDArray  # how many are 0
     covariance: NDArray
     step: NDArray  # Newton's
     decrement: NDArray
@@ -64,10 +66,17 @@ def geometry(site: Site) -> Geometry:
         values[:, 0],
         vectors[:, :, 0],
         abs(values).min(axis=1),
+        (abs(values) < _SINGULAR).sum(axis=1),
         covariance,
         step,
         abs((gradient * step).sum(axis=1)),
     )
+
+
+def level_at_start(site: Site) -> NDArray:
+    """In how many directions the Hessian is singular from the outset, as it is for collinear columns."""
+    outset = take(site.refit(site.task.start[:, None], budget=0), (slice(None), 0))
+    return Site(site.engine, site.series, site.task, outset).measure(geometry).level
 
 
 def is_stationary(site: Site) -> NDArray:

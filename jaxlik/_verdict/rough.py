@@ -15,7 +15,11 @@ _SLOPE_ERROR, _CURVATURE_ERROR = 1e-4, 0.01  # the relative errors that a sound 
 
 
 def _cliffs(site: Site) -> NDArray:
-    return (site.measure(scan).gains[:, :, 0] == -np.inf).any(axis=2) & ~is_stationary(site)[:, None]
+    """On a plateau the steps are so long that they meet anything. Right at a cliff, the curvature can be all noise."""
+    lengths, gains = site.measure(scan)
+    return (gains[:, :, 0] == -np.inf).any(axis=2) & (
+        ~is_stationary(site)[:, None] | (lengths < 1e-8 * abs(site.point))
+    )
 
 
 def _kinks(site: Site) -> NDArray:
@@ -76,4 +80,5 @@ def wrong_derivative(site: Site) -> Ruling:
     suspects = contradicts((gains * SIDES).sum(axis=3) / (2 * steps), site.outcome.gradient, slope_margin)
     curvature_margin = rounding / steps[:, :, 1] + _CURVATURE_ERROR * abs(curvature)
     suspects |= contradicts(gains.sum(axis=3) / steps**2, curvature, curvature_margin)
+    suspects &= ~site.task.void.any(axis=1, keepdims=True)  # near a limit that is held, digits are lost
     return Ruling(suspects.any(axis=1), Status.BAD_DERIVATIVE, suspects, detail=Detail.WRONG_DERIVATIVE)

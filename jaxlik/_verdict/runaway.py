@@ -27,8 +27,10 @@ _NEGLIGIBLE, _LEVEL, _CLEAR = 1e-6, 1e-5, 1e-2
 _LEFT_AT_BOUND = 1e-4  # the most that the slope may promise on the way to a bound
 _STEADY_RISE = 0.2  # the least for each tenth of the travel
 
+_NARROW, _RIGHT_AT_AN_EDGE = 1e-9, -0.5  # eigenvalues of the scaled information
 _NEAR_BOUND = 1e-4  # as a share of the distance from which the bound was approached
 _NEWTON_MULTIPLES = np.array([4, 16, -8, -32])  # two onwards and two back
+_BACK_FROM_POLE = np.array([1e1, 1e3, 1e5])  # times the distance to it
 _FAR_AHEAD = 8  # times the distance from the anchor
 _TRAVEL_SHARES = np.array([0.1, 0, -0.1, -0.2, -0.3])  # one onwards, the point itself, and three back
 
@@ -58,7 +60,24 @@ def overflow(site: Site) -> Ruling:
 
 def spike(site: Site) -> Ruling:
     """The peak is narrower than the spacing of floats, so only rounding keeps it finite."""
-    return Ruling((site.measure(noise) > _SPIKE) & (site.outcome.loglik > 0), Status.UNBOUNDED, _runaways(site))
+    rounding, steps = site.measure(noise), 1e-9 * (site.point * site.movable)[:, None] * np.eye(site.space.size)
+    nearby = site.gains(np.concatenate([steps, -steps], axis=1), (rounding > _HIDES_AN_ASYMPTOTE)[:, None])
+    is_at_edge = (nearby == -np.inf).any(axis=1) & is_stationary(site)
+    return Ruling((rounding > _SPIKE) & (site.outcome.loglik > 0) | is_at_edge, Status.UNBOUNDED, _runaways(site))
+
+
+def pole(site: Site) -> Ruling:
+    """The value rises as the logarithm of the distance to an edge, at the rate that slope and curvature imply."""
+    gradient = np.where(site.movable, site.outcome.gradient, 0)
+    uphill = np.nan_to_num(gradient / abs(site.outcome.jet.diagonal), posinf=0, neginf=0)
+    slope, bend = (gradient * uphill).sum(axis=1), np.einsum("mi,mij,mj->m", uphill, site.outcome.hessian, uphill)
+    steps = -(slope / bend)[:, None, None] * _BACK_FROM_POLE[:, None] * uphill[:, None]
+    falls = -np.diff(site.gains(steps, (bend > 0)[:, None]), axis=1)
+    expected = (slope**2 / bend)[:, None] * np.diff(np.log1p(_BACK_FROM_POLE))
+    # The end of a uniform distribution rises in that way too, but meets a cliff long before the pole.
+    is_reached = np.median(abs(steps[:, 0]) / np.spacing(abs(site.point)), axis=1) < 1e5
+    applies = is_reached & (abs(falls / expected - 1) < 0.3).all(axis=1)
+    return Ruling(applies, Status.UNBOUNDED, gradient * uphill > 0.01 * slope[:, None])
 
 
 def unreached_bound(site: Site) -> Ruling:
@@ -94,6 +113,8 @@ def asymptote(site: Site) -> Ruling:
     # Over four times the distance, a parabola would fall only 16 times as far.
     falls = far_back < np.minimum(-10 * site.measure(tolerance), 20 * back)
     applies = level & (falls | (back < -_CLEAR)) & (onwards.max(axis=1) < 10 * shape.decrement + _NEGLIGIBLE)
+    applies &= site.outcome.status != Status.MAX_ITERATIONS  # a search that crawls shows nothing of what lies ahead
+    applies &= shape.least > _RIGHT_AT_AN_EDGE
     lead = only_largest(abs(shape.step) / shape.units, outwards)
     nearer = site.inside(site.point + steps[:, 0] * suspects * (rounding < _ROOM_TO_GO_ON)[:, None])
     return _no_finite_maximum(site, applies, suspects, lead, nearer)
@@ -105,7 +126,7 @@ def far_limit(site: Site) -> Ruling:
     """
     space, suspects, rounding = site.space, site.measure(irregular), site.measure(noise)[:, None]
     gap, first_gap = site.point - space.anchor, site.task.start - space.anchor
-    back = np.where(space.one_sided, np.sqrt(np.where(first_gap == 0, 1, first_gap) / abs(gap)).clip(max=1e-3), 1 / 32)
+    back = np.where(space.one_sided, (abs(np.where(first_gap == 0, 1, first_gap) / gap) ** 0.75).clip(max=1e-3), 1 / 32)
     halfway, onwards = np.where(space.one_sided, np.sqrt(back), 0.6), np.where(space.one_sided, 2, 1.05)
     factors = np.stack(np.broadcast_arrays(back, halfway, onwards, _FAR_AHEAD), axis=2)
     steps = (gap[:, :, None] * (factors - 1))[..., None] * np.eye(space.size)[:, None]
@@ -114,11 +135,24 @@ def far_limit(site: Site) -> Ruling:
     far, near, ahead, far_ahead = np.moveaxis(site.gains(steps, tried[:, :, None]), 2, 0)
     limit = _LEVEL + _NOISE_MARGIN * rounding
     level = (rounding > _HIDES_A_SLOPE) | (ahead > -limit) & (ahead < _CLEAR + limit) & (noisy | (far_ahead > -limit))
-    found = level & (far < np.minimum(10 * near, -limit)) & (near < limit) & (near > -1 - 100 * limit)
+    found = (
+        level & (rounding < _SPIKE) & (far < np.minimum(10 * near, -limit)) & (near < limit) & (near > -1 - 100 * limit)
+    )
     nearer = found & (far_ahead > 0) & (far_ahead < 3 * site.measure(geometry).decrement[:, None]) & ~noisy
     lead = only_largest(far_ahead, nearer)
-    point = site.point + (_FAR_AHEAD - 1) * gap * lead
+    # Needlessly far out, the others' peaks can be too sharp to measure.
+    returns = found & space.one_sided & (abs(near) < _NEGLIGIBLE * 100) & ~lead
+    point = site.point + gap * np.select([lead, returns], [_FAR_AHEAD - 1, halfway - 1], 0)
     return _no_finite_maximum(site, found.any(axis=1), np.where(noisy, found, suspects), found, point)
+
+
+def _stays_level(site: Site, lead: NDArray) -> NDArray:
+    """In a narrow valley that bends, straight steps fall away as they would from a limit. The profile does not."""
+    step, gap = site.measure(geometry).step, site.point - site.space.anchor
+    along = np.nan_to_num(step * np.where(lead, 0.5 * gap / step, 0).sum(axis=1, keepdims=True), posinf=0, neginf=0)
+    starts = np.where(lead[:, None], 0.5 * gap[:, None], np.stack([along, 0 * along], axis=1)) + site.point[:, None]
+    gain = np.fmax.reduce(site.refit(starts, lead).loglik, axis=1) - site.outcome.loglik
+    return abs(gain) < _CLEAR + _NOISE_MARGIN * site.measure(noise)
 
 
 def _no_finite_maximum(site: Site, applies: NDArray, suspects: NDArray, lead: NDArray, point: NDArray) -> Ruling:
@@ -127,6 +161,9 @@ def _no_finite_maximum(site: Site, applies: NDArray, suspects: NDArray, lead: ND
     pace = abs(site.measure(geometry).step / (site.point - site.space.anchor))
     suspects = suspects & (lead | ~(site.space.one_sided & (pace < _TRAILING_PACE)))
     nothing_left = (suspects == site.measure(geometry).free).all(axis=1, keepdims=True)
+    applies = applies.copy()
+    if (narrow := np.flatnonzero(applies & (site.measure(geometry).flattest < _NARROW))).size:
+        applies[narrow] = _stays_level(site[narrow], only_largest(abs(site.point), lead)[narrow])
     return Ruling(applies, Status.NO_FINITE_MAXIMUM, suspects, point, np.where(nothing_left, suspects, lead))
 
 

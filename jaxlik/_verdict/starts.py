@@ -10,13 +10,12 @@ from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, Status
 from jaxlik._verdict.examine import examine
 from jaxlik._verdict.findings import Detail, Findings
-from jaxlik._verdict.measures import geometry
+from jaxlik._verdict.measures import level_at_start
 from jaxlik._verdict.site import Site, best_of
 from jaxlik._verdict.spread import around, even_shares, extra_starts
 
 _SAME_MAXIMUM = 1e-4
 _RESCUES = 32
-_SINGULAR = 1e-12  # an eigenvalue of the scaled information
 
 
 def fit_from_starts(engine: Engine, series: NDArray, task: Task, starts: int, seed: int) -> Findings:
@@ -35,15 +34,12 @@ def fit_from_starts(engine: Engine, series: NDArray, task: Task, starts: int, se
 def _trapped(site: Site, findings: Findings) -> NDArray:
     """A ridge or a plateau may be a feature of one basin alone, so these look elsewhere before blaming the model."""
     status = site.outcome.status
-    trapped = (status == Status.NOT_IDENTIFIED) | (status == Status.MAX_ITERATIONS) | (status == Status.NOT_A_MAXIMUM)
+    trapped = np.isin(status, (Status.NOT_IDENTIFIED, Status.PRECISION, Status.MAX_ITERATIONS, Status.NOT_A_MAXIMUM))
     trapped |= findings.detail == Detail.WRONG_DERIVATIVE  # derivatives also underflow on a plateau
     members = np.flatnonzero(trapped & (site.task.budget >= DEFAULT_ITERATIONS) & (site.engine.optimizer is None))
     if not len(members):
         return members
-    # A Hessian that is singular from the start is built into the model, as with collinear columns.
-    site = site[members]
-    outset = take(site.refit(site.task.start[:, None], budget=0), (slice(None), 0))
-    return members[~(Site(site.engine, site.series, site.task, outset).measure(geometry).flattest < _SINGULAR)]
+    return members[level_at_start(site[members]) == 0]
 
 
 def _rescue(site: Site, members: NDArray, findings: Findings, seed: int) -> None:

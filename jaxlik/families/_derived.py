@@ -23,7 +23,7 @@ class Derived(Family):
 
     def __init__(self, base: Family, name: str) -> None:
         self.base, self.name = base, name
-        self.params, self.known, self.chances, self._trials = base.params, base.known, base.chances, base._trials
+        self.params, self.known, self.chances, self._rivals = base.params, base.known, base.chances, base._rivals
         self._precision = base._precision
 
     @property

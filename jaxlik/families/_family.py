@@ -151,7 +151,7 @@ class Family(Watched):
 
     _logpdf: Callable[..., Any]
     _saturated: Callable[..., Any] | None = None  # (y, *known): the terms of the saturated model
-    _trials: Mapping[str, Sequence[float]] = {}  # values that a regression tries for a shape with rival maxima
+    _rivals: Mapping[str, Sequence[float]] = {}  # as for a `Model`
     _precision: Mapping[str, float] = {}  # the powers of a row's precision by which some parameters are multiplied
     _dispersion: Callable[..., Any] | None = None  # of the parameters, if it is the family of a GLM
 

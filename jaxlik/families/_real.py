@@ -98,6 +98,7 @@ class Normal(LocationScale):
 
 class StudentT(LocationScale):
     params = _LOCATION_SCALE | {"nu": positive(5.0)}
+    _rivals = {"nu": [1e4]}
 
     def _z_logpdf(self, z: Any, nu: Any) -> Any:
         nu = jnp.minimum(nu, NEARLY_INFINITE)
@@ -124,6 +125,7 @@ class AsymmetricLaplace(LocationScale):
     """`mu` is the quantile `alpha`, so that a fit with `alpha` fixed is a quantile regression."""
 
     params = _LOCATION_SCALE | {"alpha": bounded(0.5, 0, 1)}
+    _rivals = {"alpha": [1e-4, 0.003, 0.02, *np.linspace(0.05, 0.95, 19), 0.98, 0.997, 1 - 1e-4]}
 
     def _z_logpdf(self, z: Any, alpha: Any) -> Any:
         return jnp.log(alpha * (1 - alpha)) - 0.5 * special.kink(z) - (alpha - 0.5) * z
@@ -166,6 +168,7 @@ class Laplace(LocationScale):
 
 class GeneralisedNormal(LocationScale):
     params = _LOCATION_SCALE | {"shape": positive(2.0)}
+    _rivals = {"shape": [0.5, 0.7, 1, 2, 4, 12, 50, 300]}
 
     def _z_logpdf(self, z: Any, shape: Any) -> Any:
         return -(special.kink(z) ** shape) - LOG_TWO - lax.lgamma(1 + 1 / shape)
@@ -228,7 +231,8 @@ class Logistic(LocationScale):
 
 
 class SkewNormal(LocationScale):
-    params, _trials = _LOCATION_SCALE | {"alpha": 1.0}, {"alpha": (-2.0, 2.0)}
+    params = _LOCATION_SCALE | {"alpha": 1.0}
+    _rivals = {"alpha": np.outer([-1, 1], [1.5, 4, 15, 100, 1000]).ravel().tolist()}  # on to the half-normal limits
 
     def _z_logpdf(self, z: Any, alpha: Any) -> Any:
         return special.log_ndtr(alpha * z) - 0.5 * z * z + (LOG_TWO - HALF_LOG_TAU)
