@@ -52,12 +52,12 @@ class Model(Watched):
         missing: `"keep"` if the function handles NaN itself.
         simulate: A NumPy function `simulate(generator, params, *data)` that returns a new response.
         starts: How many starts a fit tries by default; or a list of further ones, each a dict of the values
-            in which it differs from the first.
+            in which it differs from the first, or a function of one series' data that returns such a list.
         retries: How many more it tries by default for a series whose status is not `ok`.
         hold_first: Parameters, such as shapes, to hold until the others have settled: each with the values
             to try, or None for its start. The search goes on from the best.
-        rivals: Parameters whose profile can have several peaks, each with values. From the maximum that it finds,
-            the search follows the profile through these values, and goes on from any peak that is higher.
+        rivals: Parameters whose profile can have several peaks, each with values, or None for its bounds. From
+            the maximum that it finds, the search follows the profile through these, and goes on from any higher peak.
         relabel: For parameters that can be exchanged, a NumPy function that puts them in the preferred order.
     """
 
@@ -81,10 +81,10 @@ class Model(Watched):
         independent: bool | None = None,
         missing: Literal["drop", "keep"] = "drop",
         simulate: Callable[..., Any] | None = None,
-        starts: int | Sequence[Mapping[str, Any]] = 1,
+        starts: int | Sequence[Mapping[str, Any]] | Callable[..., Sequence[Mapping[str, Any]]] = 1,
         retries: int = 0,
         hold_first: Mapping[str, Sequence[float] | None] | None = None,
-        rivals: Mapping[str, Sequence[float]] | None = None,
+        rivals: Mapping[str, Sequence[float] | None] | None = None,
         relabel: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
     ) -> None:
         functions = {"start": start, "report": report, "saturated": saturated, "simulate": simulate, "relabel": relabel}
@@ -95,6 +95,7 @@ class Model(Watched):
             raise ModelError(f"missing={missing!r} must be 'drop' or 'keep'.")
         if nobs is not None and not callable(nobs):
             check_count(nobs, "nobs", 1)
+        computed, starts = (starts, ()) if callable(starts) else (None, starts)
         settings = Settings(
             Space(params).constraints,
             check_count(concentrated, "concentrated", 0),
@@ -106,7 +107,7 @@ class Model(Watched):
             copy.deepcopy(hold_first or {}),
             copy.deepcopy(rivals or {}),
         )
-        vars(self).update(_functions=Functions(loglik, nobs=nobs, **functions), _settings=settings)
+        vars(self).update(_functions=Functions(loglik, nobs=nobs, starts=computed, **functions), _settings=settings)
         self._definition  # noqa: B018 (a wrong option should fail here, and not at the first fit)
 
     @functools.cached_property

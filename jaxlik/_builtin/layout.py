@@ -22,7 +22,7 @@ from jaxlik.families._categorical import Ordinal
 from jaxlik.families._links import LINKS, linked
 from jaxlik.families._mixture import Mixture
 
-_MIXTURE_STARTS = 8
+_MIXTURE_STARTS, _MIXTURE_RETRIES = 8, 15
 
 
 class Block(NamedTuple):
@@ -201,6 +201,7 @@ def model_of(layout: Layout) -> Model:
         response=["y", *(role for role in (*CENSORING, "entry") if role in observation.roles)],
         independent=True,
         starts=_MIXTURE_STARTS if mixed else 1,
+        retries=_MIXTURE_RETRIES * mixed,
         hold_first=layout.shapes,
         rivals=layout.rivals,
         relabel=layout.sorted_components if mixed else None,

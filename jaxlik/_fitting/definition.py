@@ -35,6 +35,7 @@ class Functions(NamedTuple):
     nobs: Callable[..., Any] | int | None
     simulate: Callable[..., Any] | None
     relabel: Callable[..., Mapping[str, Any]] | None
+    starts: Callable[..., Sequence[Mapping[str, Any]]] | None
 
 
 class Settings(NamedTuple):
@@ -48,7 +49,22 @@ class Settings(NamedTuple):
     starts: int | Sequence[Mapping[str, Any]]
     retries: int
     hold_first: Mapping[str, Sequence[float] | None]
-    rivals: Mapping[str, Sequence[float]]
+    rivals: Mapping[str, Sequence[float] | None]
+
+
+class Starts(NamedTuple):
+    """Starts that depend on the data. As coordinates, they have NaN where they give nothing usable."""
+
+    on_host: Callable[..., NDArray]
+    traced: Function
+
+    @staticmethod
+    def of(given: Callable[..., Any], space: Space, are_several: bool) -> "Starts":
+        on_host, traced = (functools.partial(_starts_of_data, given, space, are_several, xp) for xp in (np, jnp))
+        return Starts(on_host, Function(functools.partial(_of_data, traced, "start="), 1, "start="))
+
+    def weighted(self) -> "Starts":
+        return Starts(functools.partial(_without_last, self.on_host), unweighted(self.traced))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,8 +72,7 @@ class Definition:
     arguments: Arguments
     space: Space
     likelihood: Function
-    start: Callable[..., Mapping[str, Any]] | None
-    start_function: Function | None
+    start: Starts | None
     saturated: Function | None
     nobs: Function | None
     concentrated: int
@@ -66,6 +81,7 @@ class Definition:
     keeps_missing: bool
     starts: int
     variants: list[NDArray]  # further starts, with NaN where they are like the first
+    computed_variants: Starts | None
     retries: int
     hold_first: list[NDArray]  # the trials of `search`
     rivals: list[tuple[int, NDArray]]  # coordinates, each with the sorted values at which to look for other peaks
@@ -85,8 +101,7 @@ class Definition:
             arguments,
             space,
             _likelihood_function(functions.loglik, space),
-            functions.start,
-            start_function=_start_function(functions.start, space),
+            functions.start and Starts.of(functions.start, space, False),
             saturated=_data_function(functions.saturated, "saturated="),
             nobs=_data_function(functions.nobs, "nobs="),
             concentrated=settings.concentrated,
@@ -95,6 +110,7 @@ class Definition:
             keeps_missing=settings.keeps_missing,
             starts=1 if isinstance(settings.starts, Sequence) else settings.starts,
             variants=[v[0] for values in listed if (v := given_values(space, values, "starts", None)) is not None],
+            computed_variants=functions.starts and Starts.of(functions.starts, space, True),
             retries=settings.retries,
             hold_first=_trial_values(settings.hold_first, space),
             rivals=_rival_values(settings.rivals, space),
@@ -105,13 +121,12 @@ class Definition:
 
     def weighted(self) -> "Definition":
         """The same model, with one more data argument: each row's weight."""
-        start, saturated = self.start_function, self.saturated
         return dataclasses.replace(
             self,
             likelihood=weighted(self.likelihood),
-            start=self.start and functools.partial(_without_last, self.start),
-            start_function=start and unweighted(start),
-            saturated=saturated and weighted(saturated),
+            start=self.start and self.start.weighted(),
+            computed_variants=self.computed_variants and self.computed_variants.weighted(),
+            saturated=self.saturated and weighted(self.saturated),
             nobs=None,
         )
 
@@ -181,10 +196,6 @@ def _data_function(function: Callable[..., Any] | int | None, role: str) -> Func
     return None if function is None else Function(functools.partial(_of_data, function, role), 1, role)
 
 
-def _start_function(start: Callable[..., Any] | None, space: Space) -> Function | None:
-    return _data_function(start and functools.partial(_start_of_data, start, space), "start=")
-
-
 def _of_coordinates(loglik: Callable[..., Any], space: Space, role: str, x: Any, *data: Any) -> Any:
     return _real(loglik(space.natural(x), *data), role)
 
@@ -193,8 +204,13 @@ def _of_data(function: Callable[..., Any] | int, role: str, _: Any, *data: Any) 
     return _real(function(*data) if callable(function) else function, role)
 
 
-def _start_of_data(start: Callable[..., Any], space: Space, *data: Any) -> Any:
-    return start_point(start(*data), space, jnp)
+def _starts_of_data(given: Callable[..., Any], space: Space, are_several: bool, xp: Any, *data: Any) -> Any:
+    values = given(*data)
+    if not are_several:
+        return _start_point(values, space, xp)
+    if not isinstance(values, Sequence) or not values:
+        raise ModelError(f"A function in starts= must return a list of dicts, not {values!r}.")
+    return xp.stack([_start_point(one, space, xp) for one in values])
 
 
 def _without_last(function: Callable[..., Any], *data: Any) -> Any:
@@ -207,14 +223,13 @@ def _real(result: Any, role: str) -> Any:
     return jnp.asarray(result, float)
 
 
-def start_point(values: Mapping[str, Any], space: Space, xp: Any) -> Any:
-    """The coordinates of what a start function returned. Where it gave nothing usable, the model's own."""
+def _start_point(values: Mapping[str, Any], space: Space, xp: Any) -> Any:
     if not isinstance(values, Mapping) or values.keys() - space.shapes.keys():
         found = list(values) if isinstance(values, Mapping) else type(values).__name__
         raise ModelError(f"start= must return a dict with names from {list(space.shapes)}, not {found}.")
     parts, packed = [], space.packed(values, "start=", xp)
     for name, constraint in space.constraints.items():
-        parts.append(space.start[space.slices[name]])
+        parts.append(np.full(len(constraint.lower), np.nan))
         if name in packed:
             value = xp.asarray(packed[name], float)
             if value.shape not in (constraint.shape, ()):
@@ -237,13 +252,14 @@ def _trial_values(hold_first: Mapping[str, Sequence[float] | None], space: Space
     return [np.array(values, float) for values in itertools.product(*choices)] if hold_first else []
 
 
-def _rival_values(rivals: Mapping[str, Sequence[float]], space: Space) -> list[tuple[int, NDArray]]:
+def _rival_values(rivals: Mapping[str, Sequence[float] | None], space: Space) -> list[tuple[int, NDArray]]:
     found = []
     for name, values in rivals.items():
         for coordinate in np.flatnonzero(space.mask(name, "rivals=")):
-            ordered = np.unique(np.asarray(values, float))
-            if not ((ordered >= space.lower[coordinate]) & (ordered <= space.upper[coordinate])).all():
-                raise ModelError(f"rivals= gives {name!r} values outside its bounds: {list(values)}.")
+            bounds = np.array([space.lower[coordinate], space.upper[coordinate]])
+            ordered = np.unique(bounds[np.isfinite(bounds)] if values is None else np.asarray(values, float))
+            if not len(ordered) or not ((ordered >= bounds[0]) & (ordered <= bounds[1])).all():
+                raise ModelError(f"rivals= needs values of {name!r} within its bounds, or None if it has bounds.")
             found.append((int(coordinate), ordered))
     return found
 

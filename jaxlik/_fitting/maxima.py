@@ -7,6 +7,7 @@ from jaxlik._engine.engine import Engine
 from jaxlik._engine.members import put, take
 from jaxlik._fitting.definition import Definition
 from jaxlik._fitting.options import Options
+from jaxlik._fitting.prepare import starts_from_data
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, Status
 from jaxlik._verdict.findings import Findings
@@ -19,39 +20,52 @@ from jaxlik._verdict.starts import highest
 def maxima(definition: Definition, engine: Engine, series: NDArray, task: Task, options: Options) -> Findings:
     trials = () if options.start is not None or options.max_iterations is not None else definition.hold_first
     found = search(engine, series, task, definition.count_starts(options.starts), options.seed, trials)
-    if definition.variants and options.starts != 1:
-        owners = np.repeat(np.arange(len(series)), len(definition.variants))
-        values, tasks = np.tile(definition.variants, (len(series), 1)), take(task, owners)
-        starts = np.where(np.isnan(values) | tasks.fixed, tasks.start, values)
-        _keep_highest(found, np.arange(len(series)), search(engine, series[owners], tasks._replace(start=starts)))
-    for coordinate, values in definition.rivals if options.starts != 1 and options.max_iterations is None else ():
-        with np.errstate(all="ignore"):
-            members, peaks = higher_peaks(Site(engine, series, task, found.outcome), coordinate, values)
-        if len(members):
-            _keep_highest(found, members, search(engine, series[members], take(task, members)._replace(start=peaks)))
+    if (definition.variants or definition.computed_variants) and options.starts != 1:
+        owners, starts = _variants(definition, engine, series, task)
+        _try(found, engine, series, task, owners, starts)
     retries = definition.retries and options.starts is None and options.max_iterations is None
     if retries and len(doubtful := np.flatnonzero(found.outcome.status != Status.OK)):
         again = search(engine, series[doubtful], take(task, doubtful), 1 + definition.retries, options.seed + 1)
         _keep_highest(found, doubtful, again)
+    if definition.rivals and options.starts != 1 and options.max_iterations is None:
+        with np.errstate(all="ignore"):
+            members, peaks = higher_peaks(Site(engine, series, task, found.outcome), definition.rivals)
+        _try(found, engine, series, task, members, peaks)
     if definition.relabel:
         _relabel(definition, engine, series, task, found)
     return found
 
 
-def _keep_highest(found: Findings, members: NDArray, others: Findings) -> None:
-    """`others` has equally many for each member."""
+def _variants(definition: Definition, engine: Engine, series: NDArray, task: Task) -> tuple[NDArray, NDArray]:
+    """The further starts that differ from the first, and the member of each."""
+    computed, first = definition.computed_variants, task.start[:, None]
+    values = starts_from_data(computed, engine, series) if computed else np.array(definition.variants)
+    starts = np.where(np.isnan(values) | task.fixed[:, None], first, values)
+    differs = (starts != first).any(axis=2)
+    return differs.nonzero()[0], starts[differs]
 
-    def side_by_side(ours: NDArray, theirs: NDArray) -> NDArray:
-        return np.concatenate([ours[members, None], theirs.reshape(len(members), -1, *ours.shape[1:])], axis=1)
 
-    loglik, tallies = (
-        side_by_side(found.outcome.loglik, others.outcome.loglik),
-        side_by_side(found.starts, others.starts),
-    )
-    chosen, _ = highest(side_by_side(found.outcome.status, others.outcome.status), loglik)
+def _try(found: Findings, engine: Engine, series: NDArray, task: Task, owners: NDArray, starts: NDArray) -> None:
+    if len(owners):
+        _keep_highest(found, owners, search(engine, series[owners], take(task, owners)._replace(start=starts)))
+
+
+def _keep_highest(found: Findings, owners: NDArray, others: Findings) -> None:
+    """`owners` has the member of each of the others, in sorted order."""
+    members, firsts, lines = np.unique(owners, return_index=True, return_inverse=True)
+    places = 1 + np.arange(len(owners)) - firsts[lines]
+
+    def side_by_side(ours: NDArray, theirs: NDArray, absent: float) -> NDArray:
+        table = np.full((len(members), 1 + places.max(), *ours.shape[1:]), absent, ours.dtype)
+        table[:, 0], table[lines, places] = ours[members], theirs
+        return table
+
+    loglik = side_by_side(found.outcome.loglik, others.outcome.loglik, np.nan)
+    chosen, _ = highest(side_by_side(found.outcome.status, others.outcome.status, Status.NO_DATA), loglik)
+    tallies = side_by_side(found.starts, others.starts, 0)
     tallies[..., 1] *= abs(loglik - np.take_along_axis(loglik, chosen[:, None], 1)) < 1e-4
     moved = np.flatnonzero(chosen)
-    put(found, members[moved], take(others, moved * (loglik.shape[1] - 1) + chosen[moved] - 1))
+    put(found, members[moved], take(others, firsts[moved] + chosen[moved] - 1))
     found.starts[members] = tallies.sum(axis=1)
 
 

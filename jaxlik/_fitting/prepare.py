@@ -12,7 +12,7 @@ from jaxlik._data.missing import Missing, clean
 from jaxlik._data.tables import Grouped
 from jaxlik._engine.engine import Engine
 from jaxlik._errors import DataError, ModelError, ShapeError
-from jaxlik._fitting.definition import Definition, start_point
+from jaxlik._fitting.definition import Definition, Starts
 from jaxlik._fitting.options import Options
 from jaxlik._fitting.readings import interpret
 from jaxlik._solver.task import DEFAULT_TAIL, Task
@@ -127,7 +127,8 @@ def tasks(definition: Definition, prepared: Prepared, engine: Engine, options: O
     if reads_data and (usable := np.flatnonzero(prepared.status == Status.OK.value)).size:
         nowhere = np.zeros((len(usable), 1))
         if definition.start:
-            points[usable] = _starts_from_data(definition, engine, usable)
+            found = starts_from_data(definition.start, engine, usable)
+            points[usable] = np.where(np.isnan(found), space.start, found)
         if definition.saturated:
             saturated[usable] = engine.totals(usable, nowhere, definition.saturated)
         if definition.nobs:
@@ -148,11 +149,9 @@ def _for_each(values: NDArray, count: int) -> NDArray:
     return values.repeat(count).reshape(len(values), count).T
 
 
-def _starts_from_data(definition: Definition, engine: Engine, series: NDArray) -> NDArray:
-    assert definition.start and definition.start_function
+def starts_from_data(starts: Starts, engine: Engine, series: NDArray) -> NDArray:
     try:
-        return engine.outputs(series, definition.start_function)
+        return engine.outputs(series, starts.traced)
     except ModelError:  # nothing differentiates it, so it may as well be written with NumPy
         with np.errstate(all="ignore"):
-            values = (definition.start(*engine.batch.arguments(one)) for one in series)
-            return np.array([start_point(value, definition.space, np) for value in values])
+            return np.array([starts.on_host(*engine.batch.arguments(one)) for one in series])

@@ -89,8 +89,9 @@ def _solve(definition: Definition, signature: Signature, rows: int, budget: Arra
         return Objective(function, signature, whole_blocks(rows) if drops else rows, _typed(signature, data), length)
 
     nowhere, terms = np.zeros(1), 1.0 * ((shape[0] if shape else rows) - gaps)
+    start = objective(definition.start.traced).terms(nowhere) if definition.start else space.start
     task = Task(
-        start=objective(definition.start_function).terms(nowhere) if definition.start_function else space.start,
+        start=jnp.where(jnp.isnan(start), space.start, start),
         fixed=space.pinned,
         void=np.zeros(space.size, bool),
         budget=budget,

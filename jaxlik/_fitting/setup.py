@@ -14,7 +14,7 @@ from jaxlik._errors import ModelError
 from jaxlik._fitting.definition import Bound, Definition
 from jaxlik._fitting.maxima import maxima
 from jaxlik._fitting.options import Options
-from jaxlik._fitting.prepare import Prepared, prepare, tasks
+from jaxlik._fitting.prepare import Prepared, prepare, starts_from_data, tasks
 from jaxlik._inference.covariance import with_uncertainty
 from jaxlik._inference.uncertainty import ROBUST, Uncertainty
 from jaxlik._results.columns import Solved
@@ -54,6 +54,10 @@ class Setup:
 
     def task(self, engine: Engine | None = None) -> Task:
         return tasks(self.definition, self.prepared, engine or self._engine(None), self.options)
+
+    def computed_variants(self) -> list[NDArray]:
+        usable, starts = np.flatnonzero(self.prepared.status == Status.OK.value), self.definition.computed_variants
+        return [starts_from_data(starts, self._engine(None), usable)] if starts and len(usable) else []
 
     def solve(self) -> Solved:
         engine = self._engine(self._device, self.options.optimizer)

@@ -70,9 +70,10 @@ def _options(setup: Setup) -> list[Any]:
     import cloudpickle
 
     definition, options, task = setup.definition, setup.options, setup.task()
+    further = setup.computed_variants()
     # Computed values may differ in their last bits on another machine.
     with np.errstate(over="ignore"):
-        computed = [values.astype(np.float32) for values in (task.start, task.nobs, task.saturated)]
+        computed = [values.astype(np.float32) for values in (task.start, task.nobs, task.saturated, *further)]
     optimizer = options.optimizer and cloudpickle.dumps(options.optimizer)
     search = [definition.starts, definition.retries, *definition.variants, *definition.hold_first]
     search += [np.append(*pair) for pair in definition.rivals]

@@ -108,11 +108,9 @@ class SeriesAbout(NamedTuple):
         if len(places := np.flatnonzero((status > LAST_CONVERGED) & (status <= Status.UNBOUNDED))):
             members, batch = series[places], live.engine.batch.take(series[places])
             # A constant series is set aside before the search, and its start fits it.
-            assert definition.start_function
-            starts = live.engine.outputs(members, definition.start_function)
-            starts = np.where(
-                live.engine.space.one_sided & (starts == live.engine.space.anchor), live.engine.space.start, starts
-            )
+            assert definition.start
+            starts, space = live.engine.outputs(members, definition.start.traced), live.engine.space
+            starts = np.where(np.isnan(starts) | space.one_sided & (starts == space.anchor), space.start, starts)
             for candidates in (live.findings.outcome.point[members], starts):
                 y, means = (
                     batch.flat(batch.columns[0]),

@@ -100,16 +100,19 @@ class Arima(Recursion):
         )
 
     def options(self) -> dict[str, Any]:
-        """Roots that nearly cancel give several maxima: real ones, and complex pairs at any frequency."""
+        """Further maxima lie where roots nearly cancel, and where those of the moving average near the unit circle."""
         lags, starts = self._lags, []
         real = [([root], [-0.95 * root]) for root in (0.9, -0.9)]
-        pairs = [([1.8 * c, -0.81], [-1.94 * c, 0.94]) for c in np.cos(np.pi * (np.arange(10) + 0.5) / 10)]
+        pairs = [([1.8 * c, -0.81], [-1.94 * c, 0.94]) for c in _spread_cosines(10)]
+        double_root = [([0.98], [-1.97, 0.98])]
+        pairs_alone: list[tuple[list, list]] = [([], [-1.8 * c, 0.85]) for c in _spread_cosines(3)]
         for ar, ma in ((lags["ar"], lags["ma"]), (lags["sar"], lags["sma"])):
             shared = min(len(ar), len(ma))
-            for of_ar, of_ma in real * (shared > 0) + pairs * (shared > 1):
+            of_two = pairs if shared > 1 else (double_root * shared + pairs_alone) * (len(ma) > 1)
+            for of_ar, of_ma in real * (shared > 0) + of_two:
                 first = dict(zip(ar, of_ar, strict=False)) | dict(zip(ma, of_ma, strict=False))
                 starts.append(dict.fromkeys(ar + ma, 0.0) | first)
-        return {"starts": starts, "retries": 3}
+        return {"starts": starts, "rivals": dict.fromkeys(lags["ma"] + lags["sma"])}
 
     def limits_beyond(self, null: "Arima", absent: set[str]) -> int:
         """A root that is added to both sides cancels under the null, whatever its value."""
@@ -216,3 +219,8 @@ class Arima(Recursion):
                 starts |= dict.fromkeys(names, 0.0) | {names[0]: correlation}
                 starts["sigma2"] *= 1 - correlation**2
         return starts
+
+
+def _spread_cosines(count: int) -> list[float]:
+    """Of frequencies that are spread evenly between 0 and half a turn."""
+    return np.cos(np.pi * (np.arange(count) + 0.5) / count).tolist()

@@ -18,10 +18,11 @@ from jaxlik.families import Family
 _LEAST, _MOST = 0.0001, 0.9999
 _WEIGHTS = ("alpha", "beta_ratio", "gamma_ratio", "phi")
 # Further starts, without and with a season. They are where rival maxima of real series most often lie.
-_RIVALS = (
-    [(0.02, _LEAST, 0, 0.98), (0.9, _LEAST, 0, 0.8), (0.5, _MOST, 0, 0.8), (_LEAST, _MOST, 0, 0.98)],
+_OTHER_WEIGHTS = (
+    [(0.02, _LEAST, 0, 0.98), (0.9, _LEAST, 0, 0.8), (0.5, _MOST, 0, 0.8), (0.02, _MOST, 0, 0.98)],
     [(0.02, 0.1, _LEAST, 0.98), (0.5, _LEAST, 0.4, 0.9), (0.2, 0.7, 0.1, 0.85)],
 )
+_WILD = 0.3  # the typical change of a series' logarithm from which it gets further starts
 # For a family of positive numbers: the parameter that is left, and its arguments for a mean of 1.
 UNIT_MEAN: dict[str, tuple[str, Any]] = {
     "gamma": ("shape", lambda shape: (shape, shape)),
@@ -92,11 +93,27 @@ class Ets(Recursion):
 
     def options(self) -> dict[str, Any]:
         weights = [name for name in _WEIGHTS if name in self.params()]
-        rivals = _RIVALS[self.season != "N"][: 4 if self.trend != "N" else 2]
-        starts = [
-            {name: value for name, value in zip(_WEIGHTS, values, strict=True) if name in weights} for values in rivals
-        ]
-        return {"report": self.weights if len(weights) > 1 else None, "starts": starts}
+        return {
+            "report": self.weights if len(weights) > 1 else None,
+            "starts": self._positive_starts if self.support() else self._other_weights(),
+            "rivals": dict.fromkeys(weights),
+        }
+
+    def _own(self, values: Params) -> Params:
+        return {name: value for name, value in values.items() if name in self.params()}
+
+    def _other_weights(self) -> list[Params]:
+        others = _OTHER_WEIGHTS[self.season != "N"][: 4 if self.trend != "N" else 2]
+        return [self._own(dict(zip(_WEIGHTS, values, strict=True))) for values in others]
+
+    def _positive_starts(self, y: Any) -> list[Params]:
+        """In a wild series, each forecast near 0 is a wall between maxima. A high and level start meets none."""
+        changes = jnp.log(y[1:] / y[:-1])
+        unless_calm = jnp.where(self.average(changes**2, changes) > _WILD**2, 1.0, jnp.nan)
+        high = {"beta_ratio": _LEAST, "l0": jnp.max(jnp.where(y == y, y, 0.0)), "b0": 0.0}
+        high = self._own(high | dict.fromkeys(self._seasons, float(self.season == "M")))
+        starts = [high | {"alpha": alpha} for alpha in (0.1, 0.5)]
+        return self._other_weights() + [{name: unless_calm * v for name, v in start.items()} for start in starts]
 
     def limits_beyond(self, null: "Ets", absent: set[str]) -> int | None:
         """The weight of a trend or a season has no meaning without it, and neither has the damping."""

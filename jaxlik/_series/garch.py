@@ -55,7 +55,7 @@ class Garch(Recursion):
         alphas, _, betas = self._lags
         brief = dict.fromkeys(alphas, 0.2 / self.p) | dict.fromkeys(betas, 0.2 / max(self.q, 1))
         later = [dict.fromkeys(betas, 0.01) | {name: 0.8} for name in betas] if self.q > 1 else []
-        return {"starts": [brief] * bool(betas) + later, "retries": 7}
+        return {"starts": [brief] * bool(betas) + later, "rivals": dict.fromkeys(betas, (0, 0.5, 0.9, 0.99, 1))}
 
     def start(self, y: Any, *x: Any) -> Params:
         mean = self.average(y, y)

@@ -54,7 +54,7 @@ class Hmm(Recursion):
         return dict(zip(self._moves, map(simplex, rows), strict=True)) | own
 
     def options(self) -> dict[str, Any]:
-        return {"starts": 4 * self.states, "relabel": self._sorted}
+        return {"starts": 4 * self.states, "retries": 15, "relabel": self._sorted}
 
     def start(self, y: Any, *x: Any) -> Params:
         seen = jnp.where(y == y, y, self.support().example)

@@ -55,7 +55,7 @@ class StateSpace(Recursion):
         return dict(self.starts)
 
     def options(self) -> dict[str, Any]:
-        return {"starts": 4}
+        return {"starts": 4, "rivals": dict.fromkeys(self.params()) if self.name else None}
 
     def start(self, y: Any, *x: Any) -> Params:
         if not self.name:

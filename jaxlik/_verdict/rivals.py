@@ -1,6 +1,7 @@
-"""Looks for other peaks along the profile of one coordinate, such as a shape whose limit is a family of its own."""
+"""Looks for other peaks along the profiles of some coordinates, such as shapes and smoothing weights."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,15 +22,18 @@ _NEAR = 3  # a peak among the values, which may be higher between them
 _HIGHER, _WIDTH, _BUDGET = 1e-3, 1e-2, 60
 
 
-def higher_peaks(site: Site, coordinate: int, values: NDArray) -> tuple[NDArray, NDArray]:
-    """The members for which a peak higher than their fit turned up, and a start for it. `values` are sorted."""
+Rivals = Sequence[tuple[int, NDArray]]  # coordinates, each with its sorted values
+
+
+def higher_peaks(site: Site, rivals: Rivals) -> tuple[NDArray, NDArray]:
+    """The members for which a peak higher than their fit turned up, and a start for it."""
     exact = dataclasses.replace(site.engine, optimizer=None)
     engine = at_width(exact, _WIDTH) if exact.has_kinks() else exact
     has_fit = site.outcome.status <= LAST_WITH_CRITERIA
     top = np.where(has_fit, site.outcome.loglik, -np.inf)
     point = np.where(has_fit[:, None], site.point, site.task.start)
     site = Site(engine, site.series, site.task, site.outcome._replace(point=point, loglik=top))
-    owners, peaks = _peaks(site, coordinate, values)
+    owners, peaks = _peaks(site, rivals)
     if not len(owners):
         return owners, peaks
     found = take(site[owners].refit(peaks[:, None]), (slice(None), 0))
@@ -44,40 +48,51 @@ def _heights(found: Outcome) -> NDArray:
     return np.where(has_run_away(found.point, found.jet) | np.isnan(found.loglik), -np.inf, found.loglik)
 
 
-def _peaks(site: Site, coordinate: int, values: NDArray) -> tuple[NDArray, NDArray]:
-    """Walks from each fit through the values on either side. A peak is where a walk rose, and then fell or ended."""
-    space, lead = site.space, np.arange(site.space.size) == coordinate
-    owners, sides = np.repeat(np.arange(len(site)), 2), np.resize([-1, 1], 2 * len(site))
-    index = np.searchsorted(values, site.point[owners, coordinate]) - (sides < 0)
-    going = (index >= 0) & (index < len(values)) & ~site.task.fixed[owners, coordinate]
-    owners, sides, index = owners[going], sides[going], index[going]
-    going = ~_is_hopeless(site, owners, coordinate, values[index])
+def _routes(site: Site, rivals: Rivals) -> tuple[NDArray, NDArray, NDArray]:
+    """For each walk: its member, its coordinate, and the values on one side of the fit in turn, followed by NaN."""
+    steps, routes = np.arange(1 + max(len(values) for _, values in rivals)), []
+    for coordinate, values in rivals:
+        padded, here = np.r_[np.nan, values, np.nan], site.point[:, coordinate]
+        below, above = (np.searchsorted(values, here, side)[:, None] for side in ("left", "right"))
+        for places in (below - steps, above + 1 + steps):
+            route = padded.take(places, mode="clip")
+            owners = np.flatnonzero(~np.isnan(route[:, 0]) & ~site.task.fixed[:, coordinate])
+            routes.append((owners, np.full(len(owners), coordinate), route[owners]))
+    owners, coordinates, values = map(np.concatenate, zip(*routes, strict=True))
+    return owners, coordinates, values
+
+
+def _peaks(site: Site, rivals: Rivals) -> tuple[NDArray, NDArray]:
+    """Walks from each fit through the values on either side. A peak is where a walk rose and then fell, or ended."""
+    space, (owners, coordinates, values) = site.space, _routes(site, rivals)
+    leads = np.arange(space.size) == coordinates[:, None]
+    going = ~_is_hopeless(site, owners, leads, values[:, :1])
     before = here = site.point[owners]
     height, rose, peaks = site.outcome.loglik[owners], np.zeros(len(owners), bool), [(owners[:0], here[:0])]
     while going.any():
-        owners, sides, index, before, here, height, rose = take(
-            (owners, sides, index, before, here, height, rose), going
+        owners, leads, values, before, here, height, rose = take(
+            (owners, leads, values, before, here, height, rose), going
         )
         own = site[owners]
-        guesses = continued(space, before, here, lead[None], np.where(lead, values[index, None], here))
-        guesses = np.where((own.task.fixed & ~lead)[:, None], here[:, None], guesses)
-        found = take(own.refit(best_of(guesses, own.values(guesses))[0][:, None], lead, _BUDGET), (slice(None), 0))
-        rises, index = _heights(found) > height, index + sides
-        going = (index >= 0) & (index < len(values)) & (_heights(found) > own.outcome.loglik - _TOO_DEEP)
-        passed = rose & ~rises & (height > own.outcome.loglik - _NEAR)
+        guesses = continued(space, before, here, leads, np.where(leads, values[:, :1], here))
+        guesses = np.where((own.task.fixed & ~leads)[:, None], here[:, None], guesses)
+        found = take(own.refit(best_of(guesses, own.values(guesses))[0][:, None], leads, _BUDGET), (slice(None), 0))
+        rises, values, top = _heights(found) > height, values[:, 1:], own.outcome.loglik
+        is_last = np.isnan(values[:, 0])
+        going = ~is_last & (_heights(found) > top - _TOO_DEEP)
+        passed = rose & ~rises & (height > top - _NEAR)
         before, here, height, rose = here, found.point, _heights(found), rises
-        ended = rises & ~going & (height > own.outcome.loglik - _TOO_DEEP)
+        ended = is_last & (height > top - np.where(rises, _TOO_DEEP, _NEAR))
         peaks += [(owners[passed], before[passed]), (owners[ended], here[ended])]
     owners, points = map(np.concatenate, zip(*peaks, strict=True))
     return owners, points
 
 
-def _is_hopeless(site: Site, owners: NDArray, coordinate: int, values: NDArray) -> NDArray:
+def _is_hopeless(site: Site, owners: NDArray, leads: NDArray, values: NDArray) -> NDArray:
     """In a large sample the first step says enough, and costs as much as a fit."""
     shape, here = site.measure(geometry), site.point[owners]
-    errors = np.sqrt(shape.covariance[owners, coordinate, coordinate])
-    moved, nudged = here.copy(), here.copy()
-    moved[:, coordinate], nudged[:, coordinate] = values, here[:, coordinate] + 1e-3 * errors
-    origin, step, unit = (straightened(site.space, p, np.ones(1))[:, coordinate] for p in (here, moved, nudged))
+    errors = np.sqrt(shape.covariance.diagonal(0, 1, 2)[owners][leads])
+    moved, nudged = np.where(leads, values, here), here + 1e-3 * errors[:, None] * leads
+    origin, step, unit = (straightened(site.space, p, np.ones(1))[leads] for p in (here, moved, nudged))
     distance = np.minimum(abs(step - origin), 1) / abs(1e3 * (unit - origin))
     return (0.5 * distance**2 > _HOPELESS) & np.isfinite(site.outcome.loglik[owners]) & (errors > 0)

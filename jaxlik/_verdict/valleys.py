@@ -138,7 +138,7 @@ def valley(site: Site, wanted: NDArray | bool = True) -> Ruling:
 
 
 def narrow_valley(site: Site) -> Ruling:
-    """Newton would gain a little for ever in a narrow valley, or where it still takes long steps for next to nothing."""
+    """Newton would gain a little for ever in a narrow valley, or where it takes long steps for next to nothing."""
     shape, suspects, stationary = site.measure(geometry), site.measure(irregular), is_stationary(site)
     strides = (suspects & site.space.one_sided & (shape.step / (site.point - site.space.anchor) > 0.1)).any(axis=1)
     return valley(site, (abs(shape.least) < _NARROW) & (suspects.any(axis=1) | ~stationary) | strides & stationary)
