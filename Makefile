@@ -1,8 +1,8 @@
-# Each target installs what it needs into .venv.
+# Each target but gpu installs what it needs into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs benchmark
+.PHONY: demo test lint docs benchmark gpu
 
 demo: .venv/plot.installed
 	$(BIN)/python examples/demo.py
@@ -22,7 +22,10 @@ docs: .venv/docs.installed
 benchmark: .venv/benchmark.installed
 	$(BIN)/python benchmarks/batches.py
 	$(BIN)/python benchmarks/batches.py textbook
-	for script in peak standard inference series verdicts scale survey; do $(BIN)/python benchmarks/$$script.py || exit; done
+	for script in peak standard inference series verdicts scale survey calibration maxima; do $(BIN)/python benchmarks/$$script.py || exit; done
+
+gpu:
+	$(PYTHON) benchmarks/gpu.py
 
 .venv/test.installed: ALSO := ,docs
 .venv/%.installed: pyproject.toml

@@ -10,6 +10,7 @@ import multiprocessing
 import resource
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -34,8 +35,12 @@ class Timing(NamedTuple):
 
 
 def simulated(workload):
-    series = workload.series * (64 if jax.default_backend() == "gpu" else 1)
-    return workload.simulate(np.random.default_rng(0), series, workload.rows)
+    def part(seed):
+        return workload.simulate(np.random.default_rng(seed), workload.series, workload.rows)
+
+    with ThreadPoolExecutor() as threads:
+        parts = list(threads.map(part, range(64 if jax.default_backend() == "gpu" else 1)))
+        return tuple(threads.map(np.concatenate, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
 
 
 def time_ours(name, clock, pipe):
@@ -44,8 +49,8 @@ def time_ours(name, clock, pipe):
     model, on_host = jl.Model(workload.loglik, workload.params), simulated(workload)
     data = jax.block_until_ready(jax.device_put(on_host)) if jax.default_backend() == "gpu" else on_host
 
-    def call(data=data):
-        fits = model.fit_many(*data)
+    def call(data=data, device=None):
+        fits = model.fit_many(*data, device=device)
         return fits, fits.se
 
     pipe.send("ready")
@@ -55,6 +60,8 @@ def time_ours(name, clock, pipe):
     note = f"{backend}; peak {peak:.0f} MB for {size:.0f} MB of data"
     if data is not on_host:
         note += f"; {len(fits) / timed(lambda: call(on_host), 1, clock)[1]:,.0f} fits/s from host arrays"
+        on_cpu = timed(lambda: call(on_host, "cpu"), 1, clock)[1]
+        note += f"; {len(fits) / on_cpu:,.0f} on the host's cores"
     pipe.send(Timing(first, warm, fits.loglik, note))
 
 

@@ -111,8 +111,8 @@ class Ets(Recursion):
         changes = jnp.log(y[1:] / y[:-1])
         unless_calm = jnp.where(self.average(changes**2, changes) > _WILD**2, 1.0, jnp.nan)
         high = {"beta_ratio": _LEAST, "l0": jnp.max(jnp.where(y == y, y, 0.0)), "b0": 0.0}
-        high = self._own(high | dict.fromkeys(self._seasons, float(self.season == "M")))
-        starts = [high | {"alpha": alpha} for alpha in (0.1, 0.5)]
+        seasons = dict.fromkeys(self._seasons, float(self.season == "M"))
+        starts = [self._own({**high, **seasons, "alpha": alpha}) for alpha in (0.1, 0.5)]
         return self._other_weights() + [{name: unless_calm * v for name, v in start.items()} for start in starts]
 
     def limits_beyond(self, null: "Ets", absent: set[str]) -> int | None:
