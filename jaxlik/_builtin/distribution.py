@@ -121,7 +121,7 @@ def mixture(family: str | Family, components: int = 2, **options: Any) -> Model:
     """A mixture of one family, with the options of `distribution`.
 
     Its parameters are w1, w2, ... and mu1, mu2, ... for each of the family's, in order of location. It tries
-    eight starts by default.
+    eight starts by default, and more for a series that they leave in doubt.
     """
     if isinstance(base := response.named(family), str):
         raise ModelError(f"A mixture of {base} is not identified. Fit one component.")

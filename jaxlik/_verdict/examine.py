@@ -48,6 +48,7 @@ _DIAGNOSES = (
     flat.ridge,
     valleys.valley,
     flat.last_resort,
+    flat.false_saddle,
     flat.stalled,
     flat.undiagnosed,
 )

@@ -24,9 +24,12 @@ def _is_collinear(site: Site) -> NDArray:
     return (abs(site.measure(geometry).least) < _TOO_NARROW) & (site.measure(irregular).sum(axis=1) > 1)
 
 
+def _has_settled(site: Site) -> NDArray:
+    return is_stationary(site) & (site.outcome.status != Status.MAX_ITERATIONS)
+
+
 def _may_be_a_top(site: Site) -> NDArray:
-    has_stopped = site.outcome.status != Status.MAX_ITERATIONS
-    return is_stationary(site) & has_stopped & (site.measure(geometry).least > _CLEARLY_UPWARD)
+    return _has_settled(site) & (site.measure(geometry).least > _CLEARLY_UPWARD)
 
 
 def saddle(site: Site) -> Ruling:
@@ -118,8 +121,20 @@ def _strides(site: Site) -> NDArray:
 
 def ridge(site: Site) -> Ruling:
     """Follow the profile of the worst coordinate, and see whether it rises, stays level or falls."""
-    suspects, limit, lead = site.measure(irregular), site.measure(tolerance), _least_determined(site)
-    applies = _may_be_a_top(site) & suspects.any(axis=1)
+    return _along_profile(site, _may_be_a_top(site), _least_determined(site))
+
+
+def false_saddle(site: Site) -> Ruling:
+    """A coordinate without any effect has no curvature of its own, so that its cross terms look like a saddle."""
+    relative_errors = site.measure(geometry).units / np.maximum(abs(site.point), 1)
+    ruling = _along_profile(site, _has_settled(site), only_largest(relative_errors, site.measure(irregular)))
+    is_level = (ruling.status == Status.NOT_IDENTIFIED) & (ruling.detail == Detail.NONE)
+    return ruling._replace(applies=ruling.applies & (is_level | (ruling.status == Status.OK)))
+
+
+def _along_profile(site: Site, wanted: NDArray, lead: NDArray) -> Ruling:
+    suspects, limit = site.measure(irregular), site.measure(tolerance)
+    applies = wanted & suspects.any(axis=1)
     steps = _strides(site)
     points, gains = np.repeat(site.point[:, None], 2, axis=1), np.zeros((len(site), 2))
     if applies.any():

@@ -68,7 +68,8 @@ def spike(site: Site) -> Ruling:
 
 def pole(site: Site) -> Ruling:
     """The value rises as the logarithm of the distance to an edge, at the rate that slope and curvature imply."""
-    gradient = np.where(site.movable, site.outcome.gradient, 0)
+    is_barred = site.point == np.where(site.outcome.gradient < 0, site.space.lower, site.space.upper)
+    gradient = np.where(site.movable & ~is_barred, site.outcome.gradient, 0)
     uphill = np.nan_to_num(gradient / abs(site.outcome.jet.diagonal), posinf=0, neginf=0)
     slope, bend = (gradient * uphill).sum(axis=1), np.einsum("mi,mij,mj->m", uphill, site.outcome.hessian, uphill)
     steps = -(slope / bend)[:, None, None] * _BACK_FROM_POLE[:, None] * uphill[:, None]
@@ -85,9 +86,9 @@ def unreached_bound(site: Site) -> Ruling:
     space, point = site.space, site.point
     bounds = np.where(site.outcome.gradient < 0, space.lower, space.upper)
     gap, slope = abs(bounds - point), abs(site.outcome.gradient)
-    near = (
-        site.movable & (gap > 0) & (gap < _NEAR_BOUND * abs(bounds - site.task.start)) & (gap * slope < _LEFT_AT_BOUND)
-    )
+    # A search that began beside the bound has come no way, but its slope holds far beyond the bound.
+    reach = np.fmax(abs(bounds - site.task.start), slope / abs(site.outcome.jet.diagonal))
+    near = site.movable & (gap > 0) & (gap < _NEAR_BOUND * reach) & (gap * slope < _LEFT_AT_BOUND)
     moved = np.where(near, bounds, point)
     gain = site.gains(moved - point, near.any(axis=1))
     applies = (gain > -10 * site.measure(noise)) & np.isfinite(gain)
