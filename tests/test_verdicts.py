@@ -266,3 +266,13 @@ def test_float32_constants_in_the_closure():
         with pytest.warns(jl.FitWarning, match="precision.*float32"):
             fit_with(rounded)
     assert fit_with(jnp.float32(0.5)).params["mu"] == pytest.approx(NORMAL.fit(Z[0]).params["mu"] - 0.5)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e-20])
+def test_tiny_units_do_not_make_a_ridge_unbounded(unit):
+    y = unit * draws(50)
+    params = {"a": 0.0, "b": 0.0, "s": jl.positive(1.0)}
+    model = jl.Model(lambda p, y: jax.scipy.stats.norm.logpdf(y, p["a"] + p["b"], p["s"]), params)
+    with unwarned():
+        fit = model.fit(y)
+    assert fit.status == "not_identified" and fit.params["s"] == pytest.approx(y.std(), rel=1e-4, abs=0)

@@ -7,7 +7,7 @@ from jaxlik._solver.conclude import LEAST_PIVOT, NEAR_ENOUGH, on_bounds
 from jaxlik._status import Status
 from jaxlik._verdict.climb import climb
 from jaxlik._verdict.findings import Detail
-from jaxlik._verdict.measures import SIDES, geometry, irregular, is_stationary, noise, tolerance
+from jaxlik._verdict.measures import NARROW, SIDES, geometry, irregular, is_stationary, noise, tolerance
 from jaxlik._verdict.site import Ruling, Site, best_of, only_largest
 
 _NOISY = 1e-7  # a search in such noise would climb the noise
@@ -20,8 +20,8 @@ _TOO_NARROW = 1e-9  # an eigenvalue at which a straight probe leaves a valley th
 _TOO_COARSE = 1e-3  # a tolerance that cannot tell a ridge from a peak
 
 
-def _is_collinear(site: Site) -> NDArray:
-    return (abs(site.measure(geometry).least) < _TOO_NARROW) & (site.measure(irregular).sum(axis=1) > 1)
+def _is_collinear(site: Site, below: float = _TOO_NARROW) -> NDArray:
+    return (abs(site.measure(geometry).least) < below) & (site.measure(irregular).sum(axis=1) > 1)
 
 
 def _has_settled(site: Site) -> NDArray:
@@ -146,7 +146,7 @@ def _along_profile(site: Site, wanted: NDArray, lead: NDArray) -> Ruling:
     point = np.where((gain > limit)[:, None], higher, site.point)
     if (stepped := np.flatnonzero(applies & peaked & straight)).size:  # a level top, or one stair of many
         point[stepped], gain[stepped] = climb(site[stepped])
-    collinear = _is_collinear(site)
+    collinear = _is_collinear(site, NARROW)  # the profile itself has shown a peak, so the Hessian need not
     status = np.select(
         [gain > limit, peaked & straight, peaked & ((limit > _TOO_COARSE) | collinear)],
         [Status.OK, Status.NOT_SMOOTH, Status.PRECISION],

@@ -16,6 +16,7 @@ _PROBES = (1e-2, 1e-3, 1e-4, 1e-5)  # in standard errors, longest first
 _AGREEMENT = 0.2  # the relative error within which a drop is the one that the Hessian predicts
 SIDES = np.array([-1.0, 1.0])
 SCAN_RATIO = 8
+NARROW = 1e-4  # the least eigenvalue of the scaled information in a narrow valley
 
 
 def noise(site: Site) -> NDArray:

@@ -178,5 +178,7 @@ def steady_rise(site: Site) -> Ruling:
         rises = -np.diff(site[applies].refit(starts[applies], lead[applies]).loglik, axis=1)
         steady = rises[:, 1:].min(axis=1) > np.maximum(_STEADY_RISE, 0.8 * rises[:, 1:].max(axis=1))
         goes_on = rises[:, 0] > 0.5 * rises[:, 1]
-        applies[applies] = steady & (goes_on | (abs(travel[applies]).max(axis=1) > _CONCLUSIVE_TRAVEL))
+        # Far out, the search may fail to go on. But a scale whose slope has vanished there is merely small.
+        is_pushed = site.measure(geometry).decrement > _CLEAR
+        applies[applies] = steady & (goes_on | (is_pushed & (abs(travel).max(axis=1) > _CONCLUSIVE_TRAVEL))[applies])
     return Ruling(applies, Status.UNBOUNDED, suspects)

@@ -9,10 +9,9 @@ from jaxlik._engine.members import take
 from jaxlik._params.space import Space
 from jaxlik._solver.newton import has_run_away
 from jaxlik._status import Status
-from jaxlik._verdict.measures import SIDES, geometry, irregular, is_stationary, noise, tolerance
+from jaxlik._verdict.measures import NARROW, SIDES, geometry, irregular, is_stationary, noise, tolerance
 from jaxlik._verdict.site import Ruling, Site
 
-_NARROW = 1e-4  # the least eigenvalue of the scaled information
 _MOST_LEADS, _MOST_STRIDES, _BUDGET = 4, 60, 60
 _FIRST_STRIDE, _SHORTEST, _LONGEST = 0.4, 0.01, np.log(4)  # in the straightened coordinates
 _LAST_GAIN, _LEVEL = 1e-3, 1e-8
@@ -112,9 +111,9 @@ def valley(site: Site, wanted: NDArray | bool = True) -> Ruling:
     inside = shape.free & (site.point > space.lower) & (site.point < space.upper)
     weights = np.where(inside, abs(shape.weakest) / shape.units, -1)
     ranked = np.argsort(-weights, axis=1, kind="stable")[:, :_MOST_LEADS]
-    leads = (np.arange(space.size) == ranked[:, :, None]) & inside[:, None]
-    leads = np.repeat(leads & np.reshape(wanted, (-1, 1, 1)), 2, axis=1)
-    owners = np.repeat(np.arange(len(site)), tries := leads.shape[1])
+    chosen = (np.arange(space.size) == ranked[:, :, None]) & inside[:, None] & np.reshape(wanted, (-1, 1, 1))
+    leads, tries = np.repeat(chosen, len(SIDES), axis=1), len(SIDES) * ranked.shape[1]
+    owners = np.repeat(np.arange(len(site)), tries)
     walks = _walk(site[owners], leads.reshape(len(owners), -1), np.resize(SIDES, len(owners)))
     # Of walks that end equally high, one that has shown a limit says more.
     best = (walks.height + 2 * _LAST_GAIN * walks.at_limit).reshape(-1, tries).argmax(axis=1)
@@ -141,4 +140,4 @@ def narrow_valley(site: Site) -> Ruling:
     """Newton would gain a little for ever in a narrow valley, or where it takes long steps for next to nothing."""
     shape, suspects, stationary = site.measure(geometry), site.measure(irregular), is_stationary(site)
     strides = (suspects & site.space.one_sided & (shape.step / (site.point - site.space.anchor) > 0.1)).any(axis=1)
-    return valley(site, (abs(shape.least) < _NARROW) & (suspects.any(axis=1) | ~stationary) | strides & stationary)
+    return valley(site, (abs(shape.least) < NARROW) & (suspects.any(axis=1) | ~stationary) | strides & stationary)
