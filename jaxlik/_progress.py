@@ -7,9 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sized
-from typing import TypeVar
 
-Item = TypeVar("Item")
 _DELAY, _REFRESH = 2.0, 0.2  # seconds
 _inside = contextvars.ContextVar("inside", default=False)
 
@@ -35,7 +33,7 @@ def counting(unit: str, total: int | None = None, wanted: bool | None = None) ->
         yield count
 
 
-def counted(items: Iterable[Item], count: Count) -> Iterator[Item]:
+def counted[Item](items: Iterable[Item], count: Count) -> Iterator[Item]:
     """Each item is added to the total now, and is done when the next is asked for."""
     if isinstance(items, Sized):
         count.total = (count.total or 0) + len(items)

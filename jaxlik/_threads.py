@@ -7,9 +7,8 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from typing import Any, TypeVar
+from typing import Any
 
-Piece = TypeVar("Piece")
 _RESULTS_AT_ONCE = 64
 _BLAS_LIMIT = threading.Lock()  # the limit is global, so two callers would restore it in the wrong order
 
@@ -37,7 +36,7 @@ def working_for(cancelled: ctypes.c_bool, own_cores: int | None = None) -> Itera
         _role.cancelled, _role.cores = before
 
 
-def run_pieces(work: Callable[[Piece, ctypes.c_bool], None], pieces: Iterable[Piece]) -> None:
+def run_pieces[Piece](work: Callable[[Piece, ctypes.c_bool], None], pieces: Iterable[Piece]) -> None:
     """Call `work(piece, cancelled)` for every piece. Compiled code can watch the flag and return early."""
     waiting, outer = list(pieces)[::-1], _role.cancelled
     if outer is not None and min(cores(), len(waiting)) == 1:
@@ -49,7 +48,9 @@ def run_pieces(work: Callable[[Piece, ctypes.c_bool], None], pieces: Iterable[Pi
         raise CancelledError
 
 
-def _in_threads(work: Callable[[Piece, ctypes.c_bool], None], waiting: list[Piece], outer: ctypes.c_bool) -> None:
+def _in_threads[Piece](
+    work: Callable[[Piece, ctypes.c_bool], None], waiting: list[Piece], outer: ctypes.c_bool
+) -> None:
     cancelled, errors = ctypes.c_bool(False), list[BaseException]()
 
     def drain() -> None:
@@ -106,7 +107,7 @@ def serial_blas() -> Iterator[None]:
             _role.has_serial_blas = False
 
 
-def map_with_serial_blas(work: Callable[[Piece, ctypes.c_bool], Any], pieces: Sequence[Piece]) -> Iterator[Any]:
+def map_with_serial_blas[Piece](work: Callable[[Piece, ctypes.c_bool], Any], pieces: Sequence[Piece]) -> Iterator[Any]:
     """The results of `work` in order. The pieces share the cores between them."""
     if len(pieces) == 1:
         yield work(pieces[0], ctypes.c_bool(False))

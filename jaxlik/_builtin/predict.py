@@ -137,8 +137,8 @@ class _Rows:
                 self.columns[block.design].T * slope[block.parameter]
             ).T
         # The rows of one fit share its matrices, and are multiplied at once.
-        own, gradient = (self.series[:1], gradient[None]) if self.has_one_fit else (self.series, gradient[:, None])
-        errors = take(self.fits.spread, own).errors(gradient)
+        own, stacked = (self.series[:1], gradient[None]) if self.has_one_fit else (self.series, gradient[:, None])
+        errors = take(self.fits.spread, own).errors(stacked)
         return Errors(*(field.reshape(len(self.series), *field.shape[2:]) for field in errors))
 
 

@@ -183,5 +183,5 @@ def _failures(
         if len(bad := np.flatnonzero(failed & counted)):
             owners = np.searchsorted(firsts, bad, "right") - 1
             for one, first, count in zip(*np.unique(owners, return_index=True, return_counts=True), strict=True):
-                row = {role: values[bad[first]] for role, values in columns.items()} | {"position": bad[first]}
-                yield one, bad[first] - firsts[one], describe(row), count
+                row = {role: values[bad[first]] for role, values in columns.items()} | {"position": int(bad[first])}
+                yield one, bad[first] - firsts[one], describe(row), int(count)

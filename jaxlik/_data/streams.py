@@ -59,7 +59,7 @@ class Piece(NamedTuple):
     def of(frame: Any, by: list[Any]) -> "Piece":
         table = Table(frame)
         keys = [complete(table.column(name, "by="), f"The by= column {name!r}") for name in by]
-        runs, hashes = run_starts(keys), np.uint64(0)
+        runs, hashes = run_starts(keys), np.zeros((), np.uint64)
         for key in keys:
             hashes = hashes * np.uint64(0x9E3779B97F4A7C15) + _hashes(values_of(key[runs]))
         return Piece(frame, np.diff(runs, append=len(frame)), np.asarray(hashes))

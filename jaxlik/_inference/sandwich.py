@@ -61,7 +61,7 @@ def _meat(engine: Engine, curved: Engine, members: Members, uncertainty: Uncerta
     weights = batch.named(WEIGHTS)
     copies = 1.0 if weights is None or uncertainty.sampled else batch.flat(weights)
     rows, count = (
-        scores.values / np.sqrt(copies)[..., None],
+        scores.values / np.expand_dims(np.sqrt(copies), -1),
         sums_by_series(copies + 0 * scores.values[:, 0], scores.counts),
     )
     df = np.where(_is_seen_twice(scores.values != 0, scores.counts, copies) | (members.units == 0), np.inf, np.nan)

@@ -274,7 +274,8 @@ def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> Hypot
         space, findings = record.engine.space, record.peak(series)[1].findings
     if len(places) and not tested.any():
         raise ModelError("score_test needs a fit with fixed= parameters to test, or a larger model as alternative.")
-    statistic, df, edges = np.full(len(null._series), np.nan), *np.zeros((2, len(null._series)), int)
+    statistic = np.full(len(null._series), np.nan)
+    df, edges = np.zeros((2, len(statistic)), int)
     adjusted, below = statistic.copy(), np.full(len(df), np.inf)
     if findings.rough.any() or np.isin(findings.outcome.status, (Status.NOT_SMOOTH, Status.SUPPORT_EDGE)).any():
         raise ModelError(

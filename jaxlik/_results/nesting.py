@@ -83,7 +83,7 @@ class _Pair:
         if loses_meaning(self._alternative, self._theirs, point):
             return IRREGULAR
         at_end = (point <= space.lower) | (point >= space.upper) | (abs(point) >= _FAR)
-        return (at_end & self._held).sum() + (at_end[self._extra].sum() if declared is None else declared)
+        return int((at_end & self._held).sum() + (at_end[self._extra].sum() if declared is None else declared))
 
     def _by_names(self) -> NDArray | None:
         """The null as a point of the alternative, with each further parameter at 0, at 1, at an end or at its start."""

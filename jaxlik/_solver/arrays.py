@@ -4,7 +4,7 @@ So the solver's one text is compiled by both back ends, and also runs on the hos
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,6 @@ import numpy as np
 from jax import lax
 
 Array = Any  # JAX's or NumPy's, or a number
-State = TypeVar("State")
 _ON_HOST = frozenset({np.ndarray, np.float64, np.bool_, np.int64, float, int, bool, tuple})
 
 
@@ -34,7 +33,7 @@ class _Namespace:
 xp = _Namespace()
 
 
-def while_loop(test: Callable[[State], Any], body: Callable[[State], State], state: State) -> State:
+def while_loop[State](test: Callable[[State], Any], body: Callable[[State], State], state: State) -> State:
     if not _on_host(*jax.tree.leaves(state)):
         return lax.while_loop(test, body, state)
     while test(state):

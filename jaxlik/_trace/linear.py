@@ -37,13 +37,21 @@ def _reshaped(step: Step, array: NDArray) -> NDArray | None:
     return array.reshape(step.outputs[0].shape) if plain and array.size == np.prod(step.outputs[0].shape) else None
 
 
+def _converted(step: Step, array: NDArray) -> NDArray | None:
+    return array if step.outputs[0].dtype == float else None
+
+
+def _transposed(step: Step, array: NDArray) -> NDArray:
+    return array.transpose(step.params["permutation"])
+
+
 _MOVES: dict[str, Callable[..., NDArray | None]] = {
     "slice": _sliced,
     "reshape": _reshaped,
     "squeeze": _reshaped,
     "broadcast_in_dim": _reshaped,
-    "convert_element_type": lambda step, array: array if step.outputs[0].dtype == float else None,
-    "transpose": lambda step, array: array.transpose(step.params["permutation"]),
+    "convert_element_type": _converted,
+    "transpose": _transposed,
     "concatenate": lambda step, *arrays: np.concatenate(arrays, step.params["dimension"]),
     "stack": lambda step, *arrays: np.stack(arrays, step.params["axis"]),
 }

@@ -134,7 +134,7 @@ def _operands(sources: dict[Value, Step], value: Value, name: str) -> list[Value
 
 
 def _is_one(value: Value) -> bool:
-    return isinstance(value.constant, np.ndarray) and value.shape == () and value.constant == 1
+    return isinstance(value.constant, np.ndarray) and value.shape == () and bool(value.constant == 1)
 
 
 def _undone(step: Step, sources: dict[Value, Step]) -> tuple[Any, ...] | None:

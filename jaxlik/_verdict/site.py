@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,6 @@ from jaxlik._solver.conclude import Outcome
 from jaxlik._solver.task import Task
 from jaxlik._status import Status
 from jaxlik._verdict.findings import Detail
-
-Measure = TypeVar("Measure")
 
 
 class Ruling(NamedTuple):
@@ -61,7 +59,7 @@ class Site:
     def movable(self) -> NDArray:
         return ~self.task.fixed & ~self.space.idle(self.point)
 
-    def measure(self, how: Callable[["Site"], Measure]) -> Measure:
+    def measure[Measure](self, how: Callable[["Site"], Measure]) -> Measure:
         if how not in self.measured:
             self.measured[how] = how(self)
         return self.measured[how]
