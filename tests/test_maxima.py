@@ -8,6 +8,7 @@ from jax.scipy.stats import norm
 from scipy import optimize, stats
 
 import jaxlik as jl
+from jaxlik._engine import engine
 
 
 def three_parameter_weibull(p, y):
@@ -136,3 +137,10 @@ def test_a_model_can_say_where_else_to_look(options):
 def test_unusable_places_to_look_are_refused(options, message):
     with pytest.raises(jl.ModelError, match=message):
         wave(**options).fit(TIMES, WAVE)
+
+
+@pytest.mark.parametrize("name", ["gamma", "weibull", "chi_squared", "box_cox_normal"])
+def test_starts_that_compare_logarithms_stay_on_the_kernel(name, monkeypatch):
+    monkeypatch.setattr(engine, "Xla", None)
+    with unwarned():
+        assert jl.distribution(name).fit_many(np.exp(draws(20, 50))).converged.all()

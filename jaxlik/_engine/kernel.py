@@ -24,6 +24,7 @@ from jaxlik._solver.task import Task
 from jaxlik._status import Status
 from jaxlik._threads import cores
 from jaxlik._trace.function import Function
+from jaxlik._trace.integers import rounds_approximations
 from jaxlik._trace.program import Program
 
 MOST_PARAMETERS = 28
@@ -141,6 +142,8 @@ class Kernel:
         signature = self.batch.signature
         traced = self.function.for_any_length(signature)
         program = traced.program if traced and not self.rows else self.function.for_length(signature, self.rows or 0)
+        if not self.function.is_guess and rounds_approximations(program):
+            raise Unsupported("it rounds or compares a power or a logarithm of the data, where the last digit counts")
         specs = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape[1:], array.dtype), inputs)
         with new_graph():
             builder = Builder(program, signature, self.rows)

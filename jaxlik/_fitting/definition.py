@@ -61,7 +61,7 @@ class Starts(NamedTuple):
     @staticmethod
     def of(given: Callable[..., Any], space: Space, are_several: bool) -> "Starts":
         on_host, traced = (functools.partial(_starts_of_data, given, space, are_several, xp) for xp in (np, jnp))
-        return Starts(on_host, Function(functools.partial(_of_data, traced, "start="), 1, "start="))
+        return Starts(on_host, Function(functools.partial(_of_data, traced, "start="), 1, "start=", is_guess=True))
 
     def weighted(self) -> "Starts":
         return Starts(functools.partial(_without_last, self.on_host), unweighted(self.traced))

@@ -34,7 +34,6 @@ from jaxlik._kernel.lowering import Lowering
 from jaxlik._kernel.source import Graph
 from jaxlik._kernel.sums import with_cheaper_sums
 from jaxlik._trace.function import Signature
-from jaxlik._trace.integers import rounds_approximations
 from jaxlik._trace.program import Program, trace
 
 _MOST_INSTRUCTIONS = 100_000  # about half a minute to compile; XLA is no quicker for a scan of that size
@@ -61,8 +60,6 @@ class Builder:
     """
 
     def __init__(self, program: Program, signature: Signature, rows: int | None) -> None:
-        if rounds_approximations(program):
-            raise Unsupported("it rounds or compares a power or a logarithm of the data, where the last digit counts")
         self._program, self.output_shape = program, program.outputs[0].shape
         self._fields: list[Node] = []
         self._stores = False

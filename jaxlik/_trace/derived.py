@@ -26,7 +26,7 @@ def unweighted(function: Function) -> Function:
 
 
 def _wrapped(function: Function, wrapper: Callable[..., Any]) -> Function:
-    return Function(functools.partial(wrapper, function.call), function.size, function.role)
+    return Function(functools.partial(wrapper, function.call), function.size, function.role, function.is_guess)
 
 
 def _times_weights(call: Callable[..., Any], x: Any, *data: Any) -> Any:

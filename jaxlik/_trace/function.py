@@ -62,10 +62,11 @@ class Function:
     call: Callable[..., Any]
     size: int
     role: str  # how error messages name it
+    is_guess: bool = False  # so that nothing turns on the last digit of what it computes
     cache: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.call, self.size, self.role)  # compiled code does not travel
+        return type(self), (self.call, self.size, self.role, self.is_guess)  # compiled code does not travel
 
     def remember(self, key: Any, make: Callable[[], Any]) -> Any:
         """Keep what was derived from this function, compiled code included, as long as it lives."""
