@@ -174,23 +174,24 @@ def heights(fits):
 
 
 def main(count, wanted):
-    print(f"| model | below {STARTS} starts | by over 1 | below a nested model | seconds | with {STARTS} starts |")
-    print("|---|---|---|---|---|---|")
+    heads = f"below {STARTS} starts | by over 1 | below a nested model | unbounded | seconds | with {STARTS} starts"
+    print(f"| model | {heads} |\n{'|---' * 7}|")
     for name, job in jobs(count):
         if wanted and not any(part in name + "$" for part in wanted):
             continue
         table, model, nested = job()
         seconds, found = [], []
-        for starts in (None, None, STARTS):
+        for starts in (None, STARTS):
             begun = time.perf_counter()
             found.append(model.fit_many(table, by="id", starts=starts))
             seconds.append(time.perf_counter() - begun)
-        own, best = heights(found[0]), heights(found[2])
+        own, best = heights(found[0]), heights(found[1])
         # Where there is no maximum at all, the status says so, and a smaller model may well have one.
         floor = np.max([own, *(heights(other.fit_many(table, by="id")) for other in nested)], axis=0)
-        counts = best > own + MARGIN, best > own + 1, (floor > own + MARGIN) & (found[0].status != "unbounded")
+        has_none = found[0].status == "unbounded"
+        counts = *(lower & ~has_none for lower in (best > own + MARGIN, best > own + 1, floor > own + MARGIN)), has_none
         print(
-            f"| {name} | {' | '.join(str(c.sum()) for c in counts)} | {seconds[1]:.3f} | {seconds[2]:.1f} |", flush=True
+            f"| {name} | {' | '.join(str(c.sum()) for c in counts)} | {seconds[0]:.1f} | {seconds[1]:.1f} |", flush=True
         )
 
 

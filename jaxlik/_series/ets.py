@@ -20,7 +20,7 @@ _WEIGHTS = ("alpha", "beta_ratio", "gamma_ratio", "phi")
 # Further starts, without and with a season. They are where rival maxima of real series most often lie.
 _OTHER_WEIGHTS = (
     [(0.02, _LEAST, 0, 0.98), (0.9, _LEAST, 0, 0.8), (0.5, _MOST, 0, 0.8), (0.02, _MOST, 0, 0.98)],
-    [(0.02, 0.1, _LEAST, 0.98), (0.5, _LEAST, 0.4, 0.9), (0.2, 0.7, 0.1, 0.85)],
+    [(0.02, 0.1, _LEAST, 0.98), (0.2, 0.7, 0.1, 0.85), (0.5, _LEAST, 0.4, 0.9)],
 )
 _WILD = 0.3  # the typical change of a series' logarithm from which it gets further starts
 # For a family of positive numbers: the parameter that is left, and its arguments for a mean of 1.
@@ -103,7 +103,9 @@ class Ets(Recursion):
         return {name: value for name, value in values.items() if name in self.params()}
 
     def _other_weights(self) -> list[Params]:
-        others = _OTHER_WEIGHTS[self.season != "N"][: 4 if self.trend != "N" else 2]
+        # An additive season needs no third start, which would cost a seventh of its time.
+        needs_all = self.trend != "N" and (self.season == "N" or self.support())
+        others = _OTHER_WEIGHTS[self.season != "N"][: None if needs_all else 2]
         return [self._own(dict(zip(_WEIGHTS, values, strict=True))) for values in others]
 
     def _positive_starts(self, y: Any) -> list[Params]:
