@@ -27,13 +27,13 @@ def as_pandas(table):
     return table if isinstance(table, pd.DataFrame) else table.to_pandas()
 
 
-@pytest.mark.parametrize("form", ["%d-%m-%y", "%y-%m-%d", "%m/%d/%Y", "%b %Y", "%Y%m%d", "%m"])
+@pytest.mark.parametrize("form", ["%d-%m-%y", "%y-%m-%d", "%m/%d/%Y", "%b %Y", "%Y%m%d", "%Y/%m", "%m"])
 def test_date_text_that_could_be_misread_is_refused(form):
     with pytest.raises(jl.DataError, match="order is unclear"):
         AR.fit({"t": list(MONTHS[:60].strftime(form)), "y": Y}, order="t")
 
 
-@pytest.mark.parametrize("form", ["%Y-%m", "%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%SZ"])
+@pytest.mark.parametrize("form", ["%Y-%m", "%Y-%m-%d", "%Y/%m/%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%SZ"])
 def test_iso_text_is_read(form):
     fit = AR.fit(pl.DataFrame({"t": list(MONTHS[:60].strftime(form)), "y": Y})[::-1], order="t")
     assert fit.loglik == AR.fit(Y).loglik and fit.forecast(1)["t"][0].date() == datetime.date(2006, 1, 1)

@@ -12,7 +12,7 @@ from jaxlik._data.keys import ranks_of_repeated, values_of
 from jaxlik._data.numbers import wrapped
 from jaxlik._errors import DataError
 
-_ISO = re.compile(r"\d{4}(-\d\d(-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)? ?(Z|[+-]\d\d(:?\d\d)?)?)?)?)?")
+_ISO = re.compile(r"\d{4}(-\d\d|(-\d\d-|/\d\d/)\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)? ?(Z|[+-]\d\d(:?\d\d)?)?)?)?")
 
 
 class Times(NamedTuple):
@@ -73,10 +73,12 @@ def _is_iso(text: Any) -> bool:
 
 
 def _parsed(text: Any, name: str) -> datetime.datetime:
-    """Only the ISO form says which number is the day, so no other is read."""
+    """Only a leading year of four digits says which number is the day, so no other form is read."""
     try:
         if _is_iso(text):
-            return datetime.datetime.fromisoformat((whole := text.strip()) + "0000-01-01"[len(whole) :])
+            return datetime.datetime.fromisoformat(
+                (whole := text.strip().replace("/", "-")) + "0000-01-01"[len(whole) :]
+            )
     except ValueError:
         pass
     raise DataError(
