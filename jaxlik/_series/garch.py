@@ -53,7 +53,7 @@ class Garch(Recursion):
     def options(self) -> dict[str, Any]:
         """A short or calm series can have a second maximum with little persistence, or on another lag."""
         alphas, _, betas = self._lags
-        brief = dict.fromkeys(alphas, 0.2 / self.p) | dict.fromkeys(betas, 0.2 / max(self.q, 1))
+        brief = dict.fromkeys(alphas, 0.5 / self.p) | dict.fromkeys(betas, 0.05 / max(self.q, 1))
         later = [dict.fromkeys(betas, 0.01) | {name: 0.8} for name in betas] if self.q > 1 else []
         return {"starts": [brief] * bool(betas) + later, "rivals": dict.fromkeys(betas, (0, 0.5, 0.9, 0.99, 1))}
 
