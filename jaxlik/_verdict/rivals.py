@@ -1,7 +1,7 @@
 """Looks for other peaks along the profiles of some coordinates, such as shapes and smoothing weights."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from jaxlik._engine.members import take
 from jaxlik._solver.conclude import Outcome
 from jaxlik._solver.newton import has_run_away
-from jaxlik._status import LAST_WITH_CRITERIA, Status
+from jaxlik._status import LAST_WITH_CRITERIA
 from jaxlik._verdict.kinks import at_width
 from jaxlik._verdict.measures import geometry
 from jaxlik._verdict.site import Site, best_of
 from jaxlik._verdict.valleys import continued, straightened
 
 # Falls in the log-likelihood below the fit.
-_HOPELESS, _HOPELESS_ACROSS = 200, 50  # at the next value, as the standard error predicts it
+_HOPELESS = 200  # at the next value, as the standard error predicts it
 _TOO_DEEP = 8  # a valley with no higher peak beyond
 _NEAR = 3  # a peak among the values, which may be higher between them
 _HIGHER, _WIDTH, _BUDGET = 1e-3, 1e-2, 60
@@ -89,20 +89,10 @@ def _peaks(site: Site, rivals: Rivals) -> tuple[NDArray, NDArray]:
 
 
 def _is_hopeless(site: Site, owners: NDArray, leads: NDArray, values: NDArray) -> NDArray:
-    """In a large sample the standard error says enough, and the first step would cost as much as a fit."""
-    space, here = site.space, site.point[owners]
-    errors = np.sqrt(site.measure(geometry).covariance.diagonal(0, 1, 2)[owners][leads])
-    moved = np.where(leads, values, here)
-
-    def falls(scale: Callable[[NDArray], NDArray], share: float, farthest: float) -> NDArray:
-        """By a parabola on this scale, whose unit is measured over a share of the standard error."""
-        nudged = site.inside(here + share * errors[:, None] * np.sign(moved - here))
-        origin, step, unit = (scale(point)[leads] for point in (here, moved, nudged))
-        return 0.5 * (share * np.minimum(abs(step - origin), farthest) / (unit - origin)) ** 2
-
-    # Between two bounds, an estimate's angle has about the same error everywhere, so its parabola holds all the way.
-    across = falls(lambda point: np.arcsin(np.sqrt((point - space.lower) / (space.upper - space.lower))), 1, np.inf)
-    nearby = falls(lambda point: straightened(space, point, np.ones(1)), 1e-3, 1)
-    is_regular = (site.outcome.status[owners] <= Status.ON_BOUND) & space.boxed[leads.argmax(axis=1)]
-    is_far = (nearby > _HOPELESS) | is_regular & (across > _HOPELESS_ACROSS)
-    return is_far & np.isfinite(site.outcome.loglik[owners]) & (errors > 0)
+    """In a large sample the first step says enough, and costs as much as a fit."""
+    shape, here = site.measure(geometry), site.point[owners]
+    errors = np.sqrt(shape.covariance.diagonal(0, 1, 2)[owners][leads])
+    moved, nudged = np.where(leads, values, here), here + 1e-3 * errors[:, None] * leads
+    origin, step, unit = (straightened(site.space, p, np.ones(1))[leads] for p in (here, moved, nudged))
+    distance = np.minimum(abs(step - origin), 1) / abs(1e3 * (unit - origin))
+    return (0.5 * distance**2 > _HOPELESS) & np.isfinite(site.outcome.loglik[owners]) & (errors > 0)
