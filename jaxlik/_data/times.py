@@ -76,9 +76,8 @@ def _parsed(text: Any, name: str) -> datetime.datetime:
     """Only a leading year of four digits says which number is the day, so no other form is read."""
     try:
         if _is_iso(text):
-            return datetime.datetime.fromisoformat(
-                (whole := text.strip().replace("/", "-")) + "0000-01-01"[len(whole) :]
-            )
+            given = text.strip().replace("/", "-")
+            return datetime.datetime.fromisoformat(given + "0000-01-01"[len(given) :])
     except ValueError:
         pass
     raise DataError(

@@ -103,7 +103,7 @@ class Ets(Recursion):
         return {name: value for name, value in values.items() if name in self.params()}
 
     def _other_weights(self) -> list[Params]:
-        # An additive season needs no third start, which would cost a seventh of its time.
+        # Two starts serve without a trend, and for a wholly additive seasonal model, where a third finds little.
         needs_all = self.trend != "N" and (self.season == "N" or self.support())
         others = _OTHER_WEIGHTS[self.season != "N"][: None if needs_all else 2]
         return [self._own(dict(zip(_WEIGHTS, values, strict=True))) for values in others]
