@@ -24,7 +24,7 @@ print(f"{os.cpu_count()} cores, {platform.platform()}")
 print(f"Python {platform.python_version()}, JAX {jax.__version__}, llvmlite {llvmlite.__version__}")
 """
 STEPS = {  # the arguments of Python, and the seconds after which it is stopped
-    "tests": (["-m", "pytest", "-q", "--tb=short", "--numprocesses=4", "tests/test_gpu.py"], 180),
+    "tests": (["-m", "pytest", "-q", "--tb=short", "--numprocesses=4", "tests/_kernel/test_gpu.py"], 180),
     **{name: (["benchmarks/batches.py", name], 120) for name in ("weibull", "student", "garch", "logistic")},
 }
 

@@ -4,13 +4,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from jaxlik._builtin import about as builtin
-from jaxlik._builtin.results import FamilyFit, FamilyFits, RegressionFit, RegressionFits
 from jaxlik._results import files
 from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.stored import Packed, StoredRecord
-from jaxlik._series import about as series
+from jaxlik._series import description as series
 from jaxlik._series.results import SeriesFit, SeriesFits
+from jaxlik.models import description as builtin
+from jaxlik.models.results import FamilyFit, FamilyFits, RegressionFit, RegressionFits
 
 
 def load(path: str | os.PathLike, context: Mapping[str, Any] | None = None) -> Any:

@@ -9,17 +9,17 @@ from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 
+from jaxlik._backends.total import Objective
 from jaxlik._data.extras import Weighting
 from jaxlik._data.read import Request
 from jaxlik._data.tables import Names
-from jaxlik._engine.objective import Objective
 from jaxlik._errors import DataError, ModelError, check_count, unwarned, warn
-from jaxlik._fitting import pure
-from jaxlik._fitting.definition import Bound, Definition, Functions, Settings
-from jaxlik._fitting.options import Options
-from jaxlik._fitting.setup import fit_batch
 from jaxlik._inference.uncertainty import ROBUST
 from jaxlik._params.space import Report, Space, unflatten
+from jaxlik._problem import pure
+from jaxlik._problem.definition import Bound, Definition, Functions, Settings
+from jaxlik._problem.fitting import fit_batch
+from jaxlik._problem.options import Options
 from jaxlik._progress import counting
 from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.record import Record

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._builtin.rows import fitted_rows
 from jaxlik._data.times import Times
 from jaxlik._errors import InputError
 from jaxlik._inference.delta import normal_quantile
@@ -21,6 +20,7 @@ from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.intervals import elements_named
 from jaxlik._results.summary import tally
 from jaxlik._series.results import SeriesFit, SeriesFits
+from jaxlik.models.rows import fitted_rows
 
 __all__ = ["coefficients", "contour", "forecast", "histogram", "likelihood", "overview", "pointwise", "qq", "residuals"]
 

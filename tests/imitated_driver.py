@@ -7,8 +7,8 @@ from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_void_p
 
 import numpy as np
 
-from jaxlik._kernel import cpu
-from jaxlik._kernel.source import llvm
+from jaxlik._kernel.emit.source import llvm
+from jaxlik._kernel.runtime import cpu
 
 HANDLE = POINTER(c_void_p)
 SIGNATURES = {

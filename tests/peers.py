@@ -1,8 +1,10 @@
 """Each family at typical parameters, beside the same distribution from SciPy."""
 
+import jax.numpy as jnp
 import numpy as np
 from scipy import integrate, special, stats
 
+import jaxlik as jl
 from jaxlik import families
 
 
@@ -105,3 +107,13 @@ PEERS = {
     "multinomial": ((0.2, 0.5, 0.3), categories([0.2, 0.5, 0.3])),
 }
 FAMILIES = families.ALL | {"ordinal": families.ordinal(4), "multinomial": families.multinomial(3)}
+
+
+class Rayleigh(families.Family):
+    params, support = {"sigma": jl.positive(1.0)}, families.POSITIVE
+
+    def _logpdf(self, y, sigma):
+        return jnp.log(y / sigma**2) + self._logsf(y, sigma)
+
+    def _logsf(self, y, sigma):
+        return -0.5 * (y / sigma) ** 2

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jaxlik._data.numbers import BORROWED_FROM
 from jaxlik._errors import DataError
-from jaxlik._trace.function import Argument, Signature
+from jaxlik._objective.objective import Argument, Signature
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -5,20 +5,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._backends.engine import Engine
 from jaxlik._data.batch import Batch
 from jaxlik._data.extras import WEIGHTS
-from jaxlik._engine.engine import Engine
-from jaxlik._engine.members import put, take
 from jaxlik._inference import delta
 from jaxlik._inference.jacobians import linearised
 from jaxlik._inference.sandwich import Meat, Members, meat
 from jaxlik._inference.uncertainty import Scale, Uncertainty
 from jaxlik._params.space import Space
+from jaxlik._search.kinks import at_width
 from jaxlik._solver.conclude import LEAST_PIVOT, firmly_pressed, on_bounds, without_errors
+from jaxlik._solver.members import put, take
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_WITH_CRITERIA, Status
 from jaxlik._verdict.findings import Findings
-from jaxlik._verdict.kinks import at_width
 
 # A cusp's score is infinite, and a kink has no curvature, so each is taken with the kink rounded. The widths shrink
 # as n^(-1/2) and n^(-1/3), which is consistent; their factors, by the kink's power, give the best simulated coverage.

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._kernel.rowwise import Rowwise
+from jaxlik._kernel.runtime.rowwise import Rowwise
 from jaxlik._trace import lapack
 
 _POINTS_AT_ONCE = 512

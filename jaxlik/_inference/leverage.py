@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._backends.engine import Engine
 from jaxlik._data.batch import row_positions, starts_of, sums_by_series
-from jaxlik._engine.engine import Engine
 from jaxlik._inference import ragged
 
 _ALONE = 1e-6  # a cluster whose share is so near 1 determines that direction by itself

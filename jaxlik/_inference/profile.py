@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._backends.engine import Engine
 from jaxlik._data.batch import Column
-from jaxlik._engine.engine import Engine
-from jaxlik._engine.members import take
 from jaxlik._inference.covariance import of_coordinates
 from jaxlik._inference.jacobians import linearised
 from jaxlik._inference.uncertainty import Uncertainty
+from jaxlik._objective.objective import Function
+from jaxlik._search.search import search
+from jaxlik._solver.members import take
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_WITH_CRITERIA, Status
-from jaxlik._trace.function import Function
 from jaxlik._verdict.findings import Findings
-from jaxlik._verdict.search import search
 
 HIGHER = 1e-4  # a gain in log-likelihood that shows the fit not to be the maximum
 _SLACK = 0.05  # of the penalty that holds a function near its value, in standard errors

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._backends.engine import Engine
 from jaxlik._data.batch import Batch, Column, chunks, starts_of
 from jaxlik._data.digest import row_hashes
 from jaxlik._data.extras import WEIGHTS, repeated_rows, with_weights
-from jaxlik._engine.engine import Engine
 from jaxlik._inference.profile import Peak
 from jaxlik._inference.uncertainty import Uncertainty
+from jaxlik._objective.combinators import weighted
+from jaxlik._objective.objective import Function
 from jaxlik._progress import counting
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, Status
-from jaxlik._trace.derived import weighted
-from jaxlik._trace.function import Function
 
 _ROWS_AT_ONCE = 2**22
 Draw = Callable[[int, int, np.random.Generator], NDArray]  # (series, replicates, generator) -> (replicates, rows)

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._backends.engine import Engine, Rows
 from jaxlik._data.batch import chunks, row_positions, sums_by_series
 from jaxlik._data.extras import WEIGHTS
-from jaxlik._engine.engine import Engine, Rows
-from jaxlik._engine.members import joined
 from jaxlik._errors import ModelError
 from jaxlik._inference import ragged
 from jaxlik._inference.leverage import Clusters, Leverage
 from jaxlik._inference.uncertainty import Uncertainty
+from jaxlik._solver.members import joined
 
 _NUMBERS_AT_ONCE = 2**22
 _POWERS = {None: 0.5, "sandwich": 0.0, "hc3": 1.0}  # by cov=, how much of a cluster's leverage is undone

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._backends.engine import Engine
 from jaxlik._data.missing import Missing
-from jaxlik._engine.engine import Engine
-from jaxlik._engine.members import as_slice, blank, put, take
 from jaxlik._inference.uncertainty import METHODS, Uncertainty
 from jaxlik._solver.conclude import Criteria
+from jaxlik._solver.members import as_slice, blank, put, take
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, LAST_WITH_POINT, Status
 from jaxlik._verdict.findings import Findings

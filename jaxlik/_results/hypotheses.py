@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.batch import chunks, sums_by_series
-from jaxlik._engine.members import take
 from jaxlik._errors import InputError, ModelError, NotComparableError, check_count
 from jaxlik._inference.covariance import inverse, of_coordinates
 from jaxlik._inference.uncertainty import Uncertainty
@@ -23,6 +22,7 @@ from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.intervals import elements_named, simulator
 from jaxlik._results.live import LiveRecord
 from jaxlik._results.record import Record
+from jaxlik._solver.members import take
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_WITH_CRITERIA, Status
 from jaxlik._trace.snapshot import frozen

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._backends.engine import Engine
 from jaxlik._data.digest import digest
 from jaxlik._data.extras import WEIGHTS
 from jaxlik._data.missing import Missing
 from jaxlik._data.tables import Labels
-from jaxlik._engine.engine import Engine
-from jaxlik._engine.members import take
 from jaxlik._errors import ModelError
 from jaxlik._inference.covariance import spread_and_freedom
 from jaxlik._inference.profile import Peak
@@ -22,6 +21,7 @@ from jaxlik._params.ranges import Ranges
 from jaxlik._params.space import Shapes
 from jaxlik._results.columns import Columns, Solved
 from jaxlik._results.record import Observations, Record, Texts
+from jaxlik._solver.members import take
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_WITH_CRITERIA, LAST_WITH_POINT, Status
 from jaxlik._verdict.findings import Findings

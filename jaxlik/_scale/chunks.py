@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from jaxlik._data.read import Request
 from jaxlik._data.tables import frame
 from jaxlik._errors import is_out_of_memory
-from jaxlik._fitting.definition import Bound
-from jaxlik._fitting.options import Options
-from jaxlik._fitting.setup import Setup
+from jaxlik._problem.definition import Bound
+from jaxlik._problem.fitting import Setup
+from jaxlik._problem.options import Options
 from jaxlik._results import files, stored
 from jaxlik._results.columns import Columns, Solved
 from jaxlik._results.fit import Fits

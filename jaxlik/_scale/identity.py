@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlik._fitting.setup import Setup
+from jaxlik._objective.objective import Function, Signature
+from jaxlik._problem.fitting import Setup
 from jaxlik._results import files
-from jaxlik._trace.function import Function, Signature
 
 _RULES = ("custom_jvp_call", "custom_vjp_call")
 PARTS = {"function": "another function", "data": "other data", "options": "other options or start values"}

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from jaxlik._data.arrays import measured
 from jaxlik._data.read import Request
 from jaxlik._data.tables import Labels
-from jaxlik._engine.members import as_slice
-from jaxlik._fitting.definition import Binder, Bound
-from jaxlik._fitting.options import Options
+from jaxlik._problem.definition import Binder, Bound
+from jaxlik._problem.options import Options
 from jaxlik._results.columns import Solved
 from jaxlik._scale import devices
 from jaxlik._scale.chunks import Chunk, Wanted, size_of
 from jaxlik._scale.record import ChunkedRecord, Part
+from jaxlik._solver.members import as_slice
 
 
 class Whole:

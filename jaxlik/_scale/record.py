@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from jaxlik._data.batch import groups
 from jaxlik._data.numbers import BORROWED_FROM
 from jaxlik._data.tables import Labels
-from jaxlik._fitting.definition import Bound
-from jaxlik._fitting.options import Options
-from jaxlik._fitting.setup import Setup
 from jaxlik._params.ranges import Ranges
 from jaxlik._params.space import Shapes
+from jaxlik._problem.definition import Bound
+from jaxlik._problem.fitting import Setup
+from jaxlik._problem.options import Options
 from jaxlik._results.columns import Columns, Solved
 from jaxlik._results.live import LiveRecord
 from jaxlik._results.record import Observations, Record, Texts

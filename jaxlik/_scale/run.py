@@ -12,9 +12,9 @@ from jaxlik._data import streams
 from jaxlik._data.parquet import check_format
 from jaxlik._data.read import Request
 from jaxlik._errors import DataError, ModelError
-from jaxlik._fitting.definition import Binder
-from jaxlik._fitting.options import Options
-from jaxlik._fitting.setup import Setup
+from jaxlik._problem.definition import Binder
+from jaxlik._problem.fitting import Setup
+from jaxlik._problem.options import Options
 from jaxlik._progress import Count
 from jaxlik._results.record import Record
 from jaxlik._scale import devices, identity, partitions, workers

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.batch import Batch, Column, chunks
-from jaxlik._engine.members import joined, take
 from jaxlik._inference.delta import critical_values
-from jaxlik._series import hmm, recursion
+from jaxlik._series import recursion
 from jaxlik._series.recursion import Recursion, model_of
 from jaxlik._series.running import even_column, rows_of
+from jaxlik._solver.members import joined, take
+from jaxlik.models.series import hmm
 
 _ROWS_AT_ONCE = 2**22
 _NO_CHANGE = 1e-6  # in a forecast, as a share of its standard deviation

@@ -14,12 +14,12 @@ from jaxlik._data.periods import Period
 from jaxlik._data.read import Request
 from jaxlik._data.tables import Grouped, Labels, names_in
 from jaxlik._errors import DataError
-from jaxlik._fitting.definition import Bound
 from jaxlik._model import Model
+from jaxlik._problem.definition import Bound
 from jaxlik._results.record import Record
 from jaxlik._results.stored import Packed, concatenated
 from jaxlik._series import dates
-from jaxlik._series.about import SeriesAbout, restored
+from jaxlik._series.description import SeriesAbout, restored
 from jaxlik._series.recursion import Recursion, model_of
 from jaxlik._series.results import SeriesFit, SeriesFits
 from jaxlik._status import Status

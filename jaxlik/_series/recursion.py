@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from jaxlik import special
 from jaxlik._data.read import Named
 from jaxlik._model import Model
+from jaxlik._objective.objective import Function
 from jaxlik._params.space import Space
-from jaxlik._trace.function import Function
 from jaxlik._trace.snapshot import Watched
 
 Params = Mapping[str, Any]

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._builtin.residuals import normal_scores
 from jaxlik._data.alignment import check_aligned
 from jaxlik._data.numbers import numbers
 from jaxlik._data.tables import Table, is_table
 from jaxlik._errors import DataError, InputError, check_count
 from jaxlik._inference.delta import normal_quantile
 from jaxlik._results.fit import Fit, Fits, Result
-from jaxlik._series import dates, hmm, recursion, running
+from jaxlik._series import dates, recursion, running
 from jaxlik._series.forecasts import Future
+from jaxlik.models.residuals import normal_scores
+from jaxlik.models.series import hmm
 
 _MOST_FORECAST_ROWS = 10**8
 

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._backends.engine import Engine, Rows
 from jaxlik._data.batch import Batch, Column
-from jaxlik._engine.engine import Engine, Rows
-from jaxlik._series import hmm, recursion
+from jaxlik._series import recursion
 from jaxlik._series.recursion import Recursion, compiled, model_of
+from jaxlik.models.series import hmm
 
 
 def engine_of(function: Any, model: Recursion, batch: Batch) -> Engine:

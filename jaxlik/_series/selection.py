@@ -14,8 +14,8 @@ from jaxlik._errors import FitWarning, InputError, check_count, ignoring
 from jaxlik._model import Model
 from jaxlik._progress import Count, counted, counting
 from jaxlik._results.choice import Comparison
-from jaxlik._series.models import arima, ets
 from jaxlik._series.panel import SeriesModel
+from jaxlik.models.series.builders import arima, ets
 
 _KPSS_CRITICAL = 0.463  # the test's 5% point
 _STRONG_SEASON = 0.64  # the usual limit of Wang, Smith and Hyndman's measure

@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._engine.engine import Engine
-from jaxlik._engine.members import put, take
+from jaxlik._backends.engine import Engine
 from jaxlik._solver.conclude import criteria, on_bounds
+from jaxlik._solver.members import put, take
 from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
 from jaxlik._status import LAST_WITH_CRITERIA, Status
 from jaxlik._verdict import bad_start, flat, rough, runaway, valleys

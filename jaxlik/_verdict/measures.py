@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._engine.members import take
 from jaxlik._solver.conclude import firmly_pressed
+from jaxlik._solver.members import take
 from jaxlik._verdict.site import Site
 
 _LEAST_EIGENVALUE, _SINGULAR = 1e-13, 1e-12

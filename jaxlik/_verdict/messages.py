@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlik._backends.engine import Engine
 from jaxlik._data.missing import Missing
-from jaxlik._engine.engine import Engine
 from jaxlik._status import Status
 from jaxlik._verdict.findings import Detail, Findings
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._engine.engine import Engine
-from jaxlik._engine.members import take
+from jaxlik._backends.engine import Engine
 from jaxlik._params.space import Space
 from jaxlik._solver.conclude import Outcome
+from jaxlik._solver.members import take
 from jaxlik._solver.task import Task
 from jaxlik._status import Status
 from jaxlik._verdict.findings import Detail

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._engine.members import take
 from jaxlik._params.space import Space
+from jaxlik._solver.members import take
 from jaxlik._solver.newton import has_run_away
 from jaxlik._status import Status
 from jaxlik._verdict.measures import NARROW, SIDES, geometry, irregular, is_stationary, noise, tolerance

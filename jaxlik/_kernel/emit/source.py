@@ -1,0 +1,75 @@
+"""What the CPU and the GPU share: the body of a kernel, its tables, and LLVM's passes.
+
+A kernel reads fields from one table and writes fields to another. Both are float64, with one line for each field
+and one column for each member. The data stay in flat buffers of their own.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from jaxlik._kernel.emit.function import Function
+from jaxlik._kernel.ir.graph import FLOAT, Node
+
+_WIDEST_TILE = 32
+
+
+class Graph(NamedTuple):
+    """The outputs of one member as expressions in its input fields."""
+
+    fields: Sequence[Node]
+    outputs: Sequence[Node]
+    buffers: int
+    rows: Node
+
+
+def write_body(function: Function, graph: Graph, pointer: str = "ptr") -> None:
+    """`%fields` and `%outputs` point at this member's, or this tile's, first field. Lines are `%stride` apart."""
+    real, root = function.lanes.type(FLOAT), function.root
+
+    def address(table: str, field: int) -> str:
+        offset = function.assign(root, f"mul i64 %stride, {field}")
+        return function.assign(root, f"getelementptr double, {pointer} {table}, i64 {offset}")
+
+    for field, x in enumerate(graph.fields):
+        root.values[x] = function.assign(root, f"load {real}, {pointer} {address('%fields', field)}, align 8")
+    for field, x in enumerate(graph.outputs):
+        value = function.value(x, root)
+        root.lines.append(f"store {real} {value}, {pointer} {address('%outputs', field)}, align 8")
+
+
+def stride_for(members: int) -> int:
+    """With room for the last tile, and an odd number of them, so that lines do not compete for the cache."""
+    return (-(-members // _WIDEST_TILE) | 1) * _WIDEST_TILE
+
+
+def fill(table: NDArray, columns: Sequence[Any], members: int) -> NDArray:
+    """From one array or number for each field. The last member is repeated to fill the last tile."""
+    for line, column in enumerate(columns):
+        table[line, :members] = column
+    table[:, members:] = table[:, members - 1 : members]
+    return table
+
+
+@functools.cache
+def llvm() -> Any:
+    """llvmlite, imported when the first kernel needs it."""
+    from llvmlite import binding
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding
+
+
+def optimised(source: str, machine: Any) -> Any:
+    """The graph is already folded, shared and hoisted, so two cheap passes are all that pay."""
+    module = llvm().parse_assembly(source, llvm().create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm().create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_aggressive_dce_pass()
+    passes.run(module, llvm().create_pass_builder(machine, llvm().create_pipeline_tuning_options()))
+    return module

@@ -1,0 +1,1 @@
+"""The kernel's graph of scalar operations."""

@@ -1,0 +1,1 @@
+"""From traced programs to graphs, and their derivatives."""

@@ -1,0 +1,461 @@
+"""JAX's primitives that move or reduce arrays, on cells."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from jax import lax
+
+from jaxlik._kernel.ir.graph import (
+    BOOL,
+    COLUMN,
+    FLOAT,
+    INDICES,
+    INT,
+    ROW,
+    Loop,
+    Node,
+    Unsupported,
+    clamp,
+    convert,
+    equal,
+    is_constant,
+    lift,
+    reads_scan,
+    select,
+    substitute,
+    variable,
+)
+from jaxlik._kernel.lower.cells import (
+    Cells,
+    Frame,
+    build,
+    cell_shape,
+    cells_of,
+    each,
+    indices_of,
+    is_long,
+    kind_of,
+    quotient,
+)
+from jaxlik._kernel.lower.primitives import is_nan, maximum, minimum
+from jaxlik._kernel.lower.tables import Table
+from jaxlik._trace.program import Step
+
+Index = tuple[Any, ...]
+RULES: dict[str, Callable[..., Cells | list[Cells]]] = {}
+
+
+def _rule(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def _moved(frame: Frame, step: Step, cells: Cells, source: Callable[[Index], Sequence[Any]]) -> Cells:
+    """The output whose element at each index is the first input's at `source(index)`."""
+    return build(step.outputs[0].shape, lambda index: frame.pick(cells, step.inputs[0].shape, source(index)))
+
+
+def _transposed(
+    frame: Frame, cells: Cells, shape: Sequence[Any], order: Sequence[int], layout: Sequence[Any] | None = None
+) -> Cells:
+    """`layout` holds the variables of the new axes, where they are not those of an array of that shape."""
+    layout = indices_of([shape[axis] for axis in order]) if layout is None else layout
+    return frame.reindexed(cells, shape, [layout[order.index(axis)] for axis in range(len(shape))]).transpose(order)
+
+
+def _replaced(index: Index, axis: int, position: Any) -> Index:
+    return (*index[:axis], position, *index[axis + 1 :])
+
+
+def _within(position: Any, stop: Node) -> Node:
+    return (lift(position, INT) >= 0) & (lift(position, INT) < stop)
+
+
+@_rule("dim_as_value")
+def _dimension(frame: Frame, step: Step) -> Cells:
+    return cells_of([frame.size(step.params["dim"])], ())
+
+
+@_rule("platform_index")
+def _platform_index(frame: Frame, step: Step) -> Cells:
+    platforms = step.params["platforms"]  # the branches agree, and the default is the most general
+    return cells_of([lift(platforms.index(None) if None in platforms else 0, INT)], ())
+
+
+@_rule("iota")
+def _iota(frame: Frame, step: Step) -> Cells:
+    output = step.outputs[0]
+    return build(output.shape, lambda i: convert(lift(i[step.params["dimension"]], INT), kind_of(output.dtype)))
+
+
+@_rule("broadcast_in_dim")
+def _broadcast(frame: Frame, step: Step, cells: Cells) -> Cells:
+    shape, axes = cell_shape(step.outputs[0].shape), step.params["broadcast_dimensions"]
+    cells = frame.reindexed(cells, step.inputs[0].shape, [indices_of(step.outputs[0].shape)[axis] for axis in axes])
+    added = tuple(set(range(len(shape))) - set(axes))
+    return np.broadcast_to(np.expand_dims(cells, added), shape)
+
+
+@_rule("squeeze")
+def _squeeze(frame: Frame, step: Step, cells: Cells) -> Cells:
+    return cells.squeeze(tuple(step.params["dimensions"]))
+
+
+@_rule("transpose")
+def _transpose(frame: Frame, step: Step, cells: Cells) -> Cells:
+    return _transposed(frame, cells, step.inputs[0].shape, step.params["permutation"])
+
+
+@_rule("stack")
+def _stack(frame: Frame, step: Step, *parts: Cells) -> Cells:
+    axis, shape = step.params["axis"], step.inputs[0].shape
+    stacked = np.stack(parts, axis)
+    if stacked.shape != cell_shape(step.outputs[0].shape):
+        raise Unsupported(f"it stacks {len(parts)} arrays of shape {shape}")
+    return stacked
+
+
+@_rule("unstack")
+def _unstack(frame: Frame, step: Step, cells: Cells) -> list[Cells]:
+    axis, shape = step.params["axis"], step.inputs[0].shape
+    return [
+        build(output.shape, lambda index, i=i: frame.pick(cells, shape, (*index[:axis], i, *index[axis:])))  # type: ignore[misc]
+        for i, output in enumerate(step.outputs)
+    ]
+
+
+@_rule("tile")
+def _tile(frame: Frame, step: Step, cells: Cells) -> Cells:
+    sizes = [frame.size(size) for size in step.inputs[0].shape]
+
+    def source(index: Index) -> list[Any]:
+        triples = zip(index, sizes, step.params["reps"], strict=True)
+        return [i if repeats == 1 else i - quotient(lift(i, INT), size) * size for i, size, repeats in triples]
+
+    return _moved(frame, step, cells, source)
+
+
+@_rule("reshape")
+def _reshape(frame: Frame, step: Step, cells: Cells) -> Cells:
+    def around_long_axis(shape: Sequence[Any]) -> list[Any]:
+        return [(math.prod(shape[:axis]), size) for axis, size in enumerate(shape) if is_long(size)]
+
+    before, after = step.inputs[0].shape, step.outputs[0].shape
+    if step.params["dimensions"]:
+        raise Unsupported("it reshapes in column-major order")
+    if around_long_axis(before) == around_long_axis(after):
+        return cells.reshape(cell_shape(after))
+
+    def source(index: Index) -> list[Node]:
+        position, places = lift(0, INT), []
+        for i, size in zip(index, after, strict=True):
+            position = position * frame.size(size) + i
+        for size in map(frame.size, before[:0:-1]):
+            places.append(position - (position := quotient(position, size)) * size)
+        return [position, *reversed(places)]
+
+    return _moved(frame, step, cells, source)
+
+
+@_rule("slice")
+def _slice(frame: Frame, step: Step, cells: Cells) -> Cells:
+    starts = [frame.size(start) for start in step.params["start_indices"]]
+    strides = step.params["strides"] or [1] * len(starts)
+    return _moved(frame, step, cells, lambda ix: [s + i * d for s, i, d in zip(starts, ix, strides, strict=True)])
+
+
+@_rule("split")
+def _split(frame: Frame, step: Step, cells: Cells) -> list[Cells]:
+    axis, shape = step.params["axis"], step.inputs[0].shape
+
+    def part(start: Node, size: Sequence[Any]) -> Cells:
+        return build(size, lambda index: frame.pick(cells, shape, _replaced(index, axis, start + index[axis])))
+
+    starts = itertools.accumulate(step.params["sizes"], initial=0)
+    return [part(frame.size(start), output.shape) for output, start in zip(step.outputs, starts, strict=False)]
+
+
+@_rule("rev")
+def _reverse(frame: Frame, step: Step, cells: Cells) -> Cells:
+    shape, axes = step.inputs[0].shape, step.params["dimensions"]
+    return _moved(
+        frame, step, cells, lambda ix: [frame.size(shape[a] - 1) - i if a in axes else i for a, i in enumerate(ix)]
+    )
+
+
+@_rule("concatenate")
+def _concatenate(frame: Frame, step: Step, *parts: Cells) -> Cells:
+    axis = step.params["dimension"]
+    if not is_long(step.outputs[0].shape[axis]):
+        return np.concatenate(parts, axis)
+
+    def element(index: Index) -> Node:
+        chosen, start = None, 0
+        for value, part in zip(step.inputs, parts, strict=True):
+            if part.size:
+                position = index[axis] - frame.size(start)
+                here = frame.pick(part, value.shape, _replaced(index, axis, position))
+                chosen = here if chosen is None else select(position >= 0, here, chosen)
+                start += value.shape[axis]
+        assert chosen is not None
+        return chosen
+
+    return build(step.outputs[0].shape, element)
+
+
+@_rule("pad")
+def _pad(frame: Frame, step: Step, cells: Cells, filling: Cells) -> Cells:
+    shape, config = step.inputs[0].shape, step.params["padding_config"]
+    if any(between and is_long(size) for size, (_, _, between) in zip(step.outputs[0].shape, config, strict=True)):
+        raise Unsupported("it pads between the rows")
+
+    def element(index: Index) -> Node:
+        source, inside = [], lift(cells.size > 0, BOOL)
+        for i, size, (before, after, between) in zip(index, shape, config, strict=True):
+            position, rest = divmod(i - before, between + 1) if between else (i - frame.size(before), 0)
+            source.append(position)
+            inside &= (
+                _within(position, frame.size(size)) & (rest == 0) if (before, after, between) != (0, 0, 0) else True
+            )
+        return select(inside, frame.pick(cells, shape, source), filling.item()) if cells.size else filling.item()
+
+    return build(step.outputs[0].shape, element)
+
+
+@_rule("dynamic_slice")
+def _dynamic_slice(frame: Frame, step: Step, cells: Cells, *starts: Cells) -> Cells:
+    shape, sizes = step.inputs[0].shape, step.params["slice_sizes"]
+    first = [clamp(s.item(), 0, frame.size(a - b)) for s, a, b in zip(starts, shape, sizes, strict=True)]
+    window = _moved(frame, step, cells, lambda index: list(map(operator.add, first, index)))
+    for axis in step.params.get("checked_axes", ()):
+        inside = _within(starts[axis].item(), frame.size(shape[axis]))
+        window = each(select, cells_of([inside], ()), window, math.nan)
+    return window
+
+
+@_rule("dynamic_update_slice")
+def _dynamic_update_slice(frame: Frame, step: Step, cells: Cells, update: Cells, *starts: Cells) -> Cells:
+    shape, sizes = step.inputs[0].shape, step.inputs[1].shape
+    first = [clamp(s.item(), 0, frame.size(a - b)) for s, a, b in zip(starts, shape, sizes, strict=True)]
+
+    def element(index: Index) -> Node:
+        source, inside = list(map(operator.sub, index, first)), lift(True, BOOL)
+        for position, size, whole in zip(source, sizes, shape, strict=True):
+            inside &= _within(position, frame.size(size)) if size != whole else True
+        return select(inside, frame.pick(update, sizes, source), frame.pick(cells, shape, index))
+
+    return build(shape, element)
+
+
+def _stays_within(frame: Frame, position: Node, shape: Sequence[Any], last: Node) -> bool:
+    """Whether a position steps up or down with the rows of an array, and provably keeps between 0 and `last`."""
+    for size in list(filter(is_long, shape))[:1]:
+        ends = [substitute([position], {ROW: row})[0] for row in (lift(0, INT), frame.size(size - 1))]
+        for sign in (1, -1):
+            low, high = ends[::sign]
+            if not (position - ROW * sign).free and is_constant(low) and is_constant(room := last - high):
+                return low.value >= 0 and room.value >= 0
+    return False
+
+
+@_rule("gather")
+def _gather(frame: Frame, step: Step, cells: Cells, indices: Cells) -> Cells:
+    numbers, sizes = step.params["dimension_numbers"], step.params["slice_sizes"]
+    shape, dropped = step.inputs[0].shape, (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
+    windowed = [axis for axis in range(len(shape)) if axis not in dropped]
+
+    def at_any_row(x: Node) -> Node:
+        (rows,) = map(frame.size, filter(is_long, shape))
+        table = Table(rows, rows, ROW, convert(x, FLOAT), lift(True, BOOL))
+        return convert(table.at(ROW), x.kind) if reads_scan(x) else x
+
+    tabulated = functools.cache(lambda: each(at_any_row, cells) if COLUMN not in indices_of(shape) else cells)
+
+    def element(index: Index) -> Node:
+        batch = [i for axis, i in enumerate(index) if axis not in numbers.offset_dims]
+        source, inside = [lift(0, INT)] * len(shape), lift(True, BOOL)
+        for column, axis in enumerate(numbers.start_index_map):
+            start, last = (frame.pick(indices, step.inputs[1].shape, [*batch, column]), shape[axis] - sizes[axis])
+            if _stays_within(frame, start, step.outputs[0].shape, frame.size(last)):
+                source[axis] = start  # a plain slice, along which a scan can still be followed
+            else:
+                source[axis] = clamp(start, 0, frame.size(last))
+                inside &= _within(start, frame.size(last + 1))
+        for axis, position in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True):
+            source[axis] = lift(batch[position], INT)
+        for axis, position in zip(windowed, numbers.offset_dims, strict=True):
+            source[axis] += index[position]
+        jumps = any(is_long(n) and i.op == "select" and i.free & INDICES for i, n in zip(source, shape, strict=True))
+        found = frame.pick(tabulated() if jumps else cells, shape, source)
+        filled = step.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
+        return select(inside, found, step.params["fill_value"]) if filled else found
+
+    return build(step.outputs[0].shape, element)
+
+
+@_rule("scatter", "scatter-add", "scatter-mul", "scatter-max", "scatter-min")
+def _scatter(frame: Frame, step: Step, cells: Cells, indices: Cells, updates: Cells) -> Cells:
+    numbers, (shape, index_shape, update_shape) = (step.params["dimension_numbers"], (v.shape for v in step.inputs))
+    name, batches = step.name.removeprefix("scatter").removeprefix("-"), index_shape[:-1]
+    from_rows = any(map(is_long, batches))
+    if from_rows and any(map(is_long, shape)) and name == "add":
+        return _sums_by_group(frame, step, cells, indices, updates)
+    if numbers.operand_batching_dims or (from_rows and (not name or any(map(is_long, shape)))):
+        raise Unsupported("it scatters to a place of each row's own")
+    combine, neutral = _combiner({"add": "sum", "mul": "prod"}.get(name, name or "sum"), kind_of(step.outputs[0].dtype))
+    windowed = [axis for axis in range(len(shape)) if axis not in numbers.inserted_window_dims]
+    window = dict(zip(windowed, (update_shape[axis] for axis in numbers.update_window_dims), strict=True))
+
+    def landing(index: Index, batch: Index) -> tuple[Node, Node]:
+        """Whether one of the updates reaches an element, and with which value."""
+        offsets, hit = [lift(i, INT) for i in index], lift(True, BOOL)
+        for column, axis in enumerate(numbers.scatter_dims_to_operand_dims):
+            start = frame.pick(indices, index_shape, (*batch, column))
+            last = frame.size(shape[axis] - window.get(axis, 1))
+            clipped = step.params["mode"] == lax.GatherScatterMode.CLIP
+            offsets[axis] -= clamp(start, 0, last) if clipped else start
+            hit &= _within(offsets[axis], frame.size(window.get(axis, 1))) & (clipped or _within(start, last + 1))
+        for axis in set(numbers.inserted_window_dims) - set(numbers.scatter_dims_to_operand_dims):
+            hit &= equal(offsets[axis], 0)
+        source: list[Any] = list(batch)
+        for position, axis in zip(numbers.update_window_dims, windowed, strict=True):
+            source.insert(position, offsets[axis])
+        return hit, frame.pick(updates, update_shape, source)
+
+    def element(index: Index) -> Node:
+        result = frame.pick(cells, shape, index)
+        if from_rows:
+            terms = build(batches, lambda batch: select(*landing(index, batch), neutral))
+            return combine(result, frame.reduce(combine, neutral, terms, batches))
+        for hit, update in (landing(index, batch) for batch in np.ndindex(batches)):
+            result = select(hit, combine(result, update) if name else update, result)
+        return result
+
+    return build(shape, element)
+
+
+def _sums_by_group(frame: Frame, step: Step, cells: Cells, indices: Cells, updates: Cells) -> Cells:
+    """`cells.at[groups].add(updates)`, where both the groups and the rows are many."""
+    numbers, (shape, index_shape, update_shape) = (step.params["dimension_numbers"], (v.shape for v in step.inputs))
+    is_plain = numbers.inserted_window_dims == numbers.scatter_dims_to_operand_dims == (0,) and len(index_shape) == 2
+    is_plain &= update_shape == (index_shape[0], *shape[1:]) and 0 not in numbers.update_window_dims
+    if not is_plain or not is_long(shape[0]) or COLUMN in indices_of(shape):
+        raise Unsupported("it scatters to a place of each row's own")
+    groups, rows, group = frame.size(shape[0]), frame.size(index_shape[0]), indices.item()
+    wanted = _within(group, groups) | (step.params["mode"] == lax.GatherScatterMode.CLIP)
+    frame.cross([group, *updates.flat])
+    return cells + each(
+        lambda x: convert(Table(groups, rows, group, convert(x, FLOAT), wanted).at(ROW), x.kind), updates
+    )
+
+
+def _combiner(name: str, kind: str) -> tuple[Callable[[Node, Node], Node], Node]:
+    """A reduction's operation and its neutral element."""
+    extreme = {FLOAT: math.inf, INT: 2**63 - 1, BOOL: True}[kind]
+    combine, neutral = {
+        "sum": (operator.add, 0),
+        "prod": (operator.mul, 1),
+        "max": (maximum, False if kind == BOOL else -extreme),
+        "min": (minimum, extreme),
+        "or": (operator.or_, 0),
+        "and": (operator.and_, -1),
+    }[name]
+    return combine, lift(neutral, kind)
+
+
+def _reduced(frame: Frame, name: str, cells: Cells, shape: Sequence[Any], axes: Sequence[int], kind: str) -> Cells:
+    others = [axis for axis in range(len(shape)) if axis not in axes]
+    kept, reduced = [shape[axis] for axis in others], [shape[axis] for axis in axes]
+    last, combiner = _transposed(frame, cells, shape, [*others, *axes]), _combiner(name, kind)
+    totals = [frame.reduce(*combiner, last[(*i, ...)], reduced, kept) for i in np.ndindex(cell_shape(kept))]
+    return cells_of(totals, cell_shape(kept))
+
+
+@_rule("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_or", "reduce_and")
+def _reduce(frame: Frame, step: Step, cells: Cells) -> Cells:
+    name, kind = step.name.removeprefix("reduce_"), kind_of(step.outputs[0].dtype)
+    return _reduced(frame, name, cells, step.inputs[0].shape, step.params["axes"], kind)
+
+
+@_rule("argmax", "argmin")
+def _place_of_extreme(frame: Frame, step: Step, cells: Cells) -> Cells:
+    """The first place that holds the extreme, or NaN."""
+    shape, (axis,), kind = step.inputs[0].shape, step.params["axes"], kind_of(step.inputs[0].dtype)
+    extremes = _reduced(frame, step.name.removeprefix("arg"), cells, shape, [axis], kind)
+
+    def place(index: Index) -> Node:
+        x = frame.pick(cells, shape, index)
+        extreme = frame.pick(extremes, step.outputs[0].shape, index[:axis] + index[axis + 1 :])
+        return select(equal(x, extreme) | is_nan(x), lift(index[axis], INT), frame.size(shape[axis] - 1))
+
+    return _reduced(frame, "min", build(shape, place), shape, [axis], INT)
+
+
+@_rule("cumsum", "cumprod", "cummax", "cummin")
+def _cumulate(frame: Frame, step: Step, cells: Cells) -> Cells:
+    return cumulated(frame, step, cells, *_combiner(step.name.removeprefix("cum"), kind_of(step.outputs[0].dtype)))
+
+
+def cumulated(frame: Frame, step: Step, cells: Cells, combine: Callable[[Node, Node], Node], neutral: Node) -> Cells:
+    axis, shape, backwards = step.params["axis"], step.outputs[0].shape, step.params["reverse"]
+    if (index := indices_of(shape)[axis]) is None:
+        axes = (axis,) if backwards else ()
+        return np.flip(np.frompyfunc(combine, 2, 1).accumulate(np.flip(cells, axes), axis), axes)
+    turn = frame.size(shape[axis] - 1) - index if backwards else index
+
+    def running(term: Node) -> Node:
+        carry, (in_turn,) = variable(term.kind), substitute([term], {index: turn})
+        return combine(Loop("scan", index, [carry], [neutral], [combine(carry, in_turn)]).states(turn)[0], term)
+
+    frame.cross(cells.flat)
+    return each(running, cells)
+
+
+@_rule("conv_general_dilated")
+def _convolve(frame: Frame, step: Step, signal: Cells, weights: Cells) -> Cells:
+    params, (shape, kernel), output = step.params, (value.shape for value in step.inputs), step.outputs[0]
+    is_plain = set(params["dimension_numbers"]) == {(0, 1, 2)} and params["lhs_dilation"] == (1,)
+    if not is_plain or params["feature_group_count"] * params["batch_group_count"] != 1 or is_long(kernel[1]):
+        raise Unsupported("it convolves in a way that jnp.convolve does not")
+    (stride,), (spacing,), ((before, _),) = (params[key] for key in ("window_strides", "rhs_dilation", "padding"))
+
+    def product(index: Index) -> Node:
+        batch, feature, position, channel, lag = index
+        source = lift(position * stride + lag * spacing, INT) - frame.size(before)
+        value = select(_within(source, frame.size(shape[2])), frame.pick(signal, shape, (batch, channel, source)), 0)
+        return value * frame.pick(weights, kernel, (feature, channel, lag))
+
+    whole = (*output.shape, *kernel[1:])
+    return _reduced(frame, "sum", build(whole, product), whole, (3, 4), kind_of(output.dtype))
+
+
+@_rule("dot_general")
+def _dot(frame: Frame, step: Step, left: Cells, right: Cells) -> Cells:
+    (contracted, batched), output = step.params["dimension_numbers"], step.outputs[0]
+    kind, inner = kind_of(output.dtype), [step.inputs[0].shape[axis] for axis in contracted[0]]
+    if kind == BOOL:
+        raise Unsupported("it multiplies matrices of booleans")
+    arranged, indices, first = [], indices_of([*output.shape, *inner]), len(batched[0])
+    for cells, value, batch, summed in zip((left, right), step.inputs, batched, contracted, strict=True):
+        kept = [axis for axis in range(cells.ndim) if axis not in (*batch, *summed)]
+        sizes = [math.prod(cells.shape[axis] for axis in group) for group in (batch, kept, summed)]
+        layout = indices[: len(batch)] + indices[first : first + len(kept)] + indices[len(output.shape) :]
+        cells, first = _transposed(frame, cells, value.shape, [*batch, *kept, *summed], layout), first + len(kept)
+        arranged.append(each(lambda x: convert(x, kind), cells.reshape(sizes)))
+    # Structured matrices are mostly zeros, whose products need not even be formed.
+    filled = [np.array([not is_constant(x, 0) for x in cells.flat], bool).reshape(cells.shape) for cells in arranged]
+    sums = [
+        frame.reduce(operator.add, lift(0, kind), a[in_a & in_b] * b[in_a & in_b], inner, output.shape)
+        for rows, columns, in_rows, in_columns in zip(*arranged, *filled, strict=True)
+        for a, in_a in zip(rows, in_rows, strict=True)
+        for b, in_b in zip(columns, in_columns, strict=True)
+    ]
+    return cells_of(sums, cell_shape(output.shape))

@@ -1,0 +1,47 @@
+"""Long arrays in scratch memory, for what no expression in the row number can give:
+sums over many groups, and the output of a scan at arbitrary rows.
+"""
+
+import operator
+from typing import NamedTuple
+
+from jaxlik._kernel.ir.graph import (
+    FLOAT,
+    ROW,
+    Loop,
+    Node,
+    Unsupported,
+    clamp,
+    is_constant,
+    lift,
+    node,
+    reduce_rows,
+)
+
+
+class Table(NamedTuple):
+    """Starts as `size` zeros. Each of so many rows adds its value at its place, if that is wanted."""
+
+    size: Node
+    rows: Node
+    place: Node
+    value: Node
+    wanted: Node
+
+    @staticmethod
+    def of(entry: Node) -> "Table":
+        filling, rows = entry.args[0].args
+        loop = Loop.of(filling)
+        (deposit,) = (x for x in loop.following[0].args if x.op == "deposit")
+        if loop.head is not ROW:
+            raise Unsupported("it fills a table for each row")
+        return Table(deposit.args[0], rows, *deposit.args[1:])
+
+    def at(self, place: Node) -> Node:
+        if is_constant(self.value, 0):
+            return self.value
+        name, wanted = tuple(x.serial for x in self), self.wanted & (ROW >= 0) & (ROW < self.rows)  # noqa: SIM300
+        arguments = self.size, clamp(self.place, 0, self.size - 1), self.value, wanted
+        # A deposit's own value is 0. Their sum stands for the filled table.
+        filled = reduce_rows(operator.add, lift(0, FLOAT), node("deposit", arguments, FLOAT, name), self.rows)
+        return node("entry", (filled, self.size, clamp(place, 0, self.size - 1)), FLOAT, name)

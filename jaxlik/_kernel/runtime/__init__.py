@@ -1,0 +1,1 @@
+"""Compiles kernels and runs them on the CPU or a GPU."""

@@ -1,0 +1,143 @@
+"""Compiles a graph for this processor and runs it on all cores."""
+
+import ctypes
+import functools
+import itertools
+import platform
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._kernel.emit.function import SPARE_ROWS, Function, Module
+from jaxlik._kernel.emit.instructions import Lanes
+from jaxlik._kernel.emit.source import Graph, fill, llvm, optimised, stride_for, write_body
+from jaxlik._threads import cores, run_pieces
+
+BLOCK_ROWS = 8192
+_BRIEF_PASS = 2**23  # rows times instructions, so few that Ctrl-C can wait for a whole fit
+_PIECES_PER_CORE = 16
+_FEWEST_ROWS_PER_PIECE = 20_000  # less work does not repay a thread
+
+# Subnormals cost x86 processors a hundred cycles each, and decaying derivatives are full of them.
+_FLUSH_SUBNORMALS = """
+%saved = alloca i32
+%changed = alloca i32
+call void @llvm.x86.sse.stmxcsr(ptr %saved)
+%mode = load i32, ptr %saved
+%flushing = or i32 %mode, 32832
+store i32 %flushing, ptr %changed
+call void @llvm.x86.sse.ldmxcsr(ptr %changed)
+"""
+_RUN_TILES = """
+define void @run(ptr %fields, ptr %outputs, {others}, i64 %tiles) {{
+entry:
+{before}
+br label %loop
+loop:
+%tile = phi i64 [0, %entry], [%next, %loop]
+%in = getelementptr [{width} x double], ptr %fields, i64 %tile
+%out = getelementptr [{width} x double], ptr %outputs, i64 %tile
+call void @tile(ptr %in, ptr %out, {others})
+%next = add i64 %tile, 1
+%more = icmp slt i64 %next, %tiles
+br i1 %more, label %loop, label %end
+end:
+{after}
+ret void
+}}
+"""
+
+
+@functools.cache
+def simd_width() -> int:
+    return 8 if llvm().get_host_cpu_features().get("avx512f") else 4
+
+
+class _Compiled:
+    def __init__(self, graph: Graph, width: int, staged: bool) -> None:
+        module = Module(Lanes(width))
+        function = Function(module, interruptible=True)
+        function.plan(graph.outputs, graph.rows if staged else None)
+        write_body(function, graph)
+        buffers = "".join(f", ptr %buffer{i}" for i in range(graph.buffers))
+        others = f"i64 %stride, ptr %scratch, i64 %capacity, ptr %cancelled{buffers}"
+        function.finish(f"internal void @tile(ptr %fields, ptr noalias %outputs, {others}) noinline", "ret void")
+        x86 = platform.machine().lower() in ("x86_64", "amd64")
+        restore = "call void @llvm.x86.sse.ldmxcsr(ptr %saved)"
+        runner = _RUN_TILES.format(others=others, width=width, before=_FLUSH_SUBNORMALS * x86, after=restore * x86)
+        self._width, self._outputs, self._slots = width, len(graph.outputs), len(function.slots)
+        self._size = sum(text.count("\n") for text in module.functions)
+        self._engine = _machine_code("\n".join([*module.functions, runner]))
+        arguments = [ctypes.c_void_p] * (7 + graph.buffers)  # integers travel like pointers
+        self._run = ctypes.CFUNCTYPE(None, *arguments)(self._engine.get_function_address("run"))
+
+    def _tables(self, columns: Sequence[Any], members: int) -> tuple[NDArray, NDArray]:
+        stride = stride_for(members)
+        return fill(np.empty((len(columns), stride)), columns, members), np.empty((self._outputs, stride))
+
+
+class RowKernel(_Compiled):
+    """An elementwise function of a block of rows, with one row in each lane."""
+
+    def __init__(self, graph: Graph, constants: Sequence[NDArray]) -> None:
+        super().__init__(graph, simd_width(), staged=False)
+        self._constants = constants
+
+    def __call__(self, columns: Sequence[Any], rows: int, cancelled: ctypes.c_bool) -> NDArray:
+        """One line for each output, from one column or number for each field."""
+        fields, outputs = self._tables(columns, rows)
+        tables = (fields.ctypes.data, outputs.ctypes.data, outputs.shape[1], 0, 0, ctypes.addressof(cancelled))
+        self._run(*tables, *(constant.ctypes.data for constant in self._constants), -(-rows // self._width))
+        return outputs[:, :rows]
+
+
+class CpuKernel(_Compiled):
+    def __init__(self, graph: Graph, width: int, always_ends: bool = False) -> None:
+        """With a width of 1 nothing is staged, so a very long series needs no memory beyond its data."""
+        super().__init__(graph, width, staged=width > 1)
+        self._brief_rows = _BRIEF_PASS // self._size * always_ends
+
+    def __call__(self, columns: Sequence[Any], buffers: Sequence[NDArray]) -> NDArray:
+        """One line for each output, from one column or number for each field. The first holds the lengths."""
+        lengths, members = columns[0], len(columns[0])
+        fields, outputs = self._tables(columns, members)
+        buffers = [np.ascontiguousarray(buffer, float) for buffer in buffers]
+        inputs, results, *addresses = map(_address, (fields, outputs, *buffers))
+
+        def work(piece: tuple[int, int], cancelled: ctypes.c_bool) -> None:
+            first, end = piece
+            capacity = int(lengths[first:end].max()) + 2 * SPARE_ROWS
+            scratch = np.empty(self._slots * capacity * self._width + 8)
+            row_zero = -(-_address(scratch) // 64) * 64 + SPARE_ROWS * self._width * 8
+            tables = inputs + 8 * first, results + 8 * first, outputs.shape[1]
+            tiles = -((first - end) // self._width)
+            self._run(*tables, row_zero, capacity, ctypes.addressof(cancelled), *addresses, tiles)
+
+        if lengths.sum() <= min(self._brief_rows, _FEWEST_ROWS_PER_PIECE):  # a thread would take longer to start
+            work((0, members), ctypes.c_bool(False))
+        else:
+            run_pieces(work, _pieces(lengths, self._width))
+        return outputs[:, :members]
+
+
+def _address(array: NDArray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def _pieces(lengths: NDArray, width: int) -> list[tuple[int, int]]:
+    """The first and the end of runs of whole tiles, with about equally many rows."""
+    rows = np.cumsum(lengths[::width])
+    size = max(rows[-1] / (_PIECES_PER_CORE * cores()), _FEWEST_ROWS_PER_PIECE / width)
+    firsts = np.flatnonzero(np.diff((rows - lengths[::width]) // size, prepend=-1)) * width
+    return list(itertools.pairwise([*firsts.tolist(), len(lengths)]))
+
+
+@functools.lru_cache(maxsize=16)
+def _machine_code(source: str) -> Any:
+    host = {"cpu": llvm().get_host_cpu_name(), "features": llvm().get_host_cpu_features().flatten()}
+    machine = llvm().Target.from_default_triple().create_target_machine(jit=True, opt=1, **host)
+    engine = llvm().create_mcjit_compiler(optimised(source, machine), machine)
+    engine.finalize_object()
+    return engine

@@ -1,0 +1,1 @@
+"""What is maximised, and the ways to make one objective from another."""

@@ -1,0 +1,61 @@
+"""Residuals of a fitted family."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlik._errors import InputError
+from jaxlik.models.observation import CENSORING
+from jaxlik.models.rows import Fitted
+
+_KINDS = ("deviance", "pearson", "response", "quantile")
+
+
+def residuals(fitted: Fitted, kind: str | None, seed: int) -> NDArray:
+    layout, columns = fitted.layout, fitted.layout.observation.complete(fitted.columns)
+    kind = kind or ("deviance" if layout.is_glm else "quantile")
+    if kind not in _KINDS:
+        raise InputError(f"kind={kind!r} must be one of {list(_KINDS)}.")
+    if kind == "deviance" and not layout.is_glm:
+        raise InputError("Only a generalised linear model has deviance residuals. Use kind='quantile'.")
+    with np.errstate(all="ignore"):
+        if kind == "quantile":
+            return _quantile_residuals(fitted, seed)
+        if layout.observation.has(*CENSORING):
+            raise InputError(f"Censored rows have no {kind} residual. Use kind='quantile'.")
+        mean, variance = fitted.moments()
+        excess = columns["y"] - mean
+        if kind == "deviance":
+            return np.sign(excess) * np.sqrt(fitted.unit_deviances())
+        if kind == "pearson":
+            return np.where(excess == 0, 0.0, excess / np.sqrt(variance / dispersions(fitted)))
+        return excess / columns.get("trials", 1.0)
+
+
+def dispersions(fitted: Fitted) -> NDArray | float:
+    """What R's `glm` leaves out of a residual's variance."""
+    family = fitted.layout.family
+    return family._dispersion(*fitted.inputs) if fitted.layout.is_glm and family._dispersion else 1.0
+
+
+def normal_scores(log_below: NDArray, log_above: NDArray) -> NDArray:
+    from scipy.special import ndtri_exp
+
+    return np.where(log_below < log_above, ndtri_exp(log_below), -ndtri_exp(log_above))
+
+
+def just_below(y: NDArray) -> NDArray:
+    return y - np.maximum(abs(y) * 1e-15, 1e-300)
+
+
+def _quantile_residuals(fitted: Fitted, seed: int) -> NDArray:
+    """Dunn and Smyth's: standard normal under the model. A count or a censored value is spread over its range."""
+    columns = fitted.layout.observation.complete(fitted.columns)
+    y = columns["y"]
+    upper = np.where(columns.get("event", 1) == 0, np.inf, columns.get("upper", y))
+    share = np.random.default_rng([seed, 1]).uniform(1e-300, 1, len(y))
+    ends = fitted.tails(np.where(upper == y, just_below(y), y)), fitted.tails(upper)
+    below, above = np.logaddexp(np.log1p(-share) + ends[0], np.log(share) + ends[1])
+    if "entry" in columns:
+        above = np.minimum(above - fitted.tails(columns["entry"])[1], 0)
+        below = np.log(-np.expm1(above))
+    return normal_scores(below, above)

@@ -1,0 +1,1 @@
+"""The built-in time-series models. Each is a short recursion."""

@@ -1,0 +1,140 @@
+"""Linear Gaussian state-space models whose matrices are a function of the parameters."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import block_diag
+from numpy.typing import NDArray
+
+from jaxlik._errors import ModelError
+from jaxlik._params.constraints import positive
+from jaxlik._params.space import Space
+from jaxlik._series.recursion import Params, Recursion, Row, State
+from jaxlik.models.series import kalman
+
+_PARTS = {"design", "transition", "state_cov", "obs_cov", "offset", "drift"}
+
+
+def _local_level(p: Params) -> dict[str, Any]:
+    return {"design": 1.0, "transition": 1.0, "state_cov": p["var_level"], "obs_cov": p["var_obs"]}
+
+
+def _local_trend(p: Params) -> dict[str, Any]:
+    shocks = jnp.array([p["var_level"], p["var_slope"]])
+    return {"design": [1, 0], "transition": [[1, 1], [0, 1]], "state_cov": shocks, "obs_cov": p["var_obs"]}
+
+
+# Each variance starts at this share of that of the changes.
+READY_MADE: dict[str, tuple[Any, dict[str, float]]] = {
+    "local_level": (_local_level, {"var_obs": 0.3, "var_level": 0.3}),
+    "local_trend": (_local_trend, {"var_obs": 0.3, "var_level": 0.3, "var_slope": 0.01}),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class StateSpace(Recursion):
+    name: str  # of a ready-made one
+    matrices: Callable[[Params], Mapping[str, Any]]
+    starts: tuple[tuple[Any, Any], ...]
+    diffuse: bool | tuple[bool, ...]
+    own_start: Callable[..., Params] | None = None
+    kind = "state_space"
+
+    @staticmethod
+    def ready_made(name: str) -> "StateSpace":
+        return _READY[name]
+
+    def __str__(self) -> str:
+        return self.name or "state-space model"
+
+    def params(self) -> dict[Any, Any]:
+        return dict(self.starts)
+
+    def options(self) -> dict[str, Any]:
+        return {"starts": 4, "rivals": dict.fromkeys(self.params()) if self.name else None}
+
+    def start(self, y: Any, *x: Any) -> Params:
+        if not self.name:
+            return self.own_start(y) if self.own_start else {}
+        changes = y[1:] - y[:-1]
+        variance = self.average((changes - self.average(changes, changes)) ** 2, changes)
+        return {name: share * variance for name, share in READY_MADE[self.name][1].items()}
+
+    def system(self, p: Params) -> kalman.System:
+        parts = self.matrices(p)
+        if not isinstance(parts, Mapping) or not {"design", "transition", "state_cov"} <= parts.keys() <= _PARTS:
+            raise ModelError(
+                "The system must be a dict of design, transition, state_cov and any of obs_cov, offset and drift."
+            )
+        design, transition, shocks, noise = (
+            jnp.asarray(parts.get(name, 0.0), float) for name in ("design", "transition", "state_cov", "obs_cov")
+        )
+        design, transition = jnp.atleast_2d(design, transition)
+        variables, states = design.shape
+        shocks = shocks if shocks.ndim == 2 else jnp.diag(jnp.broadcast_to(shocks, (max(shocks.size, states),)))
+        if not transition.shape == shocks.shape == (states, states) or noise.shape not in (
+            (),
+            (variables,),
+            (variables,) * 2,
+        ):
+            raise ModelError(
+                f"The design has shape {design.shape}, (variables, states), which does not fit the transition "
+                f"{transition.shape}, the state_cov {shocks.shape} or the obs_cov {noise.shape}."
+            )
+        offset, drift = (
+            jnp.broadcast_to(jnp.asarray(parts.get(name, 0.0), float), (size,))
+            for name, size in (("offset", variables), ("drift", states))
+        )
+        if noise.ndim < 2 or variables == 1:
+            return kalman.System(
+                design, transition, shocks, jnp.broadcast_to(noise.ravel(), (variables,)), offset, drift
+            )
+        # Correlated noises become states, so that the variables can still be taken one at a time.
+        design, transition = jnp.hstack([design, jnp.eye(variables)]), block_diag(transition, 0 * noise)
+        return kalman.System(
+            design, transition, block_diag(shocks, noise), 0 * offset, offset, jnp.append(drift, 0 * offset)
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of the design as the user wrote it."""
+        space = Space(self.params())
+        jax.eval_shape(lambda x: self.system(space.natural(x)), space.start)
+        return jax.eval_shape(
+            lambda x: jnp.atleast_2d(jnp.asarray(self.matrices(space.natural(x))["design"])), space.start
+        ).shape
+
+    @property
+    def lost(self) -> int:
+        variables, states = self.shape
+        return int(np.broadcast_to(self.diffuse, states).sum()) // variables
+
+    @property
+    def is_multivariate(self) -> bool:
+        return True
+
+    def dynamics(self, space: Space) -> NDArray:
+        """Several variances shape the dynamics by their ratios."""
+        plain = space.coordinates_of_reported
+        return (space.boxed | space.one_sided & (space.one_sided.sum() > 1)) & np.isin(np.arange(space.size), plain)
+
+    def initial(self, p: Params, y: Any) -> State:
+        system, own = self.system(p), np.broadcast_to(self.diffuse, self.shape[1])
+        if (y.shape[1:] or (1,)) != (len(system.design),):
+            raise ModelError(
+                f"The design has {len(system.design)} variables, but each row of y has shape {y.shape[1:]}."
+            )
+        return kalman.stationary(system, np.pad(own, (0, len(system.transition) - len(own))))
+
+    def step(self, p: Params, state: State, y: Any, x: Sequence[Any], noise: Any = None) -> tuple[State, Row]:
+        return (kalman.step if y.ndim else kalman.scalar_step)(self.system(p), state, y, self.gaps, noise)
+
+
+_READY = {
+    name: StateSpace(name, matrices, tuple((variance, positive(1.0)) for variance in shares), True)
+    for name, (matrices, shares) in READY_MADE.items()
+}
