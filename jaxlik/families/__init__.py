@@ -4,10 +4,12 @@ Each has `logpdf`, `logcdf`, `logsf`, `log_between`, `quantile`, `mean`, `varian
 """
 
 from jaxlik.families import _discrete, _positive, _real
-from jaxlik.families._categorical import multinomial, ordinal
-from jaxlik.families._derived import censored, log_of, shifted, truncated, zero_inflated
-from jaxlik.families._family import ALL, Family
-from jaxlik.families._mixture import mixture
+from jaxlik.families._categorical import Categorical, Ordinal, multinomial, ordinal
+from jaxlik.families._derived import LogOf, censored, log_of, shifted, truncated, with_fractions, zero_inflated
+from jaxlik.families._family import ALL, Family, named
+from jaxlik.families._links import LINKS, linked, plain
+from jaxlik.families._mixture import Mixture, mixture
+from jaxlik.families._real import LocationScale
 from jaxlik.families._support import COUNTS, NON_NEGATIVE, POSITIVE, REAL, UNIT, Support
 
 normal = _real.Normal()
@@ -55,19 +57,29 @@ ALL.update({family.name: family for family in list(vars().values()) if isinstanc
 __all__ = [
     "ALL",
     "COUNTS",
+    "LINKS",
     "NON_NEGATIVE",
     "POSITIVE",
     "REAL",
     "UNIT",
+    "Categorical",
     "Family",
+    "LocationScale",
+    "LogOf",
+    "Mixture",
+    "Ordinal",
     "Support",
     "censored",
+    "linked",
     "log_of",
     "mixture",
     "multinomial",
+    "named",
     "ordinal",
+    "plain",
     "shifted",
     "truncated",
+    "with_fractions",
     "zero_inflated",
     *ALL,
 ]

@@ -23,6 +23,10 @@ def _chosen(y: Any, options: Sequence[Any]) -> Any:
 
 
 class Categorical(Family):
+    """A family of categories, which are coded by their positions in `levels`."""
+
+    is_built_in = True
+
     def __init__(self, levels: int | Sequence[Any]) -> None:
         self.levels = list(range(levels) if isinstance(levels, int | np.integer) else levels)
         if len(self.levels) < 2:
@@ -93,7 +97,7 @@ class _MultinomialLogit(Categorical):
 
 
 class Ordinal(Categorical):
-    """The link of P(Y <= j) is the cut after level j, less `eta`."""
+    """Ordered categories. The link of P(Y <= j) is the cut after level j, less `eta`."""
 
     def __init__(self, levels: int | Sequence[Any], link: str = "logit") -> None:
         super().__init__(levels)

@@ -23,8 +23,8 @@ class Derived(Family):
 
     def __init__(self, base: Family, name: str) -> None:
         self.base, self.name = base, name
-        self.params, self.known, self.chances, self._rivals = base.params, base.known, base.chances, base._rivals
-        self._precision = base._precision
+        self.params, self.known, self.chances, self.rivals = base.params, base.known, base.chances, base.rivals
+        self.precision_powers = base.precision_powers
 
     @property
     def support(self) -> Support:  # type: ignore[override]
@@ -83,7 +83,7 @@ class Reparametrised(Derived):
     ) -> None:
         super().__init__(base, name)
         self.params, self.chances, self._to_base, self._from_base = params, chances, to_base, from_base
-        self._dispersion, self._saturated, self._precision = dispersion, base._saturated, precision or {}
+        self.dispersion, self.saturated, self.precision_powers = dispersion, base.saturated, precision or {}
 
     predicted, links, for_regression = Family.predicted, Family.links, Family.for_regression
 
@@ -152,6 +152,8 @@ class Transformed(Derived):
 
 
 class LogOf(Transformed):
+    """The family of y where log(y) follows `base`."""
+
     link = "log"
     _forward, _backward = staticmethod(jnp.log), staticmethod(jnp.exp)
 
@@ -293,7 +295,7 @@ class ZeroInflated(Derived):
     def __init__(self, base: Family) -> None:
         super().__init__(base, f"zero_inflated_{base.name}")
         self.params, self.chances = {**base.params, "zero": bounded(0.2, 0, 1)}, (*base.chances, "zero")
-        self._saturated = base._saturated
+        self.saturated = base.saturated
 
     def _on(self, base: Family) -> Family:
         return ZeroInflated(base)
@@ -366,6 +368,11 @@ def censored(family: Family, lower: Any = None, upper: Any = None) -> Family:
 def truncated(family: Family, lower: Any = None, upper: Any = None) -> Family:
     """Only values with lower <= y <= upper are seen at all. A limit may differ by row."""
     return Truncated(family, f"truncated_{family.name}", lower, upper)
+
+
+def with_fractions(family: Family) -> Family:
+    """A family of counts whose density also takes the numbers between them, as a quasi-likelihood."""
+    return WithFractions(family, family.name)
 
 
 def zero_inflated(family: Family) -> Family:

@@ -30,12 +30,12 @@ def _some(mean: Any) -> Any:
 
 
 class Poisson(Family):
-    params, support, _dispersion = {"mu": positive(1.0)}, COUNTS, unit_dispersion
+    params, support, dispersion = {"mu": positive(1.0)}, COUNTS, unit_dispersion
 
     def _logpdf(self, y: Any, mu: Any) -> Any:
         return _log_power_term(y, mu) - mu
 
-    def _saturated(self, y: Any) -> Any:
+    def saturated(self, y: Any) -> Any:
         return self._logpdf(y, y)
 
     def _logcdf(self, y: Any, mu: Any) -> Any:
@@ -57,14 +57,14 @@ class Poisson(Family):
 class NegativeBinomial(Family):
     """Its variance is mu + mu^2 / theta."""
 
-    params, support, _dispersion = {"mu": positive(1.0), "theta": positive(1.0)}, COUNTS, unit_dispersion
+    params, support, dispersion = {"mu": positive(1.0), "theta": positive(1.0)}, COUNTS, unit_dispersion
 
     def _logpdf(self, y: Any, mu: Any, theta: Any) -> Any:
         theta = jnp.minimum(theta, NEARLY_INFINITE)
         return _log_power_term(y, mu) + special.log_gamma_ratio(theta, y) - (theta + y) * jnp.log1p(mu / theta)
 
-    def _saturated(self, y: Any) -> Any:
-        return Poisson()._saturated(y)
+    def saturated(self, y: Any) -> Any:
+        return Poisson().saturated(y)
 
     def _logcdf(self, y: Any, mu: Any, theta: Any) -> Any:
         theta = jnp.minimum(theta, NEARLY_INFINITE)
@@ -104,8 +104,8 @@ class Geometric(Family):
     def _logpdf(self, y: Any, p: Chance) -> Any:
         return p.log_outcome(1.0, y)
 
-    def _saturated(self, y: Any) -> Any:
-        return Poisson()._saturated(y)
+    def saturated(self, y: Any) -> Any:
+        return Poisson().saturated(y)
 
     def _logsf(self, y: Any, p: Chance) -> Any:
         return p.log_outcome(0.0, y + 1)
@@ -121,7 +121,7 @@ class Geometric(Family):
 
 
 class Binomial(Family):
-    params, known, chances, _dispersion = {"p": HALF}, {"trials": 1.0}, ("p",), unit_dispersion
+    params, known, chances, dispersion = {"p": HALF}, {"trials": 1.0}, ("p",), unit_dispersion
     support = COUNTS._replace(upper=1.0)
 
     def support_given(self, trials: Any = 1.0) -> Support:
@@ -130,7 +130,7 @@ class Binomial(Family):
     def _logpdf(self, y: Any, p: Chance, trials: Any) -> Any:
         return _log_choose(trials, y) + p.log_outcome(y, trials - y)
 
-    def _saturated(self, y: Any, trials: Any) -> Any:
+    def saturated(self, y: Any, trials: Any) -> Any:
         return Binomial()._logpdf(y, Chance(y / jnp.maximum(trials, 1)), trials)
 
     def _logcdf(self, y: Any, p: Chance, trials: Any) -> Any:
@@ -172,7 +172,7 @@ class BetaBinomial(Family):
     """Its chance of success is a beta with mean `p` and shapes that add up to `phi`."""
 
     params, known, chances = {"p": HALF, "phi": positive(10.0)}, Binomial.known, ("p",)
-    support, support_given, _saturated = Binomial.support, Binomial.support_given, Binomial._saturated
+    support, support_given, saturated = Binomial.support, Binomial.support_given, Binomial.saturated
 
     def _logpdf(self, y: Any, p: Chance, phi: Any, trials: Any) -> Any:
         phi, ratio = jnp.minimum(phi, NEARLY_INFINITE), special.log_gamma_ratio

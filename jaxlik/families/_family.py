@@ -1,5 +1,6 @@
 """What every family offers, given the few formulas that define it."""
 
+import difflib
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -23,6 +24,16 @@ Average = Callable[[Any], Any]
 
 ALL: dict[str, "Family"] = {}
 """By name. `ordinal` and `multinomial` are not among them, since they need their number of levels."""
+_ALIASES = {
+    "gaussian": "normal",
+    "t": "student_t",
+    "tobit": "rectified_normal",
+    "bernoulli": "binomial",
+    "log_normal": "lognormal",
+    "loglogistic": "log_logistic",
+    "generalised_pareto": "gpd",
+}
+_CATEGORICAL = ("ordinal", "multinomial")
 
 
 def _built_in(name: str) -> "Family":
@@ -45,6 +56,14 @@ class Family(Watched):
     """Arguments after the parameters that are data, such as `trials`, with their defaults."""
     chances: Sequence[str] = ()
     """The parameters that are probabilities, and reach the formulas with the logarithms of both tails."""
+    rivals: Mapping[str, Sequence[float]] = {}
+    """For some parameters, the values near which to look for a higher maximum, as for a `Model`."""
+    precision_powers: Mapping[str, float] = {}
+    """For the parameters that precision weights scale, the power of a row's weight that multiplies each."""
+    saturated: Callable[..., Any] | None = None
+    """`saturated(y, *known)` gives the terms of the saturated model, if the deviance is measured from one."""
+    dispersion: Callable[..., Any] | None = None
+    """`dispersion(*params)` gives the dispersion, if this is the family of a GLM."""
 
     _derived = ("_compiled", "bounds")
 
@@ -97,6 +116,13 @@ class Family(Watched):
         """The parameters that a regression's main formula describes."""
         return self.names[:1]
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether this is one of jaxlik's own families, or the form of one that a regression uses."""
+        if (original := ALL.get(self.name)) is None:
+            return False
+        return type(self) in (type(original), type(original.for_regression())) and self.support == original.support
+
     def for_regression(self) -> "Family":
         """The same distributions, with the parameters that a regression uses."""
         return self
@@ -108,6 +134,10 @@ class Family(Watched):
     def logpdf(self, y: Any, *params: Any, **named: Any) -> Any:
         """The log density, or the log probability of a count. It is -inf outside the support."""
         return self._call(Family._guarded_logpdf, [y], params, named)
+
+    def logpdf_inside(self, y: Any, *params: Any) -> Any:
+        """The log density without its checks, for valid parameters and values known to lie in the support."""
+        return self._logpdf(y, *self._prepared(params))
 
     def logcdf(self, y: Any, *params: Any, **named: Any) -> Any:
         """log P(Y <= y)."""
@@ -147,13 +177,13 @@ class Family(Watched):
         values = self._start(jnp.asarray(y, float), jnp.mean, *known, *list(self.known.values())[len(known) :])
         return dict(zip(self.names, values, strict=False))
 
+    def start_given(self, y: Any, average: Average, *known: Any) -> Sequence[Any]:
+        """Starting values for the leading parameters, where `average` takes the mean of one value for each row."""
+        return self._start(y, average, *known)
+
     # What a family defines.
 
     _logpdf: Callable[..., Any]
-    _saturated: Callable[..., Any] | None = None  # (y, *known): the terms of the saturated model
-    _rivals: Mapping[str, Sequence[float]] = {}  # as for a `Model`
-    _precision: Mapping[str, float] = {}  # the powers of a row's precision by which some parameters are multiplied
-    _dispersion: Callable[..., Any] | None = None  # of the parameters, if it is the family of a GLM
 
     def _logcdf(self, y: Any, *params: Any) -> Any:
         if type(self)._logsf is not Family._logsf:
@@ -263,6 +293,19 @@ class Family(Watched):
 
     def _variance(self, *params: Any) -> Any:
         return _spread(self._moments(*params)[1], params)
+
+
+def named(family: str | Family) -> str | Family:
+    """The family with this name or alias. "ordinal" and "multinomial" stay names, since they need the data's levels."""
+    if isinstance(family, Family):
+        return family
+    name = str(family).lower().replace("-", "_").replace(" ", "_").replace("generalized", "generalised")
+    name, options = _ALIASES.get(name, name), [*ALL, *_CATEGORICAL]
+    if name not in options:
+        close = difflib.get_close_matches(name, options, 1)
+        advice = f"Did you mean {close[0]!r}?" if close else f"Use a jl.families.Family, or one of {options}."
+        raise ModelError(f"There is no family {family!r}. {advice}")
+    return ALL.get(name, name)
 
 
 def _real(value: Any) -> Any:

@@ -30,6 +30,7 @@ LINKS = {
     "probit": _onto_unit(ndtri, special.log_ndtr, lambda x: special.log_ndtr(-x)),
     "cloglog": _onto_unit(lambda p: jnp.log(-jnp.log1p(-p)), log_cloglog, lambda x: -jnp.exp(jnp.minimum(x, 700.0))),
 }
+"""The link functions by name. Each has `apply` and `inverse`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,4 +60,5 @@ def linked(name: str, predictor: Any) -> Any:
 
 
 def plain(parameter: Any) -> Any:
+    """The value of a parameter, without the logarithms that `linked` keeps beside a probability."""
     return parameter.value if isinstance(parameter, Chance) else parameter

@@ -17,7 +17,7 @@ _CLUSTERING_ROUNDS = 2
 
 
 class Mixture(Derived):
-    """Its parameters are w1, w2, ... and then each of the base's for every component, as in mu1, mu2."""
+    """A finite mixture. Its parameters are w1, w2, ... and then the base's for every component, as in mu1, mu2."""
 
     def __init__(self, base: Family, components: int) -> None:
         if isinstance(components, bool) or not isinstance(components, int | np.integer) or components < 1:
@@ -29,7 +29,7 @@ class Mixture(Derived):
         self.params = {tuple(f"w{i}" for i in numbers): simplex(np.full(components, 1 / components))}
         self.params |= {f"{name}{i}": value for name, value in base.params.items() for i in numbers}
         self.chances = [f"{name}{i}" for name in base.chances for i in numbers]
-        self._saturated, self._precision = base._saturated, {}
+        self.saturated, self.precision_powers = base.saturated, {}
 
     def for_regression(self) -> Family:
         raise ModelError("A formula cannot describe a mixture. Write its likelihood with jl.families.mixture.")

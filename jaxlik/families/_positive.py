@@ -54,7 +54,7 @@ class Exponential(Family):
 
 
 class Gamma(Family):
-    params, support, _precision = {"shape": _ONE, "rate": _ONE}, POSITIVE, {"shape": 1.0, "rate": 1.0}
+    params, support, precision_powers = {"shape": _ONE, "rate": _ONE}, POSITIVE, {"shape": 1.0, "rate": 1.0}
 
     def for_regression(self) -> Family:
         params = {"mu": _ONE, "shape": _ONE}
@@ -108,7 +108,7 @@ CHI_SQUARED = Reparametrised(Gamma(), "chi_squared", {"df": _ONE}, _gamma_of_df,
 
 
 class Weibull(Family):
-    params, support, _precision = {"shape": _ONE, "scale": _ONE}, POSITIVE, {"shape": 0.5}
+    params, support, precision_powers = {"shape": _ONE, "scale": _ONE}, POSITIVE, {"shape": 0.5}
 
     def for_regression(self) -> Family:
         """The accelerated failure time form, where `sigma` is the scale of log(y)."""
@@ -152,9 +152,9 @@ class Weibull(Family):
 class InverseGaussian(Family):
     """Its variance is mu^3 / shape."""
 
-    params, support, _precision = {"mu": _ONE, "shape": _ONE}, POSITIVE, {"shape": 1.0}
+    params, support, precision_powers = {"mu": _ONE, "shape": _ONE}, POSITIVE, {"shape": 1.0}
 
-    def _dispersion(self, mu: Any, shape: Any) -> Any:
+    def dispersion(self, mu: Any, shape: Any) -> Any:
         return 1 / shape
 
     def _logpdf(self, y: Any, mu: Any, shape: Any) -> Any:
@@ -213,7 +213,7 @@ class GPD(Family):
 class BoxCoxNormal(Family):
     """(y^power - 1) / power is normal. As is usual, the part of it that no y reaches is not renormalised away."""
 
-    params, support, _precision = {"mu": 0.0, "sigma": _ONE, "power": 0.0}, POSITIVE, Normal._precision
+    params, support, precision_powers = {"mu": 0.0, "sigma": _ONE, "power": 0.0}, POSITIVE, Normal.precision_powers
 
     def _transformed(self, y: Any, power: Any) -> Any:
         return jnp.log(y) * special.exprel(power * jnp.log(y))
@@ -241,7 +241,7 @@ class BoxCoxNormal(Family):
 class FoldedNormal(Family):
     """The absolute value of a normal."""
 
-    params, support, _precision = {"mu": _ONE, "sigma": _ONE}, NON_NEGATIVE, Normal._precision
+    params, support, precision_powers = {"mu": _ONE, "sigma": _ONE}, NON_NEGATIVE, Normal.precision_powers
 
     def _logpdf(self, y: Any, mu: Any, sigma: Any) -> Any:
         return _NORMAL._logpdf(y, mu, sigma) + special.softplus(-2 * mu * y / sigma**2)

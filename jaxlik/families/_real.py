@@ -23,10 +23,10 @@ NEARLY_INFINITE = 1e100  # stands for an infinite df or size, at which no formul
 
 
 class LocationScale(Family):
-    """Its formulas are those of z = (y - location) / scale, given any further parameters."""
+    """A family defined by the formulas of z = (y - location) / scale, given any further parameters."""
 
     params: Any = _LOCATION_SCALE
-    _precision = {"sigma": -0.5}
+    precision_powers = {"sigma": -0.5}
     _z_logpdf: Callable[..., Any]
     _z_logcdf: Callable[..., Any]
     _z_moments: Callable[..., tuple[Any, Any]]
@@ -89,7 +89,7 @@ class Normal(LocationScale):
     def _z_log_mgf(self, t: Any) -> Any:
         return 0.5 * t * t
 
-    def _dispersion(self, mu: Any, sigma: Any) -> Any:
+    def dispersion(self, mu: Any, sigma: Any) -> Any:
         return sigma**2
 
     def _sample(self, random: np.random.Generator, shape: tuple[int, ...], *params: Any) -> Any:
@@ -98,7 +98,7 @@ class Normal(LocationScale):
 
 class StudentT(LocationScale):
     params = _LOCATION_SCALE | {"nu": positive(5.0)}
-    _rivals = {"nu": [1e4]}
+    rivals = {"nu": [1e4]}
 
     def _z_logpdf(self, z: Any, nu: Any) -> Any:
         nu = jnp.minimum(nu, NEARLY_INFINITE)
@@ -125,7 +125,7 @@ class AsymmetricLaplace(LocationScale):
     """`mu` is the quantile `alpha`, so that a fit with `alpha` fixed is a quantile regression."""
 
     params = _LOCATION_SCALE | {"alpha": bounded(0.5, 0, 1)}
-    _rivals = {"alpha": [1e-4, 0.003, 0.02, *np.linspace(0.05, 0.95, 19), 0.98, 0.997, 1 - 1e-4]}
+    rivals = {"alpha": [1e-4, 0.003, 0.02, *np.linspace(0.05, 0.95, 19), 0.98, 0.997, 1 - 1e-4]}
 
     def _z_logpdf(self, z: Any, alpha: Any) -> Any:
         return jnp.log(alpha * (1 - alpha)) - 0.5 * special.kink(z) - (alpha - 0.5) * z
@@ -168,7 +168,7 @@ class Laplace(LocationScale):
 
 class GeneralisedNormal(LocationScale):
     params = _LOCATION_SCALE | {"shape": positive(2.0)}
-    _rivals = {"shape": [0.5, 0.7, 1, 2, 4, 12, 50, 300]}
+    rivals = {"shape": [0.5, 0.7, 1, 2, 4, 12, 50, 300]}
 
     def _z_logpdf(self, z: Any, shape: Any) -> Any:
         return -(special.kink(z) ** shape) - LOG_TWO - lax.lgamma(1 + 1 / shape)
@@ -232,7 +232,7 @@ class Logistic(LocationScale):
 
 class SkewNormal(LocationScale):
     params = _LOCATION_SCALE | {"alpha": 1.0}
-    _rivals = {"alpha": np.outer([-1, 1], [1.5, 4, 15, 100, 1000]).ravel().tolist()}  # on to the half-normal limits
+    rivals = {"alpha": np.outer([-1, 1], [1.5, 4, 15, 100, 1000]).ravel().tolist()}  # on to the half-normal limits
 
     def _z_logpdf(self, z: Any, alpha: Any) -> Any:
         return special.log_ndtr(alpha * z) - 0.5 * z * z + (LOG_TWO - HALF_LOG_TAU)
@@ -257,7 +257,7 @@ class SkewNormal(LocationScale):
 
 
 class Gumbel(LocationScale):
-    params, _precision = {"loc": 0.0, "scale": positive(1.0)}, {"scale": -0.5}
+    params, precision_powers = {"loc": 0.0, "scale": positive(1.0)}, {"scale": -0.5}
 
     def _z_logpdf(self, z: Any) -> Any:
         return -z - jnp.exp(-z)
@@ -285,7 +285,7 @@ def reduced(z: Any, shape: Any) -> tuple[Any, Any]:
 class GEV(LocationScale):
     """A positive shape gives the heavy tail."""
 
-    name, params, _precision = "gev", Gumbel.params | {"shape": 0.0}, Gumbel._precision
+    name, params, precision_powers = "gev", Gumbel.params | {"shape": 0.0}, Gumbel.precision_powers
 
     def _z_logpdf(self, z: Any, shape: Any) -> Any:
         inside, t = reduced(z, shape)
