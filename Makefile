@@ -10,14 +10,15 @@ demo: .venv/plot.installed
 test: .venv/test.installed
 	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-lint: .venv/test.installed
+lint: .venv/test.installed docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mkdocs build --strict
 
+# Zensical does not check the nav, so the first command lists the pages that are only there or only in docs/.
 docs: .venv/docs.installed
-	$(BIN)/mkdocs build --strict
+	! (cd docs && find * -name '*.md' && grep -o '[^ ]*\.md$$' ../mkdocs.yml) | sort | uniq -u | grep .
+	$(BIN)/zensical build --strict --clean
 
 benchmark: .venv/benchmark.installed
 	$(BIN)/python benchmarks/batches.py
@@ -27,8 +28,7 @@ benchmark: .venv/benchmark.installed
 gpu:
 	$(PYTHON) benchmarks/gpu.py
 
-.venv/test.installed: ALSO := ,docs
 .venv/%.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[$*$(ALSO)]"
+	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@

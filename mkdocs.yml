@@ -1,10 +1,10 @@
+# Zensical builds the manual from this file.
 site_name: jaxlik
 site_description: Maximum likelihood for any JAX function
 use_directory_urls: false  # so that site/index.html opens without a server
 exclude_docs: "*.py*"
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections]
 
@@ -31,15 +31,12 @@ nav:
       - reference/families.md
       - reference/special.md
       - reference/plot.md
+      - reference/extend.md
   - Inside jaxlik:
       - benchmarks.md
       - architecture.md
+      - kernel.md
       - extending.md
-
-validation:
-  omitted_files: warn
-  unrecognized_links: warn
-  anchors: warn
 
 markdown_extensions:
   - pymdownx.highlight

@@ -1,8 +1,20 @@
-"""Gives the reference the descriptions that exist only once jaxlik is imported."""
+"""Gives the reference the descriptions that exist only once jaxlik is imported, and rejects faulty docstrings."""
+
+import logging
 
 import griffe
 
 from jaxlik import families
+
+
+class FailOnWarning(logging.Handler):
+    """Zensical's strict mode ignores the warnings of mkdocstrings, such as of an argument that no longer exists."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        raise RuntimeError(record.getMessage())
+
+
+logging.getLogger("mkdocs.plugins").addHandler(FailOnWarning(logging.WARNING))
 
 
 class RuntimeDocstrings(griffe.Extension):
