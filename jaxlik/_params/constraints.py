@@ -3,17 +3,17 @@
 The maps take NumPy or JAX arrays with any leading axes.
 """
 
-from typing import Any
-
+import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxlik._errors import ModelError
 
+type Array = jax.Array | NDArray
 _RELATIVE_SLACK, _ABSOLUTE_SLACK = 1e-6, 1e-12  # how far from its set a given value may lie
 
 
-def as_floats(value: Any, role: str) -> NDArray:
+def as_floats(value: object, role: str) -> NDArray:
     """A float64 copy of a parameter value or bound."""
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
@@ -52,27 +52,30 @@ class Constraint:
         """The element that each coordinate stands for in a diagnosis."""
         return list(np.ndindex(self.shape))
 
-    def natural(self, x: Any) -> Any:
+    def natural[A: (jax.Array, NDArray)](self, x: A) -> A:
         """The value that the user's function sees."""
         return x.reshape(x.shape[:-1] + self.shape)
 
-    def coordinates(self, value: Any) -> Any:
+    def coordinates[A: (jax.Array, NDArray)](self, value: A) -> A:
         """The inverse of `natural`."""
         return value.reshape((*value.shape[: value.ndim - len(self.shape)], len(self.lower)))
 
-    def idle(self, x: Any) -> Any:
+    def idle(self, x: Array) -> Array:
         """The coordinates to hold at this point, because the others already span every move."""
         return np.zeros(x.shape, bool)
 
-    def admits(self, value: Any) -> Any:
+    def admits[A: (jax.Array, NDArray)](self, value: A) -> A:
         """Whether each value lies in the set."""
         xp = value.__array_namespace__()
         with np.errstate(all="ignore"):
-            x = self.coordinates(value)
+            x: A = self.coordinates(value)
             error = abs(self.natural(x) - value).reshape((*x.shape[:-1], self.value.size))
             inside = xp.isfinite(x) & (x >= self.lower) & (x <= self.upper)
             slack = _RELATIVE_SLACK * abs(value).reshape(error.shape) + _ABSOLUTE_SLACK
             return inside.all(-1) & (error <= slack).all(-1)
+
+
+type Declared = Constraint | ArrayLike  # a bare start value has no constraint
 
 
 class _Vector(Constraint):
@@ -90,39 +93,39 @@ class Simplex(_Vector):
     requirement = "non-negative and sum to 1"
     redundant = 1
 
-    def natural(self, x: Any) -> Any:
+    def natural[A: (jax.Array, NDArray)](self, x: A) -> A:
         return x / x.sum(-1, keepdims=True)
 
-    def idle(self, x: Any) -> Any:
+    def idle(self, x: Array) -> Array:
         largest = x == x.max(-1, keepdims=True)
         return largest & (largest.cumsum(-1) == 1)
 
 
 class Ordered(_Vector):
-    """The first element, then the gaps."""
+    """A vector whose coordinates are its first element and then the gaps."""
 
     requirement = "in increasing order"
 
-    def natural(self, x: Any) -> Any:
+    def natural[A: (jax.Array, NDArray)](self, x: A) -> A:
         return x.cumsum(-1)
 
-    def coordinates(self, value: Any) -> Any:
+    def coordinates[A: (jax.Array, NDArray)](self, value: A) -> A:
         return value.__array_namespace__().diff(value, axis=-1, prepend=0.0)
 
 
 class Stationary(_Vector):
-    """Partial autocorrelations, by the Durbin-Levinson recursion."""
+    """Coefficients whose coordinates are their partial autocorrelations, by the Durbin-Levinson recursion."""
 
     requirement = "the coefficients of a stationary autoregression"
 
-    def natural(self, x: Any) -> Any:
+    def natural[A: (jax.Array, NDArray)](self, x: A) -> A:
         xp, phi = x.__array_namespace__(), x[..., :1]
         for order in range(1, x.shape[-1]):
             partial = x[..., order : order + 1]
             phi = xp.concatenate([phi - partial * phi[..., ::-1], partial], axis=-1)
         return phi
 
-    def coordinates(self, value: Any) -> Any:
+    def coordinates[A: (jax.Array, NDArray)](self, value: A) -> A:
         xp, partials = value.__array_namespace__(), []
         while value.shape[-1]:
             value, partial = value[..., :-1], value[..., -1:]
@@ -135,15 +138,15 @@ class Stationary(_Vector):
 class Invertible(Stationary):
     requirement = "the coefficients of an invertible moving average"
 
-    def natural(self, x: Any) -> Any:
+    def natural[A: (jax.Array, NDArray)](self, x: A) -> A:
         return -super().natural(x)
 
-    def coordinates(self, value: Any) -> Any:
+    def coordinates[A: (jax.Array, NDArray)](self, value: A) -> A:
         return super().coordinates(-value)
 
 
 class Covariance(Constraint):
-    """L D L' with a unit lower triangle L. The diagonal D reaches 0 where the matrix loses rank."""
+    """A matrix L D L' with a unit lower triangle L. The diagonal D reaches 0 where the matrix loses rank."""
 
     requirement = "symmetric and positive semidefinite"
     elementwise = False
@@ -160,14 +163,14 @@ class Covariance(Constraint):
     def elements(self) -> list[tuple[int, ...]]:
         return list(zip(self._rows.tolist(), self._columns.tolist(), strict=True))
 
-    def natural(self, x: Any) -> Any:
+    def natural[A: (jax.Array, NDArray)](self, x: A) -> A:
         xp, size = x.__array_namespace__(), self.shape[0]
         position = np.zeros(self.shape, int)
         position[self._rows, self._columns] = np.arange(len(self._rows))
         unit = xp.where(np.tri(size, k=-1, dtype=bool), x[..., position], np.eye(size))
         return (unit[..., :, None, :] * unit[..., None, :, :] * x[..., None, None, self._pivots]).sum(-1)
 
-    def coordinates(self, value: Any) -> Any:
+    def coordinates[A: (jax.Array, NDArray)](self, value: A) -> A:
         xp, parts = value.__array_namespace__(), []
         while value.shape[-1]:
             pivot, column = value[..., :1, 0], value[..., 1:, 0]
@@ -176,7 +179,7 @@ class Covariance(Constraint):
             parts += [pivot, multipliers]
         return xp.concatenate(parts, axis=-1)
 
-    def idle(self, x: Any) -> Any:
+    def idle(self, x: Array) -> Array:
         return (x[..., self._pivots[self._columns]] == 0) & (self._rows != self._columns)
 
 

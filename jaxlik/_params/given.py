@@ -1,7 +1,6 @@
 """Applies the `start=` and `fixed=` of a call."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
@@ -9,13 +8,13 @@ from numpy.typing import NDArray
 
 from jaxlik._errors import ModelError
 from jaxlik._params.constraints import as_floats
-from jaxlik._params.space import Space
+from jaxlik._params.space import Key, Space
 
 _MOST_STEPS = 100
 
 
-def given_values(space: Space, given: Mapping[str, Any] | None, option: str, keys: NDArray | None) -> NDArray | None:
-    """As coordinates, with NaN for those that are not given: one row for each series, or without keys one for all."""
+def given_values(space: Space, given: Mapping[str, object] | None, option: str, keys: NDArray | None) -> NDArray | None:
+    """The given values as coordinates, with NaN for the others: a row for each series, or without keys one for all."""
     if given is not None and not isinstance(given, Mapping):
         raise ModelError(f"{option}= must be a dict from parameter names to values, not {given!r}.")
     if not given:
@@ -39,9 +38,9 @@ def given_values(space: Space, given: Mapping[str, Any] | None, option: str, key
 
 
 def _solved_for(
-    space: Space, points: NDArray, derived: Mapping[str, Any], option: str, keys: NDArray | None
+    space: Space, points: NDArray, derived: Mapping[str, object], option: str, keys: NDArray | None
 ) -> NDArray:
-    """With the coordinates that give these values of `report=`, so that a model takes its own estimates."""
+    """The points, with the coordinates that give these values of `report=`, so that a model takes its estimates."""
     targets = {name: np.full((len(points), *shape), np.nan) for name, shape in space.reported_shapes.items()}
     for name, value in derived.items():
         series, targets[name][series] = _per_series(value, space.reported_shapes[name], f"{option}[{name!r}]", keys)
@@ -67,21 +66,23 @@ def _solved_for(
     return np.where(moved, x, points)
 
 
-def _element(space: Space, name: Any, parent: Any, option: str) -> int | None:
+def _element(space: Space, name: Key, parent: Key, option: str) -> int | None:
     """The position of an element such as `beta[2]` in its parameter; None for a whole parameter."""
     if name in space.slices:
         return None
     if parent in space.slices and not space.constraints[parent].elementwise:
         raise ModelError(f"{option}= names {name!r}, but the constraint on {parent} ties its elements. Give all of it.")
     elements = [label.replace(" ", "") for label in space.labels[space.slices.get(parent, slice(0))]]
-    if str(name).replace(" ", "") not in elements:
+    if (element := str(name).replace(" ", "")) not in elements:
         raise ModelError(f"{option}= names {name!r}, which is no parameter. Use one of {space.labels}.")
-    return elements.index(name.replace(" ", ""))
+    return elements.index(element)
 
 
-def _per_series(value: Any, shape: tuple[int, ...], role: str, keys: NDArray | None) -> tuple[Any, NDArray]:
+def _per_series(
+    value: object, shape: tuple[int, ...], role: str, keys: NDArray | None
+) -> tuple[slice | list[int], NDArray]:
     """Which series a value is for, and the value with a leading axis."""
-    series: Any = slice(None)
+    series: slice | list[int] = slice(None)
     expected = [shape] if keys is None else [shape, (len(keys), *shape)]
     if keys is None and isinstance(value, Mapping):
         raise ModelError(f"{role} is keyed by series, which needs fit_many on data that are all in memory.")

@@ -32,6 +32,8 @@ class Tie(NamedTuple):
 
 
 class Ranges(NamedTuple):
+    """The two ends of each reported parameter's range."""
+
     lower: NDArray
     upper: NDArray
     is_open: NDArray  # the ends are approached and never reached, as 0 is by an exponential

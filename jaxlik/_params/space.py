@@ -3,19 +3,22 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from jaxlik._errors import ModelError
-from jaxlik._params.constraints import Constraint, as_floats
+from jaxlik._params.constraints import Array, Constraint, Declared, as_floats
 
 MOST_PARAMETERS = 5000
 Shapes = dict[str, tuple[int, ...]]
 Key = str | tuple[str, ...]  # a tuple gives each element of a vector a name of its own
-Report = Callable[[dict[str, Any]], Mapping[str, Any]]
+Declarations = Mapping[Key, Declared] | Mapping[str, Declared]  # both, since the keys of a Mapping are invariant
+Report = Callable[[dict[str, jax.Array]], Mapping[str, ArrayLike]]
 
 
 def label(name: str, index: tuple[int, ...]) -> str:
@@ -26,7 +29,7 @@ def labels(shapes: Shapes) -> list[str]:
     return [label(name, index) for name, shape in shapes.items() for index in np.ndindex(shape)]
 
 
-def unflatten(flat: Any, shapes: Shapes) -> dict[str, Any]:
+def unflatten[A: (jax.Array, NDArray)](flat: A, shapes: Shapes) -> dict[str, A]:
     """Split the last axis into named arrays."""
     named, start = {}, 0
     for name, shape in shapes.items():
@@ -36,19 +39,19 @@ def unflatten(flat: Any, shapes: Shapes) -> dict[str, Any]:
     return named
 
 
-def names_in(key: Any) -> tuple[Any, ...]:
+def names_in(key: Key) -> tuple[str, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
 @functools.lru_cache(maxsize=8)
-def _compiled(space: "Space") -> Callable[..., Any]:
+def _compiled(space: "Space") -> Callable[[NDArray], tuple[Array, Array]]:
     return jax.jit(space.linearised)
 
 
 class Space:
     """The coordinates of the parameters, in the order in which the user wrote them."""
 
-    def __init__(self, params: Mapping[Any, Any], report: Report | None = None) -> None:
+    def __init__(self, params: Declarations, report: Report | None = None) -> None:
         names = [name for key in params for name in names_in(key)] if isinstance(params, Mapping) else []
         if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
             raise ModelError(f"params must be a dict from distinct names to start values, not {params!r}.")
@@ -92,7 +95,7 @@ class Space:
         self.reported_shapes = self._shapes_of_report() if report else self.shapes
 
     @functools.cached_property
-    def coordinates_of_reported(self) -> Any:
+    def coordinates_of_reported(self) -> NDArray:
         """For each element that results show, the coordinate that it is, or -1."""
         if self.has_report:
             return np.full(len(labels(self.reported_shapes)), -1)
@@ -102,7 +105,7 @@ class Space:
         ]
         return np.concatenate(parts)
 
-    def check(self, name: Key, value: Any, source: str) -> None:
+    def check(self, name: Key, value: NDArray, source: str) -> None:
         """Raise unless every value along the leading axes satisfies the parameter's constraint."""
         constraint = self.constraints[name]
         admitted = constraint.admits(value)
@@ -113,7 +116,7 @@ class Space:
                 f"It must be {constraint.requirement}{bounds}."
             )
 
-    def mask(self, names: str | Iterable[str], role: str) -> Any:
+    def mask(self, names: str | Iterable[str], role: str) -> NDArray:
         """The coordinates of some parameters or elements."""
         mask = np.zeros(self.size, bool)
         for name in [names] if isinstance(names, str) else names:
@@ -122,17 +125,17 @@ class Space:
             mask[self.slices[name] if name in self.slices else self.labels.index(name)] = True
         return mask
 
-    def natural(self, x: Any) -> dict[str, Any]:
+    def natural[A: (jax.Array, NDArray)](self, x: A) -> dict[str, A]:
         """The parameters as the user's function sees them."""
-        values: dict[str, Any] = {}
+        values: dict[str, A] = {}
         for key, part in self.slices.items():
             value = self.constraints[key].natural(x[..., part])
             values |= {key: value} if isinstance(key, str) else {name: value[..., i] for i, name in enumerate(key)}
         return values
 
-    def packed(self, values: Mapping[str, Any], role: str, xp: Any = np) -> dict[Key, Any]:
+    def packed(self, values: Mapping[str, object], role: str, xp: ModuleType = np) -> dict[Key, Any]:
         """The values with the named elements of each tied vector joined. One weight of a simplex may be left out."""
-        packed: dict[Any, Any] = dict(values)
+        packed: dict[Key, object] = dict(values.items())
         for key, constraint in self.constraints.items():
             if isinstance(key, str) or not (given := {n: xp.asarray(packed.pop(n)) for n in key if n in packed}):
                 continue
@@ -146,7 +149,7 @@ class Space:
         values = self._report(self.natural(x))
         return jnp.concatenate([jnp.asarray(values[name], float).ravel() for name in self.reported_shapes])
 
-    def linearised(self, x: Any) -> tuple[Any, Any]:
+    def linearised(self, x: Array) -> tuple[Array, Array]:
         """`reported` at one point, and its Jacobian."""
         if self.reports_coordinates:
             return x, np.eye(self.size)
@@ -154,14 +157,14 @@ class Space:
             return jax.device_get(_compiled(self)(x))
         return self.reported(x), jax.jacfwd(self.reported)(x)
 
-    def idle(self, x: Any) -> Any:
+    def idle(self, x: Array) -> Array:
         """The coordinates that add nothing at this point. See `Constraint.idle`."""
         if all(constraint.elementwise for constraint in self.constraints.values()):
             return np.zeros(x.shape, bool)
         parts = [self.constraints[name].idle(x[..., part]) for name, part in self.slices.items()]
         return x.__array_namespace__().concatenate(parts, axis=-1)
 
-    def degrees_of_freedom(self, fixed: Any) -> Any:
+    def degrees_of_freedom[A: (jax.Array, NDArray)](self, fixed: A) -> A:
         """How many parameters are free, given a mask of fixed coordinates."""
         return (~fixed).sum(-1) - sum(
             constraint.redundant * ~fixed[..., self.slices[name].start]

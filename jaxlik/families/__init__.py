@@ -39,7 +39,7 @@ weibull = _positive.Weibull()
 gpd = _positive.GPD()
 
 beta = _positive.Beta()
-logit_normal = _positive.LogitNormal()
+logit_normal = _positive.LogitNormal(normal, "logit_normal")
 
 binomial = _discrete.Binomial()
 beta_binomial = _discrete.BetaBinomial()

@@ -4,26 +4,29 @@ import difflib
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlik._errors import ModelError
-from jaxlik._params.constraints import Constraint
-from jaxlik._params.space import names_in
+from jaxlik._params.constraints import Constraint, Declared
+from jaxlik._params.space import Key, names_in
 from jaxlik._trace.snapshot import Watched
 from jaxlik.families import _numerics
-from jaxlik.families._links import Chance, plain
+from jaxlik.families._links import Chance, Parameter, plain
 from jaxlik.families._support import REAL, Support
+from jaxlik.families._types import Average, Elementwise, Formula, Mask, Pair, Shape, Value, Values
 from jaxlik.special import log1mexp
 
-Average = Callable[[Any], Any]
-
+type Argument = ArrayLike | Chance
+type Named = Mapping[str, Argument]
+type Seed = int | np.random.Generator | jax.Array | None
 
 ALL: dict[str, "Family"] = {}
-"""By name. `ordinal` and `multinomial` are not among them, since they need their number of levels."""
+"""The built-in families by name, except `ordinal` and `multinomial`, which need their number of levels."""
 _ALIASES = {
     "gaussian": "normal",
     "t": "student_t",
@@ -33,11 +36,6 @@ _ALIASES = {
     "loglogistic": "log_logistic",
     "generalised_pareto": "gpd",
 }
-_CATEGORICAL = ("ordinal", "multinomial")
-
-
-def _built_in(name: str) -> "Family":
-    return ALL[name]
 
 
 class Family(Watched):
@@ -48,7 +46,7 @@ class Family(Watched):
     `_start` have numerical defaults. These methods see only values of y inside the support.
     """
 
-    params: Mapping[Any, Any]
+    params: Mapping[Key, Declared]
     """The start value and the constraint of each parameter, as for a `Model`."""
     support: Support = REAL
     """The values that y can take."""
@@ -60,7 +58,7 @@ class Family(Watched):
     """For some parameters, the values near which to look for a higher maximum, as for a `Model`."""
     precision_powers: Mapping[str, float] = {}
     """For the parameters that precision weights scale, the power of a row's weight that multiplies each."""
-    saturated: Callable[..., Any] | None = None
+    saturated: Formula | None = None
     """`saturated(y, *known)` gives the terms of the saturated model, if the deviance is measured from one."""
     dispersion: Callable[..., Any] | None = None
     """`dispersion(*params)` gives the dispersion, if this is the family of a GLM."""
@@ -69,15 +67,15 @@ class Family(Watched):
 
     @functools.cached_property
     def name(self) -> str:
-        """By default the name of the class, in lower case with underscores."""
+        """The name of the family: by default that of its class, in lower case with underscores."""
         return "".join("_" + c.lower() if c.isupper() else c for c in type(self).__name__).strip("_")
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(self.arguments)})"
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         """A built-in family arrives on a worker as that worker's own, since models tell them by identity."""
-        return (_built_in, (self.name,)) if ALL.get(self.name) is self else super().__reduce_ex__(protocol)
+        return (named, (self.name,)) if ALL.get(self.name) is self else super().__reduce_ex__(protocol)
 
     def __copy__(self) -> "Family":
         twin = object.__new__(type(self))
@@ -101,7 +99,7 @@ class Family(Watched):
     def bounds(self) -> dict[str, tuple[float, float]]:
         """The lower and upper bound of each parameter that no constraint ties to others."""
         constraints = {key: v if isinstance(v, Constraint) else Constraint(v) for key, v in self.params.items()}
-        return {key: (float(c.lower[0]), float(c.upper[0])) for key, c in constraints.items() if c.elementwise}
+        return {str(key): (float(c.lower[0]), float(c.upper[0])) for key, c in constraints.items() if c.elementwise}
 
     @property
     def links(self) -> dict[str, str]:
@@ -131,120 +129,121 @@ class Family(Watched):
         """The support for these values of the `known` arguments."""
         return self.support
 
-    def logpdf(self, y: Any, *params: Any, **named: Any) -> Any:
+    def logpdf(self, y: ArrayLike, *params: Argument, **named: Argument) -> jax.Array:
         """The log density, or the log probability of a count. It is -inf outside the support."""
         return self._call(Family._guarded_logpdf, [y], params, named)
 
-    def logpdf_inside(self, y: Any, *params: Any) -> Any:
+    def logpdf_inside(self, y: Value, *params: Parameter) -> Value:
         """The log density without its checks, for valid parameters and values known to lie in the support."""
         return self._logpdf(y, *self._prepared(params))
 
-    def logcdf(self, y: Any, *params: Any, **named: Any) -> Any:
+    def logcdf(self, y: ArrayLike, *params: Argument, **named: Argument) -> jax.Array:
         """log P(Y <= y)."""
         return self._call(Family._guarded_logcdf, [y], params, named)
 
-    def logsf(self, y: Any, *params: Any, **named: Any) -> Any:
+    def logsf(self, y: ArrayLike, *params: Argument, **named: Argument) -> jax.Array:
         """log P(Y > y)."""
         return self._call(Family._guarded_logsf, [y], params, named)
 
-    def log_between(self, lower: Any, upper: Any, *params: Any, **named: Any) -> Any:
+    def log_between(self, lower: ArrayLike, upper: ArrayLike, *params: Argument, **named: Argument) -> jax.Array:
         """log P(lower < Y <= upper). Either end may be infinite."""
         return self._call(Family._guarded_between, [lower, upper], params, named)
 
-    def quantile(self, probability: Any, *params: Any, **named: Any) -> Any:
+    def quantile(self, probability: ArrayLike, *params: Argument, **named: Argument) -> jax.Array:
         """The least y at which the distribution function reaches the probability."""
         return self._call(Family._guarded_quantile, [probability], params, named)
 
-    def mean(self, *params: Any, **named: Any) -> Any:
+    def mean(self, *params: Argument, **named: Argument) -> jax.Array:
         """The expected value."""
         return self._call(Family._mean, [], params, named)
 
-    def variance(self, *params: Any, **named: Any) -> Any:
+    def variance(self, *params: Argument, **named: Argument) -> jax.Array:
         """The expected squared distance from the mean."""
         return self._call(Family._variance, [], params, named)
 
-    def sample(self, seed: Any, *params: Any, size: Any = None, **named: Any) -> Any:
-        """Draws, as a NumPy array. `seed` is an integer, a NumPy generator or a JAX key."""
-        values = [np.asarray(plain(value), float) for value in self._bound(params, named)]
+    def sample(self, seed: Seed, *params: Argument, size: int | Shape | None = None, **named: Argument) -> np.ndarray:
+        """Random draws, as a NumPy array. `seed` is an integer, a NumPy generator or a JAX key."""
+        values = [np.asarray(plain(value), float) for value in self._in_order(params, named)]
         if isinstance(seed, jax.Array) and jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):
             seed = jax.random.key_data(seed)
         random = np.random.default_rng(np.asarray(seed) if isinstance(seed, jax.Array) else seed)
         shape = np.broadcast_shapes(*map(np.shape, values), () if size is None else size)
         return np.asarray(self._sample(random, shape, *values), float)[()]
 
-    def start(self, y: Any, *known: Any) -> dict[str, Any]:
+    def start(self, y: ArrayLike, *known: Value) -> dict[str, Value]:
         """Starting values from a sample."""
         values = self._start(jnp.asarray(y, float), jnp.mean, *known, *list(self.known.values())[len(known) :])
         return dict(zip(self.names, values, strict=False))
 
-    def start_given(self, y: Any, average: Average, *known: Any) -> Sequence[Any]:
+    def start_given(self, y: Value, average: Average, *known: Value) -> Values:
         """Starting values for the leading parameters, where `average` takes the mean of one value for each row."""
         return self._start(y, average, *known)
 
-    # What a family defines.
+    # What a family defines. `*params: Any` is how type checkers let each subclass name its own parameters.
 
-    _logpdf: Callable[..., Any]
+    _logpdf: Formula
 
-    def _logcdf(self, y: Any, *params: Any) -> Any:
+    def _logcdf(self, y: Value, *params: Any) -> Value:
         if type(self)._logsf is not Family._logsf:
             return log1mexp(self._logsf(y, *params))
         if not self.support.discrete:
             raise ModelError(f"This needs the distribution function of {self.name}. Define _logcdf or _logsf.")
         return jnp.minimum(_numerics.log_sum(lambda k: self._logpdf(k, *params), self.support.lower, y), 0.0)
 
-    def _logsf(self, y: Any, *params: Any) -> Any:
+    def _logsf(self, y: Value, *params: Any) -> Value:
         return log1mexp(self._logcdf(y, *params))
 
-    def _quantile(self, probability: Any, *params: Any) -> Any:
-        logcdf, logpdf = (_given(method, params) for method in (self._guarded_logcdf, self._guarded_logpdf))
+    def _quantile(self, probability: Value, *params: Any) -> Value:
+        logcdf, logpdf = (_with_params(method, params) for method in (self._guarded_logcdf, self._guarded_logpdf))
         if self.support.discrete:
             return _numerics.whole_quantile(probability, logcdf, self._support_of(params))
         return _numerics.real_quantile(probability, logcdf, logpdf)
 
-    def _moments(self, *params: Any) -> tuple[Any, Any]:
+    def _moments(self, *params: Any) -> Pair:
         """The mean and the variance."""
         methods = self._guarded_quantile, self._guarded_logcdf, self._guarded_logsf
-        quantile, logcdf, logsf = (_given(method, params) for method in methods)
+        quantile, logcdf, logsf = (_with_params(method, params) for method in methods)
         return _numerics.moments(quantile, logcdf, logsf, self._support_of(params))
 
-    def _sample(self, random: np.random.Generator, shape: tuple[int, ...], /, *params: Any) -> Any:
+    def _sample(self, random: np.random.Generator, shape: Shape, /, *params: Any) -> Value:
         return self.quantile(random.uniform(2.0**-60, 1, shape), *params)
 
-    def _start(self, y: Any, average: Average, *known: Any) -> Sequence[Any]:
-        """Values for the first so many parameters. `average` takes the mean of one value for each row."""
+    def _start(self, y: Value, average: Average, *known: Any) -> Values:
+        """Starting values for as many of the leading parameters as the family can estimate."""
         return ()
 
     # The rest guards those definitions.
 
-    def _bound(self, params: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    def _in_order(self, params: Sequence[Argument], named: Named) -> list[Argument]:
         arguments = self.arguments
         given = {**self.known, **dict(zip(arguments, params, strict=False)), **named}
         if given.keys() != set(arguments) or len(params) > len(arguments) or named.keys() & arguments[: len(params)]:
             raise ModelError(f"{self!r} was given {len(params)} parameters by position and {list(named)} by name.")
         return [given[name] for name in arguments]
 
-    def _prepared(self, values: Sequence[Any]) -> list[Any]:
+    def _prepared(self, values: Sequence[Argument]) -> list[Parameter]:
         """The arguments as the formulas take them."""
         return [
-            (v if isinstance(v, Chance) else Chance(_real(v))) if name in self.chances else _real(plain(v))
+            (v if isinstance(v, Chance) else Chance(_as_float(v))) if name in self.chances else _as_float(plain(v))
             for name, v in zip(self.arguments, values, strict=True)
         ]
 
     @functools.cached_property
-    def _compiled(self) -> dict[Any, Callable[..., Any]]:
+    def _compiled(self) -> dict[Formula, Callable[..., jax.Array]]:
         return {}
 
-    def _call(self, method: Callable[..., Any], first: list[Any], params: Sequence[Any], named: Any) -> Any:
-        def checked(first: list[Any], values: list[Any]) -> Any:
-            values, valid = self._prepared(values), True
+    def _call(self, method: Formula, first: list[ArrayLike], params: Sequence[Argument], named: Named) -> jax.Array:
+        def checked(first: list[ArrayLike], arguments: list[Argument]) -> jax.Array:
+            values = self._prepared(arguments)
+            valid: Mask = True
             for name, value in zip(self.names, values, strict=False):
                 lower, upper = self.bounds.get(name, (-math.inf, math.inf))
                 valid = valid & (plain(value) >= lower) if lower > -math.inf else valid
                 valid = valid & (plain(value) <= upper) if upper < math.inf else valid
-            result = method(self, *map(_real, first), *values)
-            return result if valid is True else result + jnp.where(valid, 0.0, math.nan)
+            result = method(self, *map(_as_float, first), *values)
+            return jnp.asarray(result if valid is True else result + jnp.where(valid, 0.0, math.nan))
 
-        values = self._bound(params, named)
+        values = self._in_order(params, named)
         if any(isinstance(value, jax.core.Tracer | Chance) for value in (*first, *values)):
             return checked(first, values)
         if (present := self._present()) is not self:  # what was compiled holds the values of that time
@@ -252,47 +251,44 @@ class Family(Watched):
         compiled = self._compiled.setdefault(method, jax.jit(checked))  # far quicker than step by step
         return compiled(*([np.asarray(value, float) for value in part] for part in (first, values)))
 
-    def _support_of(self, params: Sequence[Any]) -> Support:
+    def _support_of(self, params: Sequence[Parameter]) -> Support:
         return self.support_given(*params[len(self.names) :])
 
-    def _guarded_logpdf(self, y: Any, *params: Any) -> Any:
+    def _guarded_logpdf(self, y: Value, *params: Parameter) -> Value:
         support = self._support_of(params)
         inside = support.contains(y)
-        return self._logpdf(jnp.where(inside, y, support.example), *params) + jnp.where(inside, 0.0, _nowhere(y))
+        return self._logpdf(jnp.where(inside, y, support.example), *params) + jnp.where(inside, 0.0, _log_impossible(y))
 
-    def _guarded_tail(self, tail: Callable[..., Any], upper: bool, y: Any, params: Sequence[Any]) -> Any:
+    def _guarded_tail(self, tail: Formula, upper: bool, y: Value, params: Sequence[Parameter]) -> Value:
         support = self._support_of(params)
         y = jnp.floor(y) if support.discrete else y
-        inside, certain = (
-            support.divides(y),
-            (y <= support.lower) & (y < support.upper) if upper else y >= support.upper,
-        )
+        inside = support.divides(y)
+        certain = (y <= support.lower) & (y < support.upper) if upper else y >= support.upper
         value = tail(jnp.where(inside, y, support.example), *params)
-        return jnp.where(inside, value, jnp.where(certain, 0.0, _nowhere(y)))
+        return jnp.where(inside, value, jnp.where(certain, 0.0, _log_impossible(y)))
 
-    def _guarded_logcdf(self, y: Any, *params: Any) -> Any:
+    def _guarded_logcdf(self, y: Value, *params: Parameter) -> Value:
         return self._guarded_tail(self._logcdf, False, y, params)
 
-    def _guarded_logsf(self, y: Any, *params: Any) -> Any:
+    def _guarded_logsf(self, y: Value, *params: Parameter) -> Value:
         return self._guarded_tail(self._logsf, True, y, params)
 
-    def _guarded_between(self, lower: Any, upper: Any, *params: Any) -> Any:
-        cdfs, sfs = (
-            (tail(lower, *params), tail(upper, *params)) for tail in (self._guarded_logcdf, self._guarded_logsf)
-        )
+    def _guarded_between(self, lower: Value, upper: Value, *params: Parameter) -> Value:
+        cdfs = self._guarded_logcdf(lower, *params), self._guarded_logcdf(upper, *params)
+        sfs = self._guarded_logsf(lower, *params), self._guarded_logsf(upper, *params)
         return _numerics.log_difference(cdfs, sfs)
 
-    def _guarded_quantile(self, probability: Any, *params: Any) -> Any:
+    def _guarded_quantile(self, probability: Value, *params: Parameter) -> Value:
         support, inside = self._support_of(params), (probability > 0) & (probability < 1)
         end = jnp.where(probability == 0, support.lower, jnp.where(probability == 1, support.upper, math.nan))
         value = self._quantile(jnp.where(inside, probability, 0.5), *params)
         return jnp.where(inside, jnp.clip(value, support.lower, support.upper), end)
 
-    def _mean(self, *params: Any) -> Any:
-        return _spread(self._moments(*params)[0], params)
+    def _mean(self, *params: Parameter) -> Value:
+        return _broadcast(self._moments(*params)[0], params)
 
-    def _variance(self, *params: Any) -> Any:
-        return _spread(self._moments(*params)[1], params)
+    def _variance(self, *params: Parameter) -> Value:
+        return _broadcast(self._moments(*params)[1], params)
 
 
 def named(family: str | Family) -> str | Family:
@@ -300,7 +296,7 @@ def named(family: str | Family) -> str | Family:
     if isinstance(family, Family):
         return family
     name = str(family).lower().replace("-", "_").replace(" ", "_").replace("generalized", "generalised")
-    name, options = _ALIASES.get(name, name), [*ALL, *_CATEGORICAL]
+    name, options = _ALIASES.get(name, name), [*ALL, "ordinal", "multinomial"]
     if name not in options:
         close = difflib.get_close_matches(name, options, 1)
         advice = f"Did you mean {close[0]!r}?" if close else f"Use a jl.families.Family, or one of {options}."
@@ -308,30 +304,32 @@ def named(family: str | Family) -> str | Family:
     return ALL.get(name, name)
 
 
-def _real(value: Any) -> Any:
-    """A Python number stays one, so that a formula can tell that it is constant."""
+def _as_float(value: ArrayLike) -> Value:
+    """The value as float64. A Python number stays a scalar, so that a formula can tell that it is constant."""
     if isinstance(value, int | float):
         return np.float64(value)
-    return value if getattr(value, "dtype", None) == np.float64 else jnp.asarray(value, float)
+    if isinstance(value, jax.Array | np.ndarray) and value.dtype == np.float64:
+        return value
+    return jnp.asarray(value, float)
 
 
-def _nowhere(y: Any) -> Any:
+def _log_impossible(y: Value) -> Value:
     return jnp.where(y != y, y, -math.inf)
 
 
-def _spread(value: Any, params: Sequence[Any]) -> Any:
+def _broadcast(value: Value, params: Sequence[Parameter]) -> Value:
     return jnp.broadcast_to(value, jnp.broadcast_shapes(*(jnp.shape(plain(p)) for p in params)))
 
 
-def _given(method: Callable[..., Any], params: Sequence[Any]) -> Callable[[Any], Any]:
-    return lambda y: method(_real(y), *params)
+def _with_params(method: Formula, params: Sequence[Parameter]) -> Elementwise:
+    return lambda y: method(_as_float(y), *params)
 
 
-def mean_and_variance(y: Any, average: Average) -> tuple[Any, Any]:
+def mean_and_variance(y: Value, average: Average) -> Pair:
     mean = average(y)
     return mean, average((y - mean) ** 2)
 
 
-def reweighted(average: Average, weights: Any) -> Average:
+def reweighted(average: Average, weights: Value) -> Average:
     total = average(weights)
     return lambda values: average(weights * values) / total

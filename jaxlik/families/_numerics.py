@@ -1,31 +1,32 @@
 """What follows from a family's other functions by search, summation or quadrature."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxlik.families._support import Support
+from jaxlik.families._types import Elementwise, Pair, Value
 from jaxlik.special import log1mexp
 
-OfResponse = Callable[[Any], Any]
+type _Carry = tuple[jax.Array, jax.Array]
+type _Sums = tuple[Value, Pair, Pair]  # the next index, the two sums so far, and their last terms
 _HALF = math.log(0.5)
 _DIVERGING = 1e-4  # a moment whose last term is larger, in units of the spread, is infinite
 
 
-def log_difference(cdfs: tuple[Any, Any], sfs: tuple[Any, Any]) -> Any:
+def log_difference(cdfs: Pair, sfs: Pair) -> Value:
     """The probability between two points, from the smaller tails. All are logarithms, the lower point's first."""
     left = cdfs[0] < _HALF
     larger, smaller = jnp.where(left, cdfs[1], sfs[0]), jnp.where(left, cdfs[0], sfs[1])
     return larger + log1mexp(smaller - jnp.where(larger > -math.inf, larger, 0.0))
 
 
-def log_sum(logpdf: OfResponse, first: Any, last: Any) -> Any:
-    """The probability of the whole numbers from first to last."""
+def log_sum(logpdf: Elementwise, first: Value, last: Value) -> Value:
+    """The log probability of the whole numbers from first to last."""
 
-    def add(state: tuple[Any, Any]) -> tuple[Any, Any]:
+    def add(state: _Carry) -> _Carry:
         y, total = state
         return y + 1, jnp.where(y <= last, jnp.logaddexp(total, logpdf(jnp.minimum(y, last))), total)
 
@@ -33,12 +34,12 @@ def log_sum(logpdf: OfResponse, first: Any, last: Any) -> Any:
     return lax.while_loop(lambda state: jnp.any(state[0] <= last), add, (first + 1, total))[1]
 
 
-def whole_quantile(p: Any, logcdf: OfResponse, support: Support) -> Any:
-    """Bisection, at first of the number of digits."""
+def whole_quantile(p: Value, logcdf: Elementwise, support: Support) -> Value:
+    """The quantile of a count, by a bisection that first finds its number of digits."""
     target = jnp.log(p) * (1 + 1e-12)
     zeros = jnp.zeros_like(lax.stop_gradient(logcdf(support.example)) + target)
 
-    def halve(ends: tuple[Any, Any]) -> tuple[Any, Any]:
+    def halve(ends: _Carry) -> _Carry:
         middle = jnp.clip(jnp.floor(jnp.sqrt(ends[0] * jnp.minimum(ends[1], 16 * ends[0] ** 2))), ends[0] + 1, ends[1])
         below = (lax.stop_gradient(logcdf(support.lower + middle - 2)) < target) & (middle < ends[1])
         return jnp.where(below, middle, ends[0]), jnp.where(below, ends[1], middle)
@@ -47,13 +48,13 @@ def whole_quantile(p: Any, logcdf: OfResponse, support: Support) -> Any:
     return support.lower - 2 + lax.while_loop(lambda ends: jnp.any(ends[1] - ends[0] > 1), halve, ends)[1]
 
 
-def real_quantile(p: Any, logcdf: OfResponse, logpdf: OfResponse) -> Any:
-    """Bisection over all magnitudes, then one Newton step for the last digits and for the derivatives."""
+def real_quantile(p: Value, logcdf: Elementwise, logpdf: Elementwise) -> Value:
+    """The quantile by bisection over all magnitudes. One Newton step adds the last digits and the derivatives."""
 
-    def value(t: Any) -> Any:
+    def value(t: Value) -> Value:
         return jnp.sign(t) * jnp.exp(jnp.abs(t) - 700)
 
-    def halve(state: tuple[Any, Any]) -> tuple[Any, Any]:
+    def halve(state: tuple[float, jax.Array]) -> tuple[float, jax.Array]:
         step, t = state
         excess = lax.stop_gradient(logcdf(value(t)) - jnp.log(p))
         return step / 2, t + jnp.where(jnp.where(jnp.isnan(excess), t < 0, excess < 0), step, -step)
@@ -64,23 +65,23 @@ def real_quantile(p: Any, logcdf: OfResponse, logpdf: OfResponse) -> Any:
     return y + jnp.where(jnp.abs(step) <= 1e-10 * jnp.abs(y) + 1e-14 * (y == 0), step, 0.0)
 
 
-def moments(quantile: OfResponse, logcdf: OfResponse, logsf: OfResponse, support: Support) -> tuple[Any, Any]:
+def moments(quantile: Elementwise, logcdf: Elementwise, logsf: Elementwise, support: Support) -> Pair:
     """The mean and the variance, from the two tails on either side of the median."""
     median = lax.stop_gradient(quantile(0.5))
     zeros = jnp.zeros_like(median)
     if support.discrete:
 
-        def terms(i: Any) -> tuple[Any, Any]:
+        def terms(i: Value) -> Pair:
             above, below = jnp.exp(logsf(median + i)), jnp.exp(logcdf(median - i - 1))
             return above - below, (2 * i + 1) * (above + below)
 
-        def goes_on(state: Any) -> Any:
+        def goes_on(state: _Sums) -> Value:
             return jnp.any(state[2][1] >= 1e-17 * state[1][1] + 1e-300) | (state[0] == 0)
     else:
         scale = lax.stop_gradient(quantile(0.9) - quantile(0.1))
         scale = jnp.where((scale > 0) & (scale < math.inf), scale, 1.0)
 
-        def terms(i: Any) -> tuple[Any, Any]:  # a double-exponential rule
+        def terms(i: Value) -> Pair:  # a double-exponential rule
             t = i / 24 - 4
             free, first, second = scale * jnp.exp(math.pi / 2 * jnp.sinh(t)), zeros, zeros
             for sign, tail, room in ((1, logsf, support.upper - median), (-1, logcdf, median - support.lower)):
@@ -89,14 +90,15 @@ def moments(quantile: OfResponse, logcdf: OfResponse, logsf: OfResponse, support
                 first, second = first + sign * mass, second + 2 * free * shrink * mass
             return first, second
 
-        def goes_on(state: Any) -> Any:
+        def goes_on(state: _Sums) -> Value:
             return state[0] <= 192
 
-    def add(state: Any) -> Any:
+    def add(state: _Sums) -> _Sums:
         last = terms(state[0])
         return state[0] + 1, (state[1][0] + last[0], state[1][1] + last[1]), last
 
-    _, (shift, square), last = lax.while_loop(goes_on, add, (0.0, (zeros, zeros), (zeros, zeros)))
+    start: _Sums = 0.0, (zeros, zeros), (zeros, zeros)
+    _, (shift, square), last = lax.while_loop(goes_on, add, start)
     unit = 1.0 if support.discrete else scale
     mean = jnp.where(jnp.abs(last[0]) > _DIVERGING * unit, last[0] * math.inf, median + shift)
     return mean, jnp.where(last[1] > _DIVERGING * unit**2, math.inf, square - shift**2)

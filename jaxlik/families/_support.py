@@ -1,7 +1,13 @@
 """The values that a response can take."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlik.families._types import Mask, Value
 
 
 class Support(NamedTuple):
@@ -16,20 +22,20 @@ class Support(NamedTuple):
         example: A value at which every formula is finite. It stands in for values outside.
     """
 
-    lower: Any = -math.inf
-    upper: Any = math.inf
+    lower: Value = -math.inf
+    upper: Value = math.inf
     closed: tuple[bool, bool] = (False, False)
     discrete: bool = False
     atom: bool = False
-    example: float = 0.5
+    example: Value = 0.5
 
-    def contains(self, y: Any) -> Any:
+    def contains(self, y: Value) -> Mask:
         """Whether y is a possible value."""
         inside = (y >= self.lower) if self.closed[0] else (y > self.lower)
         inside &= (y <= self.upper) & (y < math.inf) if self.closed[1] else (y < self.upper)
-        return inside & (y.__array_namespace__().floor(y) == y) if self.discrete else inside
+        return inside & ((jnp if isinstance(y, jax.Array) else np).floor(y) == y) if self.discrete else inside
 
-    def divides(self, y: Any) -> Any:
+    def divides(self, y: Value) -> Mask:
         """Whether there is probability both at or below y and above it."""
         return ((y >= self.lower) if self.atom else (y > self.lower)) & (y < self.upper)
 

@@ -274,3 +274,28 @@ def test_a_new_family_gets_the_rest_from_two_formulas():
     y = peer.rvs(50, random_state=0)
     assert jl.distribution(family).fit(y).params["sigma"] == pytest.approx(np.sqrt(np.mean(y**2) / 2))
     assert jl.regression("y ~ 1", family).fit({"y": y}).loglik == pytest.approx(jl.distribution(family).fit(y).loglik)
+
+
+def test_families_by_name():
+    assert families.named("Gaussian") is families.normal
+    assert families.named("generalized normal") is families.generalised_normal
+    assert families.named(families.gamma) is families.gamma and families.named("ordinal") == "ordinal"
+    with pytest.raises(jl.ModelError, match="Did you mean 'poisson'"):
+        families.named("poison")
+
+
+def test_a_namesake_of_a_built_in_family_is_not_built_in():
+    class Gamma(type(families.gamma)):
+        pass
+
+    gamma = families.gamma
+    assert gamma.is_built_in and gamma.for_regression().is_built_in and families.ordinal(3).is_built_in
+    assert Gamma().name == "gamma" and not Gamma().is_built_in and not families.shifted(gamma, 1.0).is_built_in
+
+
+def test_what_models_build_on():
+    y, weights = np.array([1.0, 2.0, 6.0]), np.array([1.0, 1.0, 0.0])
+    assert families.binomial.logpdf_inside(y, 0.3, 7) == pytest.approx(stats.binom.logpmf(y, 7, 0.3))
+    assert families.poisson.start_given(y, lambda values: np.average(values, weights=weights)) == (1.5,)
+    fractional = families.with_fractions(families.poisson)
+    assert fractional.logpdf(0.5, 2.0) == pytest.approx(np.log(np.sqrt(2) / (np.sqrt(np.pi) / 2)) - 2)
