@@ -7,8 +7,12 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from typing import Any
+from typing import TYPE_CHECKING
 
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
+
+type Work[Piece, Result] = Callable[[Piece, ctypes.c_bool], Result]  # the flag says that the run was cancelled
 _RESULTS_AT_ONCE = 64
 _BLAS_LIMIT = threading.Lock()  # the limit is global, so two callers would restore it in the wrong order
 
@@ -36,7 +40,7 @@ def working_for(cancelled: ctypes.c_bool, own_cores: int | None = None) -> Itera
         _role.cancelled, _role.cores = before
 
 
-def run_pieces[Piece](work: Callable[[Piece, ctypes.c_bool], None], pieces: Iterable[Piece]) -> None:
+def run_pieces[Piece](work: Work[Piece, None], pieces: Iterable[Piece]) -> None:
     """Call `work(piece, cancelled)` for every piece. Compiled code can watch the flag and return early."""
     waiting, outer = list(pieces)[::-1], _role.cancelled
     if outer is not None and min(cores(), len(waiting)) == 1:
@@ -48,9 +52,7 @@ def run_pieces[Piece](work: Callable[[Piece, ctypes.c_bool], None], pieces: Iter
         raise CancelledError
 
 
-def _in_threads[Piece](
-    work: Callable[[Piece, ctypes.c_bool], None], waiting: list[Piece], outer: ctypes.c_bool
-) -> None:
+def _in_threads[Piece](work: Work[Piece, None], waiting: list[Piece], outer: ctypes.c_bool) -> None:
     cancelled, errors = ctypes.c_bool(False), list[BaseException]()
 
     def drain() -> None:
@@ -85,8 +87,8 @@ def _in_threads[Piece](
 
 
 @functools.cache
-def _thread_pools() -> Any:
-    """Slow to make. It finds loaded libraries alone, and SciPy brings a BLAS of its own."""
+def _thread_pools() -> "ThreadpoolController":
+    """The controller is slow to make. It finds only loaded libraries, and SciPy brings a BLAS of its own."""
     import scipy.linalg  # noqa: F401
     from threadpoolctl import ThreadpoolController
 
@@ -107,12 +109,12 @@ def serial_blas() -> Iterator[None]:
             _role.has_serial_blas = False
 
 
-def map_with_serial_blas[Piece](work: Callable[[Piece, ctypes.c_bool], Any], pieces: Sequence[Piece]) -> Iterator[Any]:
+def map_with_serial_blas[Piece, Result](work: Work[Piece, Result], pieces: Sequence[Piece]) -> Iterator[Result]:
     """The results of `work` in order. The pieces share the cores between them."""
     if len(pieces) == 1:
         yield work(pieces[0], ctypes.c_bool(False))
         return
-    results: dict[Piece, Any] = {}
+    results: dict[Piece, Result] = {}
     share = max(cores() // len(pieces), 1)
 
     def keep(piece: Piece, cancelled: ctypes.c_bool) -> None:

@@ -2,22 +2,27 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jaxlik._data.numbers import Shared
 from jaxlik._errors import DataError
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def check_aligned(given: Mapping[str, Any]) -> None:
-    """Each value may be a pandas object, or hold some: as a dict of columns, or as a list with one for each series."""
+type _NamedIndex = tuple[str, pd.Index]
+
+
+def check_aligned(given: Mapping[str, object]) -> None:
+    """Raise if two pandas objects order the same index differently. Dicts and lists of them are searched too."""
     found = [entry for name, value in given.items() for entry in _indices(name, value, None)]
-    common = _distinct([(name, index) for series, name, index in found if series is None], [])
+    common = _distinct([index for series, index in found if series is None], [])
     own = sorted((entry for entry in found if entry[0] is not None), key=lambda entry: entry[0] or 0)
     for _, entries in itertools.groupby(own, lambda entry: entry[0]):
-        _distinct([(name, index) for _, name, index in entries], list(common))
+        _distinct([index for _, index in entries], list(common))
 
 
-def _indices(name: str, value: Any, series: int | None) -> Iterator[tuple[int | None, str, Any]]:
+def _indices(name: str, value: object, series: int | None) -> Iterator[tuple[int | None, _NamedIndex]]:
     if isinstance(value, Shared):
         yield from _indices(name, value.value, series)
     elif isinstance(value, Mapping):
@@ -26,11 +31,11 @@ def _indices(name: str, value: Any, series: int | None) -> Iterator[tuple[int | 
     elif isinstance(value, list | tuple) and value and hasattr(value[0], "iloc") and series is None:
         for position, part in enumerate(value):
             yield from _indices(f"{name}[{position}]", part, position)
-    elif hasattr(value, "iloc") and not hasattr(value, "to_delayed"):
-        yield series, name, value.index
+    elif hasattr(value, "iloc") and hasattr(value, "index") and not hasattr(value, "to_delayed"):
+        yield series, (name, value.index)
 
 
-def _distinct(indices: list[tuple[str, Any]], known: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+def _distinct(indices: list[_NamedIndex], known: list[_NamedIndex]) -> list[_NamedIndex]:
     for name, index in indices:
         rivals = [(first, other) for first, other in known if len(other) == len(index)]
         if any(index.equals(other) for _, other in rivals):

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import TypeGuard
 
 import jax
 import numpy as np
@@ -13,12 +13,12 @@ from jaxlik._data.numbers import Numbers, Shared, numbers, wrapped
 from jaxlik._errors import DataError
 
 
-def is_common(value: Any) -> bool:
+def is_common(value: object) -> bool:
     """Whether all series share this argument."""
     return isinstance(value, Shared | int | float | str | None) or callable(value) or getattr(value, "ndim", 1) == 0
 
 
-def common_column(name: str, value: Any, series: int) -> Column:
+def common_column(name: str, value: object, series: int) -> Column:
     value, zeros = value.value if isinstance(value, Shared) else value, np.zeros(series, int)
     if isinstance(value, Hashable) and (isinstance(value, str | None) or callable(value)):
         return Column(name, np.zeros(1), zeros, np.dtype(float), False, shared=True, python=(value,), static=True)
@@ -27,7 +27,7 @@ def common_column(name: str, value: Any, series: int) -> Column:
     return Column(name, values[None], zeros, dtype, along_rows=False, shared=True, python=python)
 
 
-def one_series(arguments: Mapping[str, Any]) -> Batch:
+def one_series(arguments: Mapping[str, object]) -> Batch:
     columns, lengths = [], {}
     for name, value in arguments.items():
         if is_common(value):
@@ -44,7 +44,7 @@ def one_series(arguments: Mapping[str, Any]) -> Batch:
     return Batch(tuple(columns), np.array([max(lengths.values(), default=1)]))
 
 
-def many_series(arguments: Mapping[str, Any]) -> Batch:
+def many_series(arguments: Mapping[str, object]) -> Batch:
     own = {name: _per_series(name, value) for name, value in arguments.items() if not is_common(value)}
     counts = {name: len(found.values if rows is None else rows) for name, (found, rows) in own.items()}
     if len(set(counts.values())) > 1:
@@ -77,7 +77,7 @@ def many_series(arguments: Mapping[str, Any]) -> Batch:
     return Batch(tuple(map(column, arguments)), lengths)
 
 
-def measured(arguments: Sequence[Any], labels: Sequence[Any]) -> tuple[np.ndarray, int] | None:
+def measured(arguments: Sequence[object], labels: Sequence[object]) -> tuple[np.ndarray, int] | None:
     """Each series' rows and the numbers in a row, without reading any. None unless all is plain and consistent."""
     rows, width, counts = [], 0, {len(value) for value in labels if isinstance(value, np.ndarray | list | tuple)}
     if any(not isinstance(value, np.ndarray | list | tuple) and not is_common(value) for value in labels):
@@ -96,8 +96,8 @@ def measured(arguments: Sequence[Any], labels: Sequence[Any]) -> tuple[np.ndarra
     return (rows[0], width) if alike else None
 
 
-def _are_alike(series: Any) -> bool:
-    """Whether it is a list of arrays of numbers that differ in nothing but their length."""
+def _are_alike(series: object) -> TypeGuard[Sequence[np.ndarray]]:
+    """Whether the series are a list of arrays of numbers that differ in nothing but their length."""
     if not isinstance(series, list | tuple) or set(map(type, series)) != {np.ndarray}:
         return False
     dtypes, axes = (set(map(operator.attrgetter(name), series)) for name in ("dtype", "ndim"))
@@ -105,12 +105,15 @@ def _are_alike(series: Any) -> bool:
     return same_rows and len(dtypes) == 1 and dtypes.pop().kind in "biuf"
 
 
-def _per_series(name: str, value: Any) -> tuple[Numbers, np.ndarray | None]:
+def _is_list(value: object) -> TypeGuard[Sequence[object]]:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object)
+
+
+def _per_series(name: str, value: object) -> tuple[Numbers, np.ndarray | None]:
     """The values, series after series, and each series' rows unless it has a single number."""
     if (series := wrapped(value)) is not None and not hasattr(series, "columns") and not series.dtype.is_numeric():
         value = series.to_list()
-    is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object)
-    if is_list and (not len(value) or np.ndim(value[0])):
+    if _is_list(value) and (not len(value) or np.ndim(value[0])):
         return _ragged(name, value)
     values, dtype = numbers(value, name)
     if values.ndim == 1:
@@ -119,7 +122,7 @@ def _per_series(name: str, value: Any) -> tuple[Numbers, np.ndarray | None]:
     return Numbers(values.reshape(count * rows, *shape), dtype), np.full(count, rows)
 
 
-def _ragged(name: str, series: Any) -> tuple[Numbers, np.ndarray]:
+def _ragged(name: str, series: Sequence[object]) -> tuple[Numbers, np.ndarray]:
     if _are_alike(series) and len(joined := np.concatenate(series)):
         return numbers(joined, name), np.fromiter(map(len, series), int)
     arrays, dtypes = [], set()
@@ -136,5 +139,5 @@ def _ragged(name: str, series: Any) -> tuple[Numbers, np.ndarray]:
     return Numbers(np.concatenate(filled), dtype), np.array(list(map(len, arrays)), int)
 
 
-def _listed(sizes: Mapping[str, Any], unit: str) -> str:
+def _listed(sizes: Mapping[str, int], unit: str) -> str:
     return ", ".join(f"{name} has {size} {unit}" for name, size in sizes.items())

@@ -20,7 +20,7 @@ def _mixed(bits: NDArray) -> NDArray:
     return bits
 
 
-def _of_entries(values: NDArray) -> NDArray:
+def _entry_hashes(values: NDArray) -> NDArray:
     """One hash for each entry of axis 0. All NaNs are alike, and so are both zeros."""
     flat = (values + 0.0).reshape(len(values), int(np.prod(values.shape[1:])))
     flat[np.isnan(flat)] = np.nan
@@ -30,15 +30,15 @@ def _of_entries(values: NDArray) -> NDArray:
 
 
 def row_hashes(batch: Batch, names: Sequence[str], rows: NDArray) -> NDArray:
-    """Of each of the last so many rows of each series, over the named columns."""
+    """A hash of the named columns for each row, among the last `rows` of each series."""
     hashes = np.zeros(rows.sum(), np.uint64)
     for column in filter(None, map(batch.named, names)):
         last = dataclasses.replace(column, starts=column.starts + (batch.lengths - rows) * column.along_rows)
         ends = Batch((), rows)
         if len(hashes) <= len(column.values):
-            hashes += _of_entries(ends.flat(last))
+            hashes += _entry_hashes(ends.flat(last))
         else:  # shared values are hashed once
-            hashes += ends.flat(dataclasses.replace(last, values=_of_entries(np.asarray(column.values))))
+            hashes += ends.flat(dataclasses.replace(last, values=_entry_hashes(np.asarray(column.values))))
         _mixed(hashes)
     return hashes
 

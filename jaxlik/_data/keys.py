@@ -3,36 +3,36 @@
 import contextlib
 import numbers
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.batch import starts_of
-from jaxlik._data.numbers import Shared, as_array, is_frame, is_nested, wrapped
+from jaxlik._data.numbers import Shared, Vector, as_array, is_frame, is_nested, wrapped
 from jaxlik._errors import DataError
 
 _HASHED_FROM = 2**15  # rows; fewer are not worth importing pandas for
 
 
-def complete(column: Any, role: str) -> Any:
+def complete(column: object, role: str) -> Vector:
     """The column, which must have no missing value."""
     if (series := wrapped(column)) is None:
-        column = as_array(column)
-        if column.dtype == object and (pandas := sys.modules.get("pandas")):
-            absent = pandas.isna(column)
+        array = as_array(column)
+        if array.dtype == object and (pandas := sys.modules.get("pandas")):
+            absent = pandas.isna(array)
         else:
-            absent = (column != column) | (column.dtype == object and np.equal(column, np.array(None)))
+            absent = (array != array) | (array.dtype == object and np.equal(array, np.array(None)))
     else:
-        column, absent = series, series.is_null().to_numpy() if series.null_count() else np.zeros(1, bool)
+        absent = series.is_null().to_numpy() if series.null_count() else np.zeros(1, bool)
         absent = absent | np.isnan(series.to_numpy().astype(float)) if series.dtype.is_float() else absent
     if absent.any():
         raise DataError(
             f"{role} is null or missing in {absent.sum()} rows, first in row {absent.argmax()}. "
             "Fill these in or drop them."
         )
-    return column
+    return array if series is None else series
 
 
 def cluster_numbers(labels: Any, by_series: bool) -> Any:
@@ -51,12 +51,12 @@ def cluster_numbers(labels: Any, by_series: bool) -> Any:
     return ranks[0] if len(ranks) == 1 else np.column_stack(ranks)
 
 
-def listed(column: Any, rows: Any) -> list[Any]:
+def listed(column: Vector, rows: Sequence[int] | NDArray) -> list[Any]:
     series = wrapped(column)
     return np.asarray(column)[rows].tolist() if series is None else series[np.asarray(rows)].to_list()
 
 
-def values_of(column: Any) -> NDArray:
+def values_of(column: Vector) -> NDArray:
     return column if isinstance(column, np.ndarray) else column.to_numpy()
 
 
@@ -68,7 +68,7 @@ def key_order(keys: list[Any]) -> NDArray:
     raise DataError(f"Keys and labels must have an order, but those such as {keys[0]!r} cannot be sorted.")
 
 
-def _by_type(key: Any) -> list[tuple[Any, ...]]:
+def _by_type(key: Hashable) -> list[tuple[bool, str, Hashable]]:
     return [
         (isinstance(part, str), "" if isinstance(part, numbers.Real) else type(part).__name__, part)
         for part in (key if isinstance(key, tuple) else (key,))
@@ -88,48 +88,50 @@ def _ranks(values: NDArray) -> NDArray:
     return np.fromiter(map(dict(zip(distinct, ranks.tolist(), strict=True)).__getitem__, items), int, len(items))
 
 
-def ranks_of_repeated(column: Any) -> NDArray:
-    """The same for a column with many repeats, which its library tells apart without making an object of each."""
+def ranks_of_repeated(column: Vector) -> NDArray:
+    """Each value's rank in a column with many repeats, which its library tells apart without an object for each."""
     if len(column) < _HASHED_FROM:
         return _ranks(values_of(column))
     import narwhals
     import pandas as pd
 
-    native: Any = column if isinstance(column, np.ndarray) else column.to_native()
-    if native is not column and column.implementation.is_polars():
-        native = column.cast(narwhals.Categorical).to_native() if column.dtype == narwhals.String else native
-        native = native.to_physical().to_numpy()
-    elif native is not column and column.implementation.is_pyarrow():
-        native = pd.arrays.ArrowExtensionArray(native)
+    if isinstance(column, np.ndarray):
+        native = column
+    elif column.implementation.is_polars():
+        coded = column.cast(narwhals.Categorical) if column.dtype == narwhals.String else column
+        native = coded.to_native().to_physical().to_numpy()
+    else:
+        native = column.to_native()
+        native = pd.arrays.ArrowExtensionArray(native) if column.implementation.is_pyarrow() else native
     codes = pd.factorize(native)[0]
     return _ranks(values_of(column[_places(codes)]))[codes]
 
 
 def _places(codes: NDArray) -> NDArray:
-    """Somewhere that each code stands."""
+    """For each code, one position at which it stands."""
     places = np.empty(codes.max() + 1, int)
     places[codes] = np.arange(len(codes))
     return places
 
 
-def repeats(columns: Sequence[Any]) -> NDArray:
+def repeats(columns: Sequence[Vector]) -> NDArray:
     """Whether each row after the first equals the one before."""
-
-    def of(column: Any) -> NDArray:
-        is_numpy = isinstance(column, np.ndarray) or isinstance(getattr(column.to_native(), "dtype", None), np.dtype)
-        column = np.asarray(getattr(column, "to_native", lambda: column)()) if is_numpy else column
-        return values_of(column[1:] == column[:-1]).astype(bool, copy=False)
-
-    first, *others = map(of, columns)
+    first, *others = map(_equals_previous, columns)
     return np.logical_and.reduce([first, *others]) if others else first
 
 
-def run_starts(keys: Sequence[Any]) -> NDArray:
+def _equals_previous(column: Vector) -> NDArray:
+    if not isinstance(column, np.ndarray) and isinstance(getattr(column.to_native(), "dtype", None), np.dtype):
+        column = np.asarray(column.to_native())
+    return values_of(column[1:] == column[:-1]).astype(bool, copy=False)
+
+
+def run_starts(keys: Sequence[Vector]) -> NDArray:
     """Where each run of equal keys begins."""
     return np.r_[0, np.flatnonzero(~repeats(keys)) + 1] if len(keys[0]) else np.zeros(0, int)
 
 
-def series_of_runs(keys: Sequence[Any], runs: NDArray) -> tuple[NDArray, NDArray]:
+def series_of_runs(keys: Sequence[Vector], runs: NDArray) -> tuple[NDArray, NDArray]:
     """Which series each run belongs to, and the sorted keys of the series."""
     if not len(runs):
         return np.zeros(0, int), np.zeros(0, object)
@@ -141,7 +143,9 @@ def series_of_runs(keys: Sequence[Any], runs: NDArray) -> tuple[NDArray, NDArray
     return series, np.fromiter(values[0] if len(keys) == 1 else zip(*values, strict=True), object, len(values[0]))
 
 
-def arrangement(runs: NDArray, series: NDArray, times: list[NDArray], rows: int) -> tuple[Any, NDArray, NDArray]:
+def arrangement(
+    runs: NDArray, series: NDArray, times: list[NDArray], rows: int
+) -> tuple[slice | NDArray, NDArray, NDArray]:
     """How to sort the rows, and the start and length of each series once they are."""
     lengths = np.diff(runs, append=rows)
     if len(runs) == series.max(initial=-1) + 1 and _is_in_order(times, runs):
@@ -156,7 +160,7 @@ def arrangement(runs: NDArray, series: NDArray, times: list[NDArray], rows: int)
 
 
 def _stable_order(series: NDArray) -> NDArray:
-    """NumPy sorts numbers several times as fast as it sorts by them, so each number carries its position."""
+    """A stable argsort. NumPy sorts numbers several times as fast as by them, so each carries its position."""
     bits = len(series).bit_length()
     if bits + int(series.max()).bit_length() > 63:
         return np.argsort(series, kind="stable")

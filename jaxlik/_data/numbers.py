@@ -2,12 +2,18 @@
 
 import dataclasses
 import sys
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxlik._errors import DataError
+
+if TYPE_CHECKING:
+    import narwhals
+
+type Frame = narwhals.DataFrame
+type Vector = narwhals.Series | np.ndarray  # one column of a table
 
 # Results keep their data, and users go on to change theirs. But from this many bytes a copy costs more than a fit.
 BORROWED_FROM = 2**24
@@ -19,7 +25,7 @@ class Shared:
     value: Any
 
 
-def shared(value: Any) -> Shared:
+def shared(value: object) -> Shared:
     """Mark an array as common to all series, or as no column of rows in a single fit."""
     return value if isinstance(value, Shared) else Shared(value)
 
@@ -29,7 +35,7 @@ class Numbers(NamedTuple):
     dtype: np.dtype  # as the function sees them; JAX would compute narrower types in float32
 
 
-def wrapped(value: Any, collect: bool = True) -> Any:
+def wrapped(value: object, collect: bool = True) -> Any:
     """The value as a narwhals frame or series, or None if it is neither."""
     if isinstance(value, (*_PLAIN, Shared)):
         return None
@@ -73,7 +79,7 @@ def _decoded(column: Any) -> Any:
 
 
 def as_array(column: Any) -> np.ndarray:
-    """NumPy alone would turn a NaN in a list of text into the text "nan"."""
+    """The column as an array. NumPy alone would turn a NaN in a list of text into the text "nan"."""
     if np.ma.is_masked(column):
         return np.where(column.mask, np.array(None), column)
     array = np.asarray(column)
@@ -81,24 +87,28 @@ def as_array(column: Any) -> np.ndarray:
 
 
 def is_nested(value: Any) -> bool:
-    """Whether it holds several series."""
+    """Whether the value holds several series."""
     is_sequence = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)
     if not is_sequence or not len(value) or isinstance(first := value[0], str | bytes):
         return False
     return hasattr(first, "__len__") and getattr(first, "ndim", 1) > 0
 
 
-def is_frame(value: Any) -> bool:
-    is_dask = hasattr(value, "to_delayed") and hasattr(value, "columns")  # which is streamed without narwhals
-    return is_dask or hasattr(wrapped(value, collect=False), "select")
+def is_partitioned(value: object) -> bool:
+    """Whether the value is a Dask DataFrame, which is streamed without narwhals."""
+    return hasattr(value, "to_delayed") and hasattr(value, "columns")
+
+
+def is_frame(value: object) -> bool:
+    return is_partitioned(value) or hasattr(wrapped(value, collect=False), "select")
 
 
 def side_by_side(parts: list[Numbers]) -> Numbers:
     return Numbers(np.column_stack([part.values for part in parts]), np.result_type(*(part.dtype for part in parts)))
 
 
-def numbers(value: Any, name: str) -> Numbers:
-    """Nulls, `None` and masked entries become NaN."""
+def numbers(value: object, name: str) -> Numbers:
+    """The value as float64 numbers, in which nulls, `None` and masked entries are NaN."""
     if isinstance(value, jax.Array) and (isinstance(value, jax.core.Tracer) or _on_accelerator(value)):
         return Numbers(value.astype(float), _widest(value.dtype, name))
     if (column := wrapped(value)) is not None:
@@ -125,7 +135,7 @@ def numbers(value: Any, name: str) -> Numbers:
     return Numbers(values, dtype)
 
 
-def numpy_if_on_host(value: Any) -> Any:
+def numpy_if_on_host[T](value: T) -> T | np.ndarray:
     """A JAX array on the host as a NumPy array, whose slices are no copies."""
     return np.asarray(value) if isinstance(value, jax.Array) and not _on_accelerator(value) else value
 
@@ -134,7 +144,7 @@ def _on_accelerator(array: jax.Array) -> bool:
     return next(iter(array.devices())).platform != "cpu"
 
 
-def _widest(dtype: Any, name: str) -> np.dtype:
+def _widest(dtype: np.dtype, name: str) -> np.dtype:
     if dtype.kind in "mM":
         raise DataError(f"{name} holds dates or durations ({dtype}). Convert them to numbers, such as days.")
     if dtype.kind not in "biu" and not jax.dtypes.issubdtype(dtype, np.floating):

@@ -4,25 +4,29 @@ import os
 import re
 import urllib.parse
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, TypeGuard
 
 from jaxlik._errors import DataError
+
+if TYPE_CHECKING:
+    from pyarrow import Table
+    from pyarrow.dataset import Dataset, FileSystemDataset
 
 _ROWS_READ_AT_ONCE = 2**17
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".xlsx", ".xls", ".json")
 
-Selection = Callable[[list[Any]], list[Any]]  # from all columns to those that a call reads
+Selection = Callable[[list[str]], list[str]]  # from all columns to those that a call reads
 
 
-def is_path(source: Any) -> bool:
+def is_path(source: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(source, str | os.PathLike)
 
 
-def is_parquet(source: Any) -> bool:
+def is_parquet(source: object) -> bool:
     return is_path(source) or hasattr(source, "get_fragments")
 
 
-def check_format(source: Any) -> None:
+def check_format(source: object) -> None:
     if is_path(source) and os.fspath(source).lower().endswith(_TEXT_SUFFIXES):
         raise DataError(
             f"{os.fspath(source)!r} cannot be read as Parquet, and jaxlik opens no other kind of file. Read a CSV "
@@ -30,16 +34,16 @@ def check_format(source: Any) -> None:
         )
 
 
-def read_parquet(source: Any, select: Selection) -> Iterator[Any]:
+def read_parquet(source: "str | os.PathLike[str] | Dataset", select: Selection) -> Iterator["Table"]:
     import pyarrow as pa
     from pyarrow import dataset
 
     try:
-        source = _opened(os.fspath(source)) if is_path(source) else source
-        is_files = isinstance(getattr(source, "format", None), dataset.ParquetFileFormat)
-        source, columns = _with_all_types(source, select) if is_files else (source, select(source.schema.names))
+        data = _opened(os.fspath(source)) if isinstance(source, str | os.PathLike) else source
+        is_files = isinstance(getattr(data, "format", None), dataset.ParquetFileFormat)
+        data, columns = _with_all_types(data, select) if is_files else (data, select(data.schema.names))
         unbuffered = dataset.ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True, buffer_size=2**20)
-        batches = source.to_batches(
+        batches = data.to_batches(
             columns=columns,
             batch_size=_ROWS_READ_AT_ONCE,
             batch_readahead=1,
@@ -51,7 +55,7 @@ def read_parquet(source: Any, select: Selection) -> Iterator[Any]:
         raise DataError(f"The data cannot be read as Parquet. {error}") from error
 
 
-def _opened(path: str) -> Any:
+def _opened(path: str) -> "FileSystemDataset":
     """A partition key is a number only if all its values are written as numbers are, so "007" is not 7."""
     import pyarrow as pa
     from pyarrow import dataset
@@ -67,12 +71,12 @@ def _opened(path: str) -> Any:
     return dataset.FileSystemDataset(files, found.schema, found.format, found.filesystem)
 
 
-def _in_natural_order(path: str) -> list[Any]:
-    """So that part 10 follows part 9."""
+def _in_natural_order(path: str) -> list[str | tuple[int, str]]:
+    """A sort key by which part 10 follows part 9."""
     return [(int(part), part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", path))]
 
 
-def _with_all_types(source: Any, select: Selection) -> tuple[Any, list[Any]]:
+def _with_all_types(source: "FileSystemDataset", select: Selection) -> tuple["FileSystemDataset", list[str]]:
     """Arrow takes the first file's columns and types for those of all, and fills what a file lacks with nulls."""
     import pyarrow as pa
     from pyarrow import dataset, parquet

@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from jaxlik._errors import DataError
 
 _MONTHS = {"M": 1, "MS": 1, "ME": 1, "mo": 1, "Q": 3, "QS": 3, "QE": 3, "q": 3, "Y": 12, "YS": 12, "YE": 12, "y": 12}
 _DAY = 86_400_000_000
-_FIXED = {"W": "W", "w": "W", "D": "D", "d": "D", "h": "h", "H": "h", "min": "m", "s": "s", "ms": "ms"}
+_SECONDS = {"W": 604_800, "w": 604_800, "D": 86_400, "d": 86_400, "h": 3600, "H": 3600, "min": 60, "s": 1, "ms": 1e-3}
 
 
 class Period(NamedTuple):
@@ -22,7 +22,7 @@ class Period(NamedTuple):
     is_local: bool = False  # its steps are those of the zone's clock, whose days are not all 24 hours long
 
     @staticmethod
-    def of(every: Any, times: NDArray) -> "Period":
+    def of(every: object, times: NDArray) -> "Period":
         period, dated = None, times.dtype.kind == "M"
         if isinstance(every, datetime.timedelta | np.timedelta64):
             period = Period("microseconds", np.timedelta64(every) / np.timedelta64(1, "us"))
@@ -30,8 +30,8 @@ class Period(NamedTuple):
             period = Period("number", float(every))
         elif parts := re.fullmatch(r"(\d*)([A-Za-z]+)", str(every)):
             count, name = int(parts[1] or 1), parts[2]
-            if name in _FIXED:
-                period = Period("microseconds", count * np.timedelta64(1, _FIXED[name]) / np.timedelta64(1, "us"))  # type: ignore[call-overload]
+            if name in _SECONDS:
+                period = Period("microseconds", count * (_SECONDS[name] * 1e6))
             elif name in _MONTHS or name == "B":
                 period = Period("weekdays" if name == "B" else "months", count * _MONTHS.get(name, 1))
         if period is None or not period.size > 0 or (period.unit == "number") == dated:
@@ -55,7 +55,7 @@ class Period(NamedTuple):
         return self.unit in ("months", "weekdays") or (self.unit == "microseconds" and self.size % _DAY == 0)
 
     def steps(self, times: NDArray) -> NDArray:
-        """From each row to the next, in periods."""
+        """The number of periods from each row to the next."""
         return self.between(times[:-1], times[1:])
 
     def between(self, earlier: NDArray, later: NDArray) -> NDArray:
@@ -69,7 +69,7 @@ class Period(NamedTuple):
         return (later - earlier).astype(float) / self.size
 
     def in_utc(self, times: NDArray) -> NDArray:
-        """From the clock on which the steps are counted."""
+        """The instants in UTC of times on the clock by which the steps are counted."""
         return in_utc(times, self.zone) if self.zone and self.is_local else times
 
     def after(self, times: NDArray, steps: NDArray) -> NDArray:

@@ -11,7 +11,7 @@ from jaxlik._data.alignment import check_aligned
 from jaxlik._data.batch import starts_of
 from jaxlik._data.categories import as_pandas
 from jaxlik._data.keys import complete, listed, run_starts, values_of
-from jaxlik._data.numbers import wrapped
+from jaxlik._data.numbers import Frame, is_partitioned, wrapped
 from jaxlik._data.parquet import Selection, is_parquet, read_parquet
 from jaxlik._data.tables import Table, is_table
 from jaxlik._errors import DataError
@@ -20,20 +20,15 @@ MOST_ROWS, _FEWEST_ROWS = 2**21, 2**14  # of a piece, unless its series are long
 _MOST_HELD_ROWS = 2**26
 
 
-def is_partitioned(source: Any) -> bool:
-    """Whether it is a Dask DataFrame."""
-    return hasattr(source, "to_delayed") and hasattr(source, "columns")
-
-
-def is_stream(source: Any, has_keys: bool) -> bool:
-    """Without keys, a list of tables is one series for each."""
+def is_stream(source: object, has_keys: bool) -> bool:
+    """Whether the data come in pieces. Without keys, a list of tables is instead one series for each."""
     if isinstance(source, list | tuple):
         return has_keys and bool(source) and is_table(source[0])
     return isinstance(source, Iterator) or is_parquet(source) or is_partitioned(source)
 
 
-def tables_of(source: Any, select: Selection) -> Iterator[Any]:
-    """As narwhals frames."""
+def tables_of(source: Any, select: Selection) -> Iterator[Frame]:
+    """The source's tables as narwhals frames, with the selected columns."""
     import narwhals
 
     for table in read_parquet(source, select) if is_parquet(source) else source:
@@ -51,12 +46,12 @@ def tables_of(source: Any, select: Selection) -> Iterator[Any]:
 class Piece(NamedTuple):
     """Some rows, in runs of equal keys."""
 
-    frame: Any
+    frame: Frame
     lengths: NDArray
     hashes: NDArray
 
     @staticmethod
-    def of(frame: Any, by: list[Any]) -> "Piece":
+    def of(frame: Frame, by: list[str]) -> "Piece":
         table = Table(frame)
         keys = [complete(table.column(name, "by="), f"The by= column {name!r}") for name in by]
         runs, hashes = run_starts(keys), np.zeros((), np.uint64)
@@ -65,14 +60,14 @@ class Piece(NamedTuple):
         return Piece(frame, np.diff(runs, append=len(frame)), np.asarray(hashes))
 
     def take(self, runs: NDArray) -> "Piece":
-        """Those that a mask selects."""
+        """The runs that a mask selects."""
         places, starts = np.flatnonzero(runs), np.r_[0, np.cumsum(self.lengths)]
         first, end = (places[0], places[-1] + 1) if len(places) else (0, 0)
         together = end - first == len(places)
         rows = slice(int(starts[first]), int(starts[end])) if together else np.flatnonzero(runs.repeat(self.lengths))
         return Piece(self.frame[rows], self.lengths[runs], self.hashes[runs])
 
-    def key(self, run: Any, by: list[Any]) -> str:
+    def key(self, run: int, by: list[str]) -> str:
         return ", ".join(f"{name}={listed(self.frame[:, name], starts_of(self.lengths)[[run]])[0]!r}" for name in by)
 
 
@@ -90,8 +85,8 @@ def _hashes(keys: NDArray) -> NDArray:
     return pd.util.hash_array(keys, categorize=False)
 
 
-def stacked(frames: list[Any]) -> Any:
-    """A column may be whole numbers in one piece and have fractions in the next."""
+def stacked(frames: list[Frame]) -> Frame:
+    """The frames as one. A column may be whole numbers in one piece and have fractions in the next."""
     import narwhals
 
     if len(frames) == 1:
@@ -115,7 +110,7 @@ class _Seen:
         self._levels: list[NDArray] = []
 
     def add(self, hashes: NDArray) -> NDArray:
-        """Returns those that were there already."""
+        """Add the hashes, and return those that were there already."""
         new = np.unique(hashes)
         known = [new[level.take(np.searchsorted(level, new), mode="clip") == new] for level in self._levels]
         while self._levels and len(self._levels[-1]) <= len(new):
@@ -125,7 +120,7 @@ class _Seen:
         return np.concatenate([new[:0], *known])
 
 
-def whole_series(frames: Iterable[Any], by: list[Any], start_small: bool) -> Iterator[Any]:
+def whole_series(frames: Iterable[Frame], by: list[str], start_small: bool) -> Iterator[Frame]:
     """Frames that no series spans. A series is joined across pieces that follow each other.
 
     With `start_small` the first are small, so that a short run has several.
@@ -134,8 +129,9 @@ def whole_series(frames: Iterable[Any], by: list[Any], start_small: bool) -> Ite
     size, seen = next(sizes), _Seen()
     for piece in _without_shared_series(_with_one_kind_of_key(frames, by), by, lambda: size):  # noqa: B023
         for known in seen.add(piece.hashes)[:1]:
+            run = int(np.argmax(piece.hashes == known))
             raise DataError(
-                f"The series {piece.key(np.argmax(piece.hashes == known), by)} comes up again after other pieces, so "
+                f"The series {piece.key(run, by)} comes up again after other pieces, so "
                 f"its earlier fit had only some of its rows. Sort or partition the data by {by}, and run again."
             )
         contiguous = len(np.unique(piece.hashes)) == len(piece.hashes)
@@ -147,9 +143,9 @@ def whole_series(frames: Iterable[Any], by: list[Any], start_small: bool) -> Ite
             first, size = end, next(sizes)
 
 
-def _with_one_kind_of_key(frames: Iterable[Any], by: list[Any]) -> Iterator[Any]:
+def _with_one_kind_of_key(frames: Iterable[Frame], by: list[str]) -> Iterator[Frame]:
     """The text "7" in one piece and the number 7 in another would pass for two series."""
-    kinds: dict[Any, bool] = {}
+    kinds: dict[str, bool] = {}
     for frame in filter(len, frames):
         for name in by:
             is_text = isinstance(Table(frame).column(name, "by=")[0], str)
@@ -158,7 +154,7 @@ def _with_one_kind_of_key(frames: Iterable[Any], by: list[Any]) -> Iterator[Any]
         yield frame
 
 
-def _without_shared_series(frames: Iterator[Any], by: list[Any], size: Callable[[], int]) -> Iterator[Piece]:
+def _without_shared_series(frames: Iterator[Frame], by: list[str], size: Callable[[], int]) -> Iterator[Piece]:
     """One piece is held back, and hands on to the next the rows of the series that go on there."""
     held: Piece | None = None
     carried = 0
@@ -177,7 +173,7 @@ def _without_shared_series(frames: Iterator[Any], by: list[Any], size: Callable[
         yield held
 
 
-def _at_least(rows: int, frames: Iterator[Any]) -> list[Any]:
+def _at_least(rows: int, frames: Iterator[Frame]) -> list[Frame]:
     taken = []
     while rows > 0 and (frame := next(frames, None)) is not None:
         taken.append(frame)

@@ -2,15 +2,18 @@
 
 import datetime
 import re
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.categories import as_pandas
 from jaxlik._data.keys import ranks_of_repeated, values_of
-from jaxlik._data.numbers import wrapped
+from jaxlik._data.numbers import Vector, wrapped
 from jaxlik._errors import DataError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _ISO = re.compile(r"\d{4}(-\d\d|(-\d\d-|/\d\d/)\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)? ?(Z|[+-]\d\d(:?\d\d)?)?)?)?")
 
@@ -20,8 +23,8 @@ class Times(NamedTuple):
     zone: str | None = None
 
     @staticmethod
-    def of(column: Any, name: str) -> "Times":
-        """The column is a narwhals series or an array, and has no missing value."""
+    def of(column: Vector, name: str) -> "Times":
+        """The times in a column that has no missing value."""
         series = wrapped(column)
         if series is not None and (zone := getattr(series.dtype, "time_zone", None)):
             return Times(series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy(), zone)
@@ -46,8 +49,8 @@ def in_utc(local: NDArray, zone: str) -> NDArray:
     return aware.tz_convert(None).to_numpy()
 
 
-def _of_objects(column: Any, name: str) -> Times:
-    """Each distinct value is read once."""
+def _of_objects(column: "pd.Series", name: str) -> Times:
+    """The times in a column of text, categories or objects. Each distinct value is read once."""
     import pandas as pd
 
     codes, distinct = pd.factorize(column)
@@ -68,11 +71,11 @@ def _of_objects(column: Any, name: str) -> Times:
     return Times((ranks_of_repeated(values) if values.dtype == object else values)[codes])
 
 
-def _is_iso(text: Any) -> bool:
+def _is_iso(text: object) -> TypeGuard[str]:
     return isinstance(text, str) and bool(_ISO.fullmatch(text.strip()))
 
 
-def _parsed(text: Any, name: str) -> datetime.datetime:
+def _parsed(text: object, name: str) -> datetime.datetime:
     """Only a leading year of four digits says which number is the day, so no other form is read."""
     try:
         if _is_iso(text):
