@@ -24,6 +24,10 @@ def _log_power_term(y: Value, mu: Value) -> Value:
     return jnp.where(y == 0, 0.0, y * jnp.log(mu)) - lax.lgamma(y + 1)
 
 
+def _saturated_poisson(y: Value) -> Value:
+    return _log_power_term(y, y) - y
+
+
 def _above_zero(mean: Value) -> Value:
     """The mean, kept above 0, since a start on the bound would have no logarithm."""
     return jnp.where(mean > 0, mean, 0.1)
@@ -31,12 +35,10 @@ def _above_zero(mean: Value) -> Value:
 
 class Poisson(Family):
     params, support, dispersion = {"mu": positive(1.0)}, COUNTS, unit_dispersion
+    saturated = staticmethod(_saturated_poisson)
 
     def _logpdf(self, y: Value, mu: Value) -> Value:
         return _log_power_term(y, mu) - mu
-
-    def saturated(self, y: Value) -> Value:
-        return self._logpdf(y, y)
 
     def _logcdf(self, y: Value, mu: Value) -> Value:
         return special.log_gammaincc(y + 1, mu)
@@ -58,7 +60,7 @@ class NegativeBinomial(Family):
     """The negative binomial, whose variance is mu + mu^2 / theta."""
 
     params, support, dispersion = {"mu": positive(1.0), "theta": positive(1.0)}, COUNTS, unit_dispersion
-    saturated = Poisson().saturated
+    saturated = staticmethod(_saturated_poisson)
 
     def _logpdf(self, y: Value, mu: Value, theta: Value) -> Value:
         theta = jnp.minimum(theta, NEARLY_INFINITE)
@@ -87,7 +89,7 @@ class NegativeBinomial(Family):
 class Geometric(Family):
     """The number of failures before the first success."""
 
-    params, support, chances, saturated = {"p": HALF}, COUNTS, ("p",), Poisson().saturated
+    params, support, chances, saturated = {"p": HALF}, COUNTS, ("p",), staticmethod(_saturated_poisson)
 
     def for_regression(self) -> Family:
         return Reparametrised(self, Poisson.params, self._from_mean, self._to_mean, unit_dispersion)
@@ -157,9 +159,8 @@ def _log_choose(trials: Value, y: Value) -> Value:
     if _is_single(trials):
         return 0.0
     fewer = jnp.minimum(y, trials - y)
-    return (
-        special.log_gamma_ratio(trials - fewer + 1, fewer) + fewer * jnp.log(trials - fewer + 1) - lax.lgamma(fewer + 1)
-    )
+    first = trials - fewer + 1
+    return special.log_gamma_ratio(first, fewer) + fewer * jnp.log(first) - lax.lgamma(fewer + 1)
 
 
 class BetaBinomial(FromTails):
