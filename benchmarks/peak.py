@@ -14,9 +14,9 @@ import numpy as np
 from workloads import WORKLOADS, timed
 
 import jaxlik as jl
-from jaxlik._kernel.emit.source import Graph
 from jaxlik._kernel.functions.elementary import fma
-from jaxlik._kernel.ir.graph import FLOAT, INT, Loop, convert, lift, new_graph, node, variable
+from jaxlik._kernel.ir.graph import Graph, Loop, convert, lift, new_graph, node, variable
+from jaxlik._kernel.ir.operations import FLOAT, INT
 from jaxlik._kernel.runtime import cpu
 
 CHAINS, TURNS = 12, 20_000_000  # enough to hide a multiply-add's latency, and few enough for the registers

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import scipy.special
 
-from jaxlik._kernel.emit.source import Graph
 from jaxlik._kernel.functions.library import LIBRARY
-from jaxlik._kernel.ir.graph import FLOAT, INT, lift, new_graph, node
+from jaxlik._kernel.ir.graph import Graph, lift, new_graph, node
+from jaxlik._kernel.ir.operations import FLOAT, INT
 from jaxlik._kernel.runtime import cpu
 
 random = np.random.default_rng(0)

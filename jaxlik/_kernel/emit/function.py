@@ -3,35 +3,32 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from jaxlik._kernel.emit.instructions import Lanes
+from jaxlik._kernel.emit.instructions import SORT_RECORDS, Lanes
 from jaxlik._kernel.emit.pipeline import MOST_AHEAD, Part, parts_of
-from jaxlik._kernel.emit.row_steps import loop_depths, offset, steps_of, within_row
-from jaxlik._kernel.functions.library import INLINED_IN_ROWS, LIBRARY, MOST_INLINED
+from jaxlik._kernel.emit.row_steps import offset, steps_of, within_row
+from jaxlik._kernel.functions.library import LIBRARY
 from jaxlik._kernel.ir.graph import (
-    BOOL,
     COLUMN,
-    FLOAT,
     INDICES,
-    INT,
     ROW,
     Loop,
     Node,
     Unsupported,
     ancestors,
     is_constant,
-    is_running,
     mask_of,
     node,
     substitute,
     variable,
 )
-from jaxlik._kernel.lower.sorting import SORT_RECORDS
+from jaxlik._kernel.ir.loops import is_running, loop_depths
+from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT, OPERATIONS
 
 SPARE_ROWS = 128  # how far a staged loop may run beyond the series' own length
 _LONGEST_TABLE = 2048  # of a fixed length, that is staged
+_MOST_INLINED = 24  # library functions in one loop; a longer one has no registers left to lose by a call
 _NEVER = 2**62
 
 
@@ -59,24 +56,24 @@ class _Scope:
 
 
 def _inlines(roots: Sequence[Node], index: Node) -> bool:
-    return sum(x.op in INLINED_IN_ROWS for x in within_row(roots, index)) <= MOST_INLINED
+    return sum(OPERATIONS[x.op].inlined for x in within_row(roots, index)) <= _MOST_INLINED
 
 
-class Module:
-    """A kernel's functions: the library's, as they are needed, and its own."""
+class ModuleWriter:
+    """Collects the text of a kernel's functions: the library's, as they are needed, and its own."""
 
     def __init__(self, lanes: Lanes) -> None:
         self.lanes = lanes
         self.functions: list[str] = []
-        self._names: dict[tuple[Any, ...], str] = {}
+        self._names: dict[Hashable, str] = {}
 
-    def table(self, values: Callable[[], Sequence[float]]) -> str:
+    def constants(self, values: Callable[[], Sequence[float]]) -> str:
         """The name of an array of constants."""
-        if (values,) not in self._names:
-            name = self._names[values,] = f"@jaxlik_table_{len(self._names)}"
+        if values not in self._names:
+            name = self._names[values] = f"@jaxlik_table_{len(self._names)}"
             entries = ", ".join(f"double {Lanes(1).constant(value, FLOAT)}" for value in values())
             self.functions.append(f"{name} = internal constant [{len(values())} x double] [{entries}]")
-        return self._names[values,]
+        return self._names[values]
 
     def library_function(self, call: Node) -> str:
         """The name of a function of the call's varying arguments."""
@@ -84,7 +81,7 @@ class Module:
         if key not in self._names:
             name = self._names[key] = f"@jaxlik_{call.op}_{len(self._names)}"
             arguments = [argument if is_constant(argument) else variable(FLOAT) for argument in call.args]
-            function, real = Function(self), self.lanes.type(FLOAT)
+            function, real = FunctionWriter(self), self.lanes.type(FLOAT)
             names = {x: f"%argument{i}" for i, x in enumerate(arguments) if not is_constant(x)}
             function.root.values.update(names)
             result = function.value(LIBRARY[call.op](*arguments), function.root)
@@ -93,16 +90,16 @@ class Module:
         return self._names[key]
 
 
-class Function:
-    """One function under construction. Loop variables live in `alloca` cells, which LLVM promotes."""
+class FunctionWriter:
+    """Writes one LLVM function. Loop variables live in `alloca` cells, which LLVM promotes."""
 
-    def __init__(self, module: Module, pointer: str = "ptr", interruptible: bool = False) -> None:
+    def __init__(self, module: ModuleWriter, pointer: str = "ptr", interruptible: bool = False) -> None:
         self.module, self.lanes, self.root = module, module.lanes, _Scope()
         self._pointer, self._interruptible = pointer, interruptible
         self._cells: list[str] = []
         self._counter = itertools.count()
         self._rows: Node | None = None
-        self.slots: dict[tuple[Any, ...], int] = {}
+        self.slots: dict[Hashable, int] = {}
 
     def plan(self, outputs: Sequence[Node], stage_for_rows: Node | None) -> None:
         """Find the sums that can share a loop: those that wait for equally many loops before them.
@@ -111,8 +108,7 @@ class Function:
         `%scratch`. That gathers each row into one vector, and hoists the likes of `log(y)`.
         """
         self._rows, self.root.finals = stage_for_rows, loop_depths(outputs)
-        for x in outputs:
-            self.root.binds |= x.free  # the fields may be variables
+        self.root.binds = mask_of(outputs)  # the fields may be variables
 
     def finish(self, head: str, last: str) -> None:
         aligned = " alignstack(32)" * (self.lanes.width > 1 and self._interruptible)  # for spilled vectors
@@ -151,18 +147,18 @@ class Function:
             return self._gather(self._pointer, f"%buffer{x.value}", operands[0], scope)
         if x.op == "ranked":
             place = self.assign(scope, f"shl {self.lanes.type(INT)} {operands[1]}, {self.lanes.constant(1, INT)}")
-            return self._gather(
-                "ptr", "%scratch", self.assign(scope, f"add {self.lanes.type(INT)} {place}, {operands[0]}"), scope
-            )
+            place = self.assign(scope, f"add {self.lanes.type(INT)} {place}, {operands[0]}")
+            return self._gather("ptr", "%scratch", place, scope)
         if x.op == "entry":
-            return self._gather("ptr", self._table(x.value, x.args[1]), self._in_own_lane(operands[2], scope), scope)
+            array = self._scratch_array(x.value, x.args[1])
+            return self._gather("ptr", array, self._in_own_lane(operands[2], scope), scope)
         if x.op == "deposit":
-            table, place = self._table(x.value, x.args[0]), self._in_own_lane(operands[1], scope)
+            table, place = self._scratch_array(x.value, x.args[0]), self._in_own_lane(operands[1], scope)
             total = f"fadd {self.lanes.type(FLOAT)} {self._gather('ptr', table, place, scope)}, {operands[2]}"
             return self._scatter(table, [place, self.assign(scope, total), operands[3]], scope)
         if x.op == "lookup":
-            return self._gather("ptr", self.module.table(x.value), operands[0], scope)
-        if x.op == "least":  # no test of the user's, so the last bit of its arguments decides nothing
+            return self._gather("ptr", self.module.constants(x.value), operands[0], scope)
+        if x.op == "least":
             first, second = (f"{self.lanes.type(FLOAT)} {operand}" for operand in operands)
             less = self.assign(scope, f"fcmp olt {first}, {operands[1]}")
             return self.assign(scope, f"select {self.lanes.type(BOOL)} {less}, {first}, {second}")
@@ -170,9 +166,9 @@ class Function:
             return self._scatter(f"%buffer{x.value}", operands, scope)
         if x.op == "across_lanes":
             return self._splat(self.assign(scope, self.lanes.reduce("fadd", FLOAT, operands[0])), FLOAT, scope)
-        if x.op not in LIBRARY:
+        if not OPERATIONS[x.op].library:
             return self.assign(scope, self.lanes.instruction(x, operands))
-        if scope.inlines and x.op in INLINED_IN_ROWS:
+        if scope.inlines and OPERATIONS[x.op].inlined:
             return self.value(LIBRARY[x.op](*x.args), scope)
         real = self.lanes.type(FLOAT)
         varying = [f"{real} {name}" for name, a in zip(operands, x.args, strict=True) if not is_constant(a)]
@@ -188,17 +184,15 @@ class Function:
 
     def _gather(self, pointer: str, buffer: str, position: str, scope: _Scope) -> str:
         lanes, real = self.lanes, self.lanes.type(FLOAT)
-        address = f"getelementptr double, {pointer} {buffer}, {lanes.type(INT)} {position}"
-        address = self.assign(scope, address)
+        address = self.assign(scope, f"getelementptr double, {pointer} {buffer}, {lanes.type(INT)} {position}")
         if lanes.width == 1:
             return self.assign(scope, f"load double, {pointer} {address}")
         arguments = f"<{lanes.width} x ptr> align 8 {address}, {lanes.type(BOOL)} splat (i1 true), {real} poison"
-        return self.assign(
-            scope, f"call {real} @llvm.masked.gather.{lanes.suffix(FLOAT)}.v{lanes.width}p0({arguments})"
-        )
+        gather = f"@llvm.masked.gather.{lanes.suffix(FLOAT)}.v{lanes.width}p0"
+        return self.assign(scope, f"call {real} {gather}({arguments})")
 
     def _scatter(self, buffer: str, operands: Sequence[str], scope: _Scope) -> str:
-        """Its own value is 0, so that a sum over the rows can drive it."""
+        """Stores where that is wanted. The store's own value is 0, so that a sum over the rows can drive it."""
         lanes, (position, value, wanted) = self.lanes, operands
         address = self.assign(scope, f"getelementptr double, ptr {buffer}, {lanes.type(INT)} {position}")
         arguments = f"{lanes.type(FLOAT)} {value}, <{lanes.width} x ptr> align 8 {address}, {lanes.type(BOOL)} {wanted}"
@@ -304,7 +298,7 @@ class Function:
         return scope.values[wanted]
 
     def _turn(self, parts: Sequence[Part], index: Node, body: _Scope) -> list[str]:
-        """What the first part gives. Each further one works a row ahead of the last, and leaves it its values."""
+        """The values that the first part gives. Each further part works a row ahead, and hands its values on."""
         (part, *earlier), before = parts, body.parent or self.root
         cells = [self._cell(self.lanes.type(x.kind), "zeroinitializer", before) for x in part.takes]
         body.values.update(zip(part.takes, [self._read(cell, body) for cell in cells], strict=True))
@@ -336,9 +330,11 @@ class Function:
 
     def _slot(self, body: _Scope, slot: int) -> str:
         """Where the current row's vector lies. Each slot has `%capacity` rows, and spare ones on both sides."""
+        return self.assign(body, f"getelementptr {self.lanes.type(FLOAT)}, ptr {self._start_of(slot)}, i64 {body.row}")
+
+    def _start_of(self, slot: int) -> str:
         start = self.assign(self.root, f"mul i64 %capacity, {slot}")
-        start = self.assign(self.root, f"getelementptr {self.lanes.type(FLOAT)}, ptr %scratch, i64 {start}")
-        return self.assign(body, f"getelementptr {self.lanes.type(FLOAT)}, ptr {start}, i64 {body.row}")
+        return self.assign(self.root, f"getelementptr {self.lanes.type(FLOAT)}, ptr %scratch, i64 {start}")
 
     def _slots_for(self, length: Node) -> int:
         """How many scratch slots in a row hold so many vectors, or 0 if that is not known."""
@@ -348,19 +344,18 @@ class Function:
             return 1
         return length.value // (2 * SPARE_ROWS) + 2 if is_constant(length) and length.value <= _LONGEST_TABLE else 0
 
-    def _reserve(self, key: tuple[Any, ...], count: int) -> int:
+    def _reserve(self, key: Hashable, count: int) -> int:
         for part in [key, *((key, i) for i in range(1, count))]:
             self.slots.setdefault(part, len(self.slots))
         return self.slots[key]
 
-    def _table(self, name: Any, size: Node) -> str:
+    def _scratch_array(self, name: Hashable, size: Node) -> str:
         if not (count := self._slots_for(size)):
             raise Unsupported("it needs a table of sums or of a scan's output where there is no memory for one")
-        start = self.assign(self.root, f"mul i64 %capacity, {self._reserve((name,), count)}")
-        return self.assign(self.root, f"getelementptr {self.lanes.type(FLOAT)}, ptr %scratch, i64 {start}")
+        return self._start_of(self._reserve((name,), count))
 
     def _in_own_lane(self, place: str, scope: _Scope) -> str:
-        """From a place in a table of vectors to that of this lane's element."""
+        """The place of each lane's own element, given that of a vector in a scratch array."""
         integers, lanes = self.lanes.type(INT), ", ".join(f"i64 {lane}" for lane in range(self.lanes.width))
         first = self.assign(scope, f"mul {integers} {place}, {self.lanes.constant(self.lanes.width, INT)}")
         return self.assign(scope, f"add {integers} {first}, <{lanes}>")
@@ -368,7 +363,7 @@ class Function:
     def _clear(self, deposit: Node, scope: _Scope) -> None:
         if scope.bound() & INDICES:
             raise Unsupported("it fills a table for each row")
-        table, sizes = self._table(deposit.value, deposit.args[0]), self._stop(deposit.args[0], scope)
+        table, sizes = self._scratch_array(deposit.value, deposit.args[0]), self._stop(deposit.args[0], scope)
         size = self.assign(scope, self.lanes.reduce("smax", INT, sizes))
         size = self.assign(scope, f"mul i64 {size}, {8 * self.lanes.width}")
         scope.lines.append(f"call void @llvm.memset.p0.i64(ptr {table}, i8 0, i64 {size}, i1 false)")
@@ -427,9 +422,8 @@ class Function:
         with self._each_row([key], 0, stop, scope) as body:
             keys = self.value(key, body)
             for lane, region in enumerate(regions):
-                for half, value in enumerate(
-                    [body.row, self.assign(body, f"extractelement {integers} {keys}, i64 {lane}")]
-                ):
+                record = body.row, self.assign(body, f"extractelement {integers} {keys}, i64 {lane}")
+                for half, value in enumerate(record):
                     address = self.assign(body, f"getelementptr [2 x i64], ptr {region}, i64 {body.row}, i64 {half}")
                     body.lines.append(f"store i64 {value}, ptr {address}")
         for lane, region in enumerate(regions):

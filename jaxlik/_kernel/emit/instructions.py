@@ -1,23 +1,56 @@
-"""The LLVM text of single operations, on scalars or on vectors of lanes."""
+"""The LLVM text of single operations, on scalars or on vectors of lanes, and of the routine that sorts."""
 
 import dataclasses
 import struct
 from collections.abc import Sequence
 from typing import Any
 
-from jaxlik._kernel.ir.graph import BOOL, FLOAT, INT, Node
+from jaxlik._kernel.ir.graph import Node
+from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT, OPERATIONS
 
 _SCALARS = {FLOAT: "double", INT: "i64", BOOL: "i1"}
 _SUFFIXES = {FLOAT: "f64", INT: "i64", BOOL: "i1"}
-_INTRINSICS = {"abs": "fabs", **{op: op for op in ("sqrt", "floor", "ceil", "trunc", "rint", "fma", "copysign")}}
-_CASTS = {"to_float": "sitofp", "to_int": "fptosi", "bitcast": "bitcast"}
-_INTEGER_OPS = {
-    "quotient": "sdiv",
-    "shift_left": "shl",
-    "shift_right_logical": "lshr",
-    "shift_right_arithmetic": "ashr",
-    **{op: op for op in ("add", "sub", "mul", "and", "or", "xor")},
+
+# Shell's method. A record is a key above a row number, so no two are equal.
+SORT_RECORDS = """
+define internal void @jaxlik_sort(ptr %records, i64 %count) nounwind {
+entry:
+br label %narrow
+narrow:
+%wider = phi i64 [%count, %entry], [%gap, %scan]
+%scaled = mul i64 %wider, 3
+%divided = udiv i64 %scaled, 8
+%gap = or i64 %divided, 1
+%unsorted = icmp sgt i64 %wider, 1
+br i1 %unsorted, label %scan, label %end
+scan:
+%i = phi i64 [%gap, %narrow], [%next, %place]
+%more = icmp slt i64 %i, %count
+br i1 %more, label %take, label %narrow
+take:
+%from = getelementptr i128, ptr %records, i64 %i
+%record = load i128, ptr %from, align 8
+br label %look
+look:
+%j = phi i64 [%i, %take], [%before, %compare]
+%hole = getelementptr i128, ptr %records, i64 %j
+%before = sub i64 %j, %gap
+%inside = icmp sge i64 %before, 0
+br i1 %inside, label %compare, label %place
+compare:
+%beside = getelementptr i128, ptr %records, i64 %before
+%other = load i128, ptr %beside, align 8
+store i128 %other, ptr %hole, align 8
+%larger = icmp sgt i128 %other, %record
+br i1 %larger, label %look, label %place
+place:
+store i128 %record, ptr %hole, align 8
+%next = add i64 %i, 1
+br label %scan
+end:
+ret void
 }
+"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,20 +77,13 @@ class Lanes:
         return f"call {_SCALARS[kind]} @llvm.vector.reduce.{op}.{self.suffix(kind)}({start}{self.type(kind)} {lanes})"
 
     def instruction(self, x: Node, operands: Sequence[str]) -> str:
-        op, kind, result = x.op, x.args[-1].kind, self.type(x.kind)
-        typed = ", ".join(f"{self.type(a.kind)} {name}" for a, name in zip(x.args, operands, strict=True))
-        plain = f"{self.type(kind)} {', '.join(operands)}"
-        if op in _INTRINSICS:
-            return f"call {result} @llvm.{_INTRINSICS[op]}.{self.suffix(kind)}({typed})"
-        if op in _CASTS:
-            return f"{_CASTS[op]} {typed} to {result}"
-        match op:
-            case "select":
-                return f"select {typed}"
-            case "lt" | "le" | "eq":
-                return f"fcmp o{op} {plain}" if kind == FLOAT else f"icmp {'s' * (op != 'eq')}{op} {plain}"
-            case "not":
-                return f"xor {plain}, {self.constant(True if kind == BOOL else -1, kind)}"
-            case "neg" if kind == INT:
-                return f"sub {result} zeroinitializer, {operands[0]}"
-        return f"f{op} contract {plain}" if kind == FLOAT else f"{_INTEGER_OPS[op]} {plain}"
+        """The operation's spelling in the table of operations, filled in."""
+        kind, spellings = x.args[-1].kind, OPERATIONS[x.op].llvm
+        return spellings[0 if kind == FLOAT else -1].format(
+            *operands,
+            plain=f"{self.type(kind)} {', '.join(operands)}",
+            typed=", ".join(f"{self.type(a.kind)} {name}" for a, name in zip(x.args, operands, strict=True)),
+            result=self.type(x.kind),
+            suffix=self.suffix(kind),
+            ones=self.constant(True if kind == BOOL else -1, kind),
+        )

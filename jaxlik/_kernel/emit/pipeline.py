@@ -7,15 +7,14 @@ The parts of different rows do not wait for each other.
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from jaxlik._kernel.functions.library import INLINED_IN_ROWS, LIBRARY
-from jaxlik._kernel.ir.graph import BOOL, FLOAT, Node, ancestors, is_running, rebuilt
+from jaxlik._kernel.functions.library import LIBRARY
+from jaxlik._kernel.ir.graph import Node, ancestors, rebuilt
+from jaxlik._kernel.ir.loops import is_running
+from jaxlik._kernel.ir.operations import BOOL, FLOAT, OPERATIONS
 
 MOST_AHEAD = 6
 _CYCLES_PER_PART = 36
-_CYCLES = {"add": 3, "sub": 3, "mul": 2, "fma": 4, "div": 13, "sqrt": 20}  # most products fuse with a sum
 _OPERATIONS_PER_HANDOVER = 6  # with fewer, handing the values on costs more than the waiting
-# The first turns compute with meaningless values, which must neither reach memory nor keep a loop running.
-_UNSAFE = frozenset({"load", "store", "lookup", "ranked", "deposit", "entry", "quotient", "state", "result"})
 
 
 class Part(NamedTuple):
@@ -32,17 +31,21 @@ def parts_of(steps: Sequence[Node], index: Node, staged: Collection[Node]) -> li
     whole, inlined = [Part([], list(steps))], dict[Node, Node]()
     for x in ancestors(steps, own):
         args = tuple(inlined.get(argument, argument) for argument in x.args)
-        inlined[x] = LIBRARY[x.op](*args) if x.op in INLINED_IN_ROWS else rebuilt(x, args)
+        inlined[x] = LIBRARY[x.op](*args) if OPERATIONS[x.op].inlined else rebuilt(x, args)
     gives = [inlined.get(step, step) for step in steps]
     nodes = ancestors(gives, own)
-    if any(x.op in _UNSAFE or x.op in LIBRARY for x in nodes):
+    # The first turns compute with meaningless values.
+    if any(OPERATIONS[x.op].library or not OPERATIONS[x.op].runs_ahead for x in nodes):
         return whole
 
     leads, parts = _leads(nodes, index), list[Part]()
+
+    def is_early(x: Node) -> bool:
+        return leads[x] > len(parts) and x.kind != BOOL  # a test is cheaper to repeat
+
     while gives:
-        early = {x for x in nodes if leads[x] > len(parts) and x.kind != BOOL}  # a test is cheaper to repeat
-        needed = ancestors(gives, own, lambda x, early=early: () if x in early else x.args)  # type: ignore[misc]
-        parts.append(Part([x for x in needed if x in early], gives))
+        needed = ancestors(gives, own, lambda x: () if is_early(x) else x.args)
+        parts.append(Part(list(filter(is_early, needed)), gives))
         gives = parts[-1].takes
     handovers = sum(len(part.takes) for part in parts)
     return parts if handovers * _OPERATIONS_PER_HANDOVER <= len(nodes) else whole
@@ -58,5 +61,5 @@ def _leads(nodes: Sequence[Node], index: Node) -> dict[Node, int]:
     for x in reversed(nodes):
         cycles[x] = min(cycles[x], _CYCLES_PER_PART - 1) if x in waits else cycles[x]
         for argument in filter(cycles.__contains__, x.args):
-            cycles[argument] = max(cycles[argument], cycles[x] + (_CYCLES.get(x.op, 1) if x.kind == FLOAT else 1))
+            cycles[argument] = max(cycles[argument], cycles[x] + (OPERATIONS[x.op].cycles if x.kind == FLOAT else 1))
     return {x: min(cycles[x] // _CYCLES_PER_PART, MOST_AHEAD) for x in nodes}

@@ -2,21 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from jaxlik._kernel.ir.graph import (
-    BOOL,
-    FLOAT,
-    INT,
-    Loop,
-    Node,
-    Unsupported,
-    ancestors,
-    is_constant,
-    is_running,
-    rebuilt,
-    substitute,
-)
-
-_ROUNDINGS = frozenset({"floor", "ceil", "trunc", "rint", "to_int", "rem"})
+from jaxlik._kernel.ir.graph import Loop, Node, Unsupported, ancestors, is_constant, rebuilt, substitute
+from jaxlik._kernel.ir.loops import is_running
+from jaxlik._kernel.ir.operations import BOOL, INT, OPERATIONS
 
 
 def offset(x: Node, base: Node) -> int | None:
@@ -51,23 +39,13 @@ def within_row(steps: Iterable[Node], index: Node) -> list[Node]:
 def _with_fewer_divisions(steps: list[Node], index: Node) -> list[Node]:
     """Multiply by a reciprocal that all rows share or that is needed anyway, unless the last bit could decide."""
     nodes, new = within_row(steps, index), dict[Node, Node]()
-    exact = set(ancestors((x for x in nodes if x.kind == BOOL or x.op in _ROUNDINGS), lambda x: x.free & index.free))
+    jumps = (x for x in nodes if x.kind == BOOL or OPERATIONS[x.op].rounds)
+    exact = set(ancestors(jumps, lambda x: x.free & index.free))
     if any(x.op == "state" for x in exact):  # a later row's test may read this row's quotient
         return steps
     inverted = {x.args[1] for x in nodes if x.op == "div" and is_constant(x.args[0], 1)}
     for x in nodes:
         args = tuple(new.get(argument, argument) for argument in x.args)
-        is_cheap = x.op == "div" and x.kind == FLOAT and (x.args[1] in inverted or not args[1].free & index.free)
+        is_cheap = x.op == "div" and (x.args[1] in inverted or not args[1].free & index.free)
         new[x] = args[0] * (1 / args[1]) if is_cheap and x not in exact else rebuilt(x, args)
     return [new.get(step, step) for step in steps]
-
-
-def loop_depths(roots: Iterable[Node], index: Node | None = None) -> dict[Node, int]:
-    """For each sum or final state, how many such loops must run in turn to give it; with an index, within one row."""
-    depths, finals = dict[Node, int](), dict[Node, int]()
-    for x in ancestors(roots, lambda x: index is None or x.free & index.free):
-        is_final = x.op == "state" and not x.args[1].free & ~x.args[0].free
-        depths[x] = is_final + max((depths.get(argument, 0) for argument in x.args), default=0)
-        if is_final:
-            finals[x] = depths[x]
-    return finals

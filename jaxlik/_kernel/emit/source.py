@@ -6,26 +6,18 @@ and one column for each member. The data stay in flat buffers of their own.
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.typing import NDArray
 
-from jaxlik._kernel.emit.function import Function
-from jaxlik._kernel.ir.graph import FLOAT, Node
+from jaxlik._kernel.emit.function import FunctionWriter
+from jaxlik._kernel.ir.graph import Graph
+from jaxlik._kernel.ir.operations import FLOAT
 
 _WIDEST_TILE = 32
 
 
-class Graph(NamedTuple):
-    """The outputs of one member as expressions in its input fields."""
-
-    fields: Sequence[Node]
-    outputs: Sequence[Node]
-    buffers: int
-    rows: Node
-
-
-def write_body(function: Function, graph: Graph, pointer: str = "ptr") -> None:
+def write_body(function: FunctionWriter, graph: Graph, pointer: str = "ptr") -> None:
     """`%fields` and `%outputs` point at this member's, or this tile's, first field. Lines are `%stride` apart."""
     real, root = function.lanes.type(FLOAT), function.root
 

@@ -10,7 +10,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from jaxlik._kernel.ir.graph import FLOAT, INT, Node, apply, clamp, equal, is_constant, lift, select
+from jaxlik._kernel.ir.graph import Node, apply, clamp, equal, is_constant, lift, select
+from jaxlik._kernel.ir.operations import FLOAT, INT
 
 INF, NAN = math.inf, math.nan
 _ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in the low bits
@@ -123,7 +124,7 @@ def _is_integer(x: Node) -> Node:
     return equal(apply("floor", x), x)
 
 
-def power(x: Node, y: Node) -> Node:
+def pow(x: Node, y: Node) -> Node:
     if is_constant(y) and y.value.is_integer() and abs(y.value) <= 16:
         return integer_power(x, int(y.value))
     magnitude = select(equal(y, 0) | equal(abs(x), 1) & (equal(y, y) | (x > 0)), 1.0, exp(y * log(abs(x))))
@@ -230,7 +231,7 @@ def acos(x: Node) -> Node:
     return 2 * atan(apply("sqrt", (1 - x) / (1 + x)))
 
 
-def remainder(x: Node, y: Node) -> Node:
+def rem(x: Node, y: Node) -> Node:
     a, b = abs(x), abs(y)
     rest = fma(apply("trunc", a / b), -b, a)
     return select(a < b, x, with_sign(select(rest < 0, rest + b, rest), x))

@@ -22,21 +22,8 @@ from jaxlik._kernel.functions.elementary import (
     sinpi,
     with_sign,
 )
-from jaxlik._kernel.ir.graph import (
-    BOOL,
-    FLOAT,
-    INT,
-    Loop,
-    Node,
-    Unsupported,
-    apply,
-    equal,
-    is_constant,
-    lift,
-    node,
-    select,
-    variable,
-)
+from jaxlik._kernel.ir.graph import Loop, Node, Unsupported, apply, equal, is_constant, lift, node, select, variable
+from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT
 
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6, 16: -3617 / 510}
 _COUNTS = 512  # a power of two

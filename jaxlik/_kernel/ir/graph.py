@@ -8,16 +8,15 @@ A `while` steps its carries until a test fails and is read with `result`.
 
 import contextlib
 import dataclasses
-import functools
 import gc
 import itertools
 import math
 import operator
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-FLOAT, INT, BOOL = "float", "int", "bool"
+from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT, OPERATIONS
 
 
 class Unsupported(Exception):
@@ -89,12 +88,23 @@ class Node:
 ROW = Node("variable", (), INT, None, free=1, serial=0)
 COLUMN = Node("variable", (), INT, None, free=2, serial=1)
 INDICES = ROW.free | COLUMN.free
-_TOTAL = 4  # the bit of every reduction's carry, so that equal reductions are one node
+TOTAL_BIT = 4  # marks the carry of every reduction, so that equal reductions are one node
 _MOST_NODES = 400_000  # beyond this XLA compiles faster
 
 
+class Graph(NamedTuple):
+    """The outputs of one member as expressions in its input fields."""
+
+    fields: Sequence[Node]
+    outputs: Sequence[Node]
+    buffers: int
+    rows: Node
+
+
 @dataclasses.dataclass
-class _Graph:
+class _Registry:
+    """The nodes made so far, by their contents, and the bits left for new variables."""
+
     nodes: dict[Any, Node] = dataclasses.field(default_factory=dict)
     bits: Iterator[int] = dataclasses.field(default_factory=lambda: itertools.count(3))
 
@@ -105,33 +115,29 @@ _current = threading.local()
 @contextlib.contextmanager
 def new_graph() -> Iterator[None]:
     """Nodes are made inside this block, so that a kernel does not depend on what was compiled before."""
-    _current.graph, collects = _Graph(), gc.isenabled()
+    _current.registry, collects = _Registry(), gc.isenabled()
     gc.disable()  # nodes form no cycles, and looking for some would take a fifth of the time
     try:
         yield
     finally:
-        del _current.graph
+        del _current.registry
         if collects:
             gc.enable()
 
 
 def node(op: str, args: tuple[Node, ...], kind: str, value: Any = None, free: int | None = None) -> Node:
-    nodes = _current.graph.nodes
+    nodes = _current.registry.nodes
     key = (op, args, kind, repr(value))
     if (found := nodes.get(key)) is not None:
         return found
     if len(nodes) > _MOST_NODES:
         raise Unsupported("it unrolls into too many operations")
-    if free is None:
-        free = 0
-        for argument in args:
-            free |= argument.free
-    made = nodes[key] = Node(op, args, kind, value, free, len(nodes) + 2)
+    made = nodes[key] = Node(op, args, kind, value, mask_of(args) if free is None else free, len(nodes) + 2)
     return made
 
 
 def variable(kind: str) -> Node:
-    bit = next(_current.graph.bits)
+    bit = next(_current.registry.bits)
     return node("variable", (), kind, bit, free=1 << bit)
 
 
@@ -146,44 +152,24 @@ def is_constant(x: Node, value: Any = None) -> bool:
     return x.op == "constant" and (value is None or x.value == value)
 
 
-def mask_of(variables: Iterable[Node]) -> int:
-    return sum({v.free for v in variables})
+def mask_of(nodes: Iterable[Node]) -> int:
+    """The bits of all the variables on which these nodes depend."""
+    mask = 0
+    for x in nodes:
+        mask |= x.free
+    return mask
 
 
 def _wrapped(number: Any) -> Any:
     return (number + 2**63) % 2**64 - 2**63 if type(number) is int else number
 
 
-_SIGNS = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}
-_FOLDS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "neg": operator.neg,
-    "abs": abs,
-    "sqrt": math.sqrt,
-    "log": math.log,
-    "exp": math.exp,
-    "lt": operator.lt,
-    "le": operator.le,
-    "eq": operator.eq,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "not": lambda x: not x if isinstance(x, bool) else ~x,
-    "to_float": float,
-    "to_int": int,
-    "quotient": lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
-}
-
-
 def apply(op: str, *args: Node, kind: str | None = None) -> Node:
     """An operation, computed at once if its arguments are constant."""
     kind = kind or args[0].kind
-    if op in _FOLDS and all(argument.op == "constant" for argument in args):
+    if (fold := OPERATIONS[op].fold) and all(argument.op == "constant" for argument in args):
         with contextlib.suppress(ArithmeticError, ValueError):  # the machine knows what 1 / 0 is
-            return lift(_wrapped(_FOLDS[op](*(argument.value for argument in args))), kind)
+            return lift(_wrapped(fold(*(argument.value for argument in args))), kind)
     return node(op, args, kind)
 
 
@@ -196,8 +182,8 @@ def _integer_sum(*parts: tuple[int, Node]) -> Node:
     counts, constant, pending = dict[Node, int](), 0, list(parts)
     while pending:
         sign, x = pending.pop()
-        if x.op in _SIGNS:
-            pending += [(sign * inner, argument) for inner, argument in zip(_SIGNS[x.op], x.args, strict=True)]
+        if signs := OPERATIONS[x.op].signs:
+            pending += [(sign * inner, argument) for inner, argument in zip(signs, x.args, strict=True)]
         elif is_constant(x):
             constant += sign * x.value
         else:
@@ -310,16 +296,16 @@ class Loop:
         return Loop(loop.op, head, rest[:count], rest[count : 2 * count], rest[2 * count :])
 
     @property
-    def bound(self) -> int:
-        return mask_of([*self.carries, self.head] if self.op == "scan" else self.carries)
+    def variables(self) -> Sequence[Node]:
+        """The variables that the loop binds."""
+        return [*self.carries, self.head] if self.op == "scan" else self.carries
+
+    @property
+    def free(self) -> int:
+        return mask_of([self.head, *self.following]) & ~mask_of(self.variables) | mask_of(self.initial)
 
     def node(self) -> Node:
-        free, unbound = 0, ~self.bound
-        for inner in (self.head, *self.following):
-            free |= inner.free & unbound
-        for outer in self.initial:
-            free |= outer.free
-        return node(self.op, (self.head, *self.carries, *self.initial, *self.following), BOOL, free=free)
+        return node(self.op, (self.head, *self.carries, *self.initial, *self.following), BOOL, free=self.free)
 
     def results(self) -> list[Node]:
         loop = self.node()
@@ -333,27 +319,6 @@ class Loop:
     def at(self, row: Node) -> dict[Node, Node]:
         """The substitution that turns the body of a scan into expressions for one row."""
         return {self.head: row, **dict(zip(self.carries, self.states(row), strict=True))}
-
-
-def reduce_rows(
-    combine: Callable[[Node, Node], Node], initial: Node, term: Node, rows: Node, index: Node = ROW
-) -> Node:
-    """`combine` must not mind the order: a term that reads a scan from its far end is taken backwards."""
-    states = (x for x in ancestors([term], lambda x: x.free & index.free) if is_running(x, index))
-    if any(not (state.args[1] + index).free & index.free for state in states):
-        (term,) = substitute([term], {index: rows - 1 - index})
-    carry = node("variable", (), term.kind, "total", free=_TOTAL)
-    return Loop("scan", index, [carry], [initial], [combine(carry, term)]).states(rows)[0]
-
-
-def reads_scan(x: Node) -> bool:
-    """Whether x runs along the rows with a state of a scan."""
-    return any(is_running(y, ROW) for y in ancestors([x], lambda y: y.free & ROW.free))
-
-
-def is_running(x: Node, index: Node) -> bool:
-    """Whether x is a state of a scan that can advance with a loop over the index. Any other has a loop of its own."""
-    return x.op == "state" and bool(x.args[1].free & ~x.args[0].free & index.free)
 
 
 def ancestors(
@@ -398,10 +363,10 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
     """Replace variables by expressions."""
     changes = {old: new for old, new in replacements.items() if new is not old}
     mask, new = mask_of(changes), dict(changes)
-    involved = functools.reduce(operator.or_, (x.free for x in changes.values()), mask)
+    involved = mask | mask_of(changes.values())
 
     def clashes(x: Node) -> bool:
-        return x.op == "scan" and bool(Loop.of(x).bound & involved)
+        return x.op == "scan" and bool(mask_of(Loop.of(x).variables) & involved)
 
     for old in ancestors(roots, lambda x: x.free & mask and x.op != "variable", lambda x: () if clashes(x) else x.args):
         if clashes(old):
@@ -413,8 +378,7 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
 
 def _substitute_inside(scan: Node, replacements: Mapping[Node, Node]) -> Node:
     """The scan takes another variable for its rows if an expression brings in its own."""
-    loop, taken = Loop.of(scan), functools.reduce(operator.or_, (x.free for x in replacements.values()), 0)
-    taken |= scan.free & ~mask_of(replacements)
+    loop, taken = Loop.of(scan), mask_of(replacements.values()) | scan.free & ~mask_of(replacements)
     head = next((x for x in (loop.head, COLUMN, ROW) if not x.free & taken), None)
     head = variable(INT) if head is None else head
     following = substitute(loop.following, {**replacements, loop.head: head})

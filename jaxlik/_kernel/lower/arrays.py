@@ -11,11 +11,8 @@ import numpy as np
 from jax import lax
 
 from jaxlik._kernel.ir.graph import (
-    BOOL,
     COLUMN,
-    FLOAT,
     INDICES,
-    INT,
     ROW,
     Loop,
     Node,
@@ -25,11 +22,12 @@ from jaxlik._kernel.ir.graph import (
     equal,
     is_constant,
     lift,
-    reads_scan,
     select,
     substitute,
     variable,
 )
+from jaxlik._kernel.ir.loops import reads_scan
+from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT
 from jaxlik._kernel.lower.cells import (
     Cells,
     Frame,
@@ -43,7 +41,7 @@ from jaxlik._kernel.lower.cells import (
     quotient,
 )
 from jaxlik._kernel.lower.primitives import is_nan, maximum, minimum
-from jaxlik._kernel.lower.tables import Table
+from jaxlik._kernel.lower.scratch import ScratchArray
 from jaxlik._trace.program import Step
 
 Index = tuple[Any, ...]
@@ -274,8 +272,8 @@ def _gather(frame: Frame, step: Step, cells: Cells, indices: Cells) -> Cells:
 
     def at_any_row(x: Node) -> Node:
         (rows,) = map(frame.size, filter(is_long, shape))
-        table = Table(rows, rows, ROW, convert(x, FLOAT), lift(True, BOOL))
-        return convert(table.at(ROW), x.kind) if reads_scan(x) else x
+        array = ScratchArray(rows, rows, ROW, convert(x, FLOAT), lift(True, BOOL))
+        return convert(array.at(ROW), x.kind) if reads_scan(x) else x
 
     tabulated = functools.cache(lambda: each(at_any_row, cells) if COLUMN not in indices_of(shape) else cells)
 
@@ -353,7 +351,7 @@ def _sums_by_group(frame: Frame, step: Step, cells: Cells, indices: Cells, updat
     wanted = _within(group, groups) | (step.params["mode"] == lax.GatherScatterMode.CLIP)
     frame.cross([group, *updates.flat])
     return cells + each(
-        lambda x: convert(Table(groups, rows, group, convert(x, FLOAT), wanted).at(ROW), x.kind), updates
+        lambda x: convert(ScratchArray(groups, rows, group, convert(x, FLOAT), wanted).at(ROW), x.kind), updates
     )
 
 

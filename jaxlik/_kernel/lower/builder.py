@@ -3,18 +3,15 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
-from jaxlik._kernel.emit.source import Graph
 from jaxlik._kernel.ir.graph import (
-    BOOL,
-    FLOAT,
     INDICES,
-    INT,
     ROW,
+    Graph,
     Loop,
     Node,
     Unsupported,
@@ -24,21 +21,28 @@ from jaxlik._kernel.ir.graph import (
     lift,
     mask_of,
     node,
-    reduce_rows,
     select,
     substitute,
     variable,
 )
+from jaxlik._kernel.ir.loops import reduce_rows
+from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT
 from jaxlik._kernel.lower.cells import Cells, Frame, build, cells_of, each, kind_of, stored
 from jaxlik._kernel.lower.derivative import gradient_and_hessian, without_derivative_marks
 from jaxlik._kernel.lower.lowering import Lowering
 from jaxlik._kernel.lower.sums import with_cheaper_sums
-from jaxlik._objective.objective import Signature
 from jaxlik._trace.program import Program, trace
 
 _MOST_INSTRUCTIONS = 100_000  # about half a minute to compile; XLA is no quicker for a scan of that size
 _MOST_WORK_DERIVED_TWICE = 1000  # no rule tells which chain rule is cheaper, so small programs try both
 _DTYPES = {FLOAT: np.dtype(float), INT: np.dtype(np.int64), BOOL: np.dtype(bool)}
+
+
+class Argument(Protocol):
+    """What the builder must know of one data argument."""
+
+    @property
+    def along_rows(self) -> bool: ...
 
 
 def _spec(cells: Cells) -> jax.ShapeDtypeStruct:
@@ -59,7 +63,7 @@ class Builder:
     the whole tile, and where it starts in each column. `inputs` adds more.
     """
 
-    def __init__(self, program: Program, signature: Signature, rows: int | None) -> None:
+    def __init__(self, program: Program, signature: Sequence[Argument], rows: int | None) -> None:
         self._program, self.output_shape = program, program.outputs[0].shape
         self._fields: list[Node] = []
         self._stores = False

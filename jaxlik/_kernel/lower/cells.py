@@ -12,10 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._kernel.ir.graph import (
-    BOOL,
     COLUMN,
-    FLOAT,
-    INT,
     ROW,
     Node,
     Unsupported,
@@ -24,11 +21,13 @@ from jaxlik._kernel.ir.graph import (
     equal,
     is_constant,
     lift,
+    mask_of,
     node,
-    reduce_rows,
     select,
     substitute,
 )
+from jaxlik._kernel.ir.loops import reduce_rows
+from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT
 from jaxlik._trace.program import Value
 from jaxlik._trace.symbolic import evaluate_size, is_symbolic
 
@@ -121,8 +120,7 @@ class Frame:
 
     def cross(self, nodes: Iterable[Node]) -> None:
         self.crossings += 1
-        for x in nodes:
-            self.crossed |= x.free
+        self.crossed |= mask_of(nodes)
 
     def size(self, size: Any) -> Node:
         if not is_symbolic(size):

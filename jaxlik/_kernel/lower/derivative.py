@@ -10,7 +10,6 @@ import numpy as np
 from jax import lax
 
 from jaxlik._kernel.ir.graph import (
-    FLOAT,
     Loop,
     Node,
     Unsupported,
@@ -24,17 +23,15 @@ from jaxlik._kernel.ir.graph import (
     substitute,
     variable,
 )
+from jaxlik._kernel.ir.operations import FLOAT, OPERATIONS, Derivative
 from jaxlik._kernel.lower.cells import Frame
 from jaxlik._kernel.lower.lowering import Lowering, scalar_program
-from jaxlik._kernel.lower.tables import Table
-
-_SOURCES = frozenset({"variable", "state", "result", "entry"})
-_FLAT = frozenset({"frozen", "floor", "ceil", "trunc", "rint", "load", "to_float", "bitcast"})
+from jaxlik._kernel.lower.scratch import ScratchArray
 
 
 def _operands(x: Node) -> Sequence[Node]:
     """The arguments whose derivatives enter that of x."""
-    if x.op in _FLAT or x.op in _SOURCES or x.kind != FLOAT:
+    if x.kind != FLOAT or OPERATIONS[x.op].derivative is not Derivative.CHAIN:
         return ()
     return x.args[1::2] if x.op == "custom" else x.args[1:] if x.op == "select" else x.args
 
@@ -61,7 +58,7 @@ _Chain = dict[Node, _Link]  # a node as a function of a few earlier ones, its an
 
 
 class _Rules:
-    """What all directions share.
+    """The rules of differentiation, with the slopes that all directions share.
 
     Most nodes depend on the parameters through one or two others, such as a linear predictor or a state.
     Their slopes with respect to those are found once, so that each entry of the Hessian costs a few more products.
@@ -73,7 +70,7 @@ class _Rules:
         self._chains: dict[Node, _Chain] = {}
 
     def chain(self, root: Node) -> _Chain:
-        """Empty if no parameter moves the node."""
+        """The node's slopes with respect to its anchors. It has none if no parameter moves it."""
         if root not in self._chains:
             for x in ancestors([root], lambda x: x not in self._chains, _operands):
                 self._chains[x] = self._link(x)
@@ -82,7 +79,8 @@ class _Rules:
     def _link(self, x: Node) -> _Chain:
         chains = [self._chains[operand] for operand in _operands(x)]
         anchors = list(dict.fromkeys(anchor for chain in chains for anchor in chain))
-        if (x.op in _SOURCES and x.kind == FLOAT) or self._is_anchor(x, anchors, chains):
+        is_source = x.kind == FLOAT and OPERATIONS[x.op].derivative is Derivative.SOURCE
+        if is_source or self._is_anchor(x, anchors, chains):
             return {x: _Link(lift(1, FLOAT), False)}
 
         def link(anchor: Node) -> _Link:
@@ -154,11 +152,11 @@ class _Direction:
         chain = self._rules.chain(x)
         if x not in chain:
             return functools.reduce(Node.__add__, (self._along(anchor, link) for anchor, link in chain.items()))
-        if x.op not in _SOURCES:
+        if OPERATIONS[x.op].derivative is not Derivative.SOURCE:
             return self._rules.apply(x, self.of)
         if x.op == "entry":
-            table = Table.of(x)
-            return table._replace(value=self.of(table.value)).at(x.args[2])
+            array = ScratchArray.of(x)
+            return array._replace(value=self.of(array.value)).at(x.args[2])
         if x.args[0] not in self._loops:
             self._loops[x.args[0]] = self._tangent_loop(x.args[0])
         loop, positions = self._loops[x.args[0]]
@@ -210,7 +208,7 @@ def gradient_and_hessian(
 def without_derivative_marks(roots: Sequence[Node]) -> list[Node]:
     """Drop the nodes that only steer differentiation."""
     new: dict[Node, Node] = {}
-    for old in ancestors(roots, needs=lambda x: x.args[:1] if x.op == "custom" else x.args):
-        is_mark = old.op in ("custom", "frozen")
+    for old in ancestors(roots, needs=lambda x: x.args[:1] if OPERATIONS[x.op].is_mark else x.args):
+        is_mark = OPERATIONS[old.op].is_mark
         new[old] = new[old.args[0]] if is_mark else rebuilt(old, tuple(new[argument] for argument in old.args))
     return [new[root] for root in roots]

@@ -12,9 +12,7 @@ import numpy as np
 
 from jaxlik._kernel.ir.graph import (
     COLUMN,
-    FLOAT,
     INDICES,
-    INT,
     ROW,
     Loop,
     Node,
@@ -24,10 +22,11 @@ from jaxlik._kernel.ir.graph import (
     lift,
     mask_of,
     node,
-    reduce_rows,
     substitute,
     variable,
 )
+from jaxlik._kernel.ir.loops import reduce_rows, summands
+from jaxlik._kernel.ir.operations import FLOAT, INT
 from jaxlik._kernel.lower import arrays, matrices, sorting
 from jaxlik._kernel.lower.cells import Cells, Frame, build, cell_shape, cells_of, each, indices_of, is_long, kind_of
 from jaxlik._kernel.lower.primitives import choose, elementwise_rule, overflowed
@@ -56,12 +55,12 @@ def _on_own_axes(results: list[Cells], values: Sequence[Value], carried: Sequenc
 
 def _increment(following: Node, carry: Node) -> Node | None:
     """What a step adds to a carry, if it does nothing else with it."""
-    if following.op not in ("add", "sub") or carry.kind != FLOAT:
-        return lift(0, FLOAT) if following is carry and carry.kind == FLOAT else None
-    first, second = following.args if following.op == "add" else (following.args[0], -following.args[1])
-    first, second = (second, first) if second.free & carry.free else (first, second)
-    inner = None if second.free & carry.free or not first.free & carry.free else _increment(first, carry)
-    return None if inner is None else inner + second
+    if carry.kind != FLOAT:
+        return None
+    if not (parts := summands(following, carry)):
+        return lift(0, FLOAT) if following is carry else None
+    inner = _increment(parts[0], carry)
+    return None if inner is None else inner + parts[1]
 
 
 @functools.cache

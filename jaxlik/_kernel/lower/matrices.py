@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxlik._kernel.ir.graph import BOOL, FLOAT, INT, Node, Unsupported, apply, equal, is_constant, lift, select
+from jaxlik._kernel.ir.graph import Node, Unsupported, apply, equal, is_constant, lift, select
+from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT
 from jaxlik._kernel.lower.cells import Cells, Frame, cells_of, each, is_long
 from jaxlik._trace.program import Step
 

@@ -10,21 +10,8 @@ import numpy as np
 
 from jaxlik._kernel.functions import elementary
 from jaxlik._kernel.functions.library import LIBRARY
-from jaxlik._kernel.ir.graph import (
-    BOOL,
-    FLOAT,
-    INDICES,
-    INT,
-    Node,
-    Unsupported,
-    apply,
-    convert,
-    equal,
-    is_constant,
-    lift,
-    node,
-    select,
-)
+from jaxlik._kernel.ir.graph import INDICES, Node, Unsupported, apply, convert, equal, is_constant, lift, node, select
+from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT
 from jaxlik._kernel.lower.cells import kind_of, quotient
 from jaxlik._trace.program import Step
 

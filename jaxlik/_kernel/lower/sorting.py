@@ -4,67 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxlik._kernel.ir.graph import (
-    BOOL,
-    FLOAT,
-    INT,
-    ROW,
-    Node,
-    Unsupported,
-    apply,
-    clamp,
-    equal,
-    lift,
-    node,
-    reads_scan,
-    reduce_rows,
-    select,
-    substitute,
-)
+from jaxlik._kernel.ir.graph import ROW, Node, Unsupported, apply, clamp, equal, lift, node, select, substitute
+from jaxlik._kernel.ir.loops import reads_scan, reduce_rows
+from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT
 from jaxlik._kernel.lower.cells import Cells, Frame, each, is_long
 from jaxlik._kernel.lower.primitives import ordinal
 from jaxlik._trace.program import Step
-
-# Shell's method. A record is a key above a row number, so no two are equal.
-SORT_RECORDS = """
-define internal void @jaxlik_sort(ptr %records, i64 %count) nounwind {
-entry:
-br label %narrow
-narrow:
-%wider = phi i64 [%count, %entry], [%gap, %scan]
-%scaled = mul i64 %wider, 3
-%divided = udiv i64 %scaled, 8
-%gap = or i64 %divided, 1
-%unsorted = icmp sgt i64 %wider, 1
-br i1 %unsorted, label %scan, label %end
-scan:
-%i = phi i64 [%gap, %narrow], [%next, %place]
-%more = icmp slt i64 %i, %count
-br i1 %more, label %take, label %narrow
-take:
-%from = getelementptr i128, ptr %records, i64 %i
-%record = load i128, ptr %from, align 8
-br label %look
-look:
-%j = phi i64 [%i, %take], [%before, %compare]
-%hole = getelementptr i128, ptr %records, i64 %j
-%before = sub i64 %j, %gap
-%inside = icmp sge i64 %before, 0
-br i1 %inside, label %compare, label %place
-compare:
-%beside = getelementptr i128, ptr %records, i64 %before
-%other = load i128, ptr %beside, align 8
-store i128 %other, ptr %hole, align 8
-%larger = icmp sgt i128 %other, %record
-br i1 %larger, label %look, label %place
-place:
-store i128 %record, ptr %hole, align 8
-%next = add i64 %i, 1
-br label %scan
-end:
-ret void
-}
-"""
 
 
 def sort(frame: Frame, step: Step, *operands: Cells) -> list[Cells]:

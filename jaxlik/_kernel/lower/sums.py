@@ -9,14 +9,10 @@ import math
 import operator
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jaxlik._kernel.emit.row_steps import loop_depths
 from jaxlik._kernel.functions.elementary import split_exponent
-from jaxlik._kernel.functions.library import LIBRARY
 from jaxlik._kernel.ir.graph import (
-    FLOAT,
-    INT,
     Loop,
     Node,
     ancestors,
@@ -25,11 +21,12 @@ from jaxlik._kernel.ir.graph import (
     equal,
     is_constant,
     lift,
-    reduce_rows,
     rewritten,
     select,
     variable,
 )
+from jaxlik._kernel.ir.loops import loop_depths, reduce_rows, summands
+from jaxlik._kernel.ir.operations import FLOAT, INT, OPERATIONS
 
 _LOGARITHMS = ("log", "log1p")
 _WIDTHS = (0, 2, 12)  # into how many terms a derivative may be expanded; the cheapest is kept
@@ -45,7 +42,7 @@ class _Sum(NamedTuple):
 
 
 class _Term(NamedTuple):
-    """weight * factor * row, of which only the last differs between rows."""
+    """The product weight * factor * row, of which only the last differs between rows."""
 
     weight: float
     factor: Node
@@ -54,11 +51,10 @@ class _Term(NamedTuple):
 
 
 def with_cheaper_sums(outputs: Sequence[Node]) -> list[Node]:
-    """The first output is a value, and the others are its derivatives."""
+    """The outputs with their sums rewritten. The first is a value, and the others are its derivatives."""
     outputs, depths = list(outputs), loop_depths(outputs)
-    for depth in range(
-        max(depths.values(), default=0), 0, -1
-    ):  # from the outside in, so that the inner sums stay as they are
+    # From the outside in, so that the inner sums stay as they are.
+    for depth in range(max(depths.values(), default=0), 0, -1):
         groups, primal = dict[tuple[Node, Node], dict[Node, Node]](), ancestors(outputs[:1])
         for x, its_depth in depths.items():
             if its_depth == depth and (found := _as_sum(x)):
@@ -75,12 +71,10 @@ def _as_sum(x: Node) -> _Sum | None:
     if x.op != "state" or x.kind != FLOAT:
         return None
     loop, rows = Loop.of(x.args[0]), x.args[1]
-    (carry, *others), step = loop.carries, loop.following[0]
-    if others or rows.free or step.op not in ("add", "sub") or not is_constant(loop.initial[0], 0):
+    if len(loop.carries) > 1 or rows.free or not is_constant(loop.initial[0], 0):
         return None
-    first, second = step.args if step.op == "add" else (step.args[0], -step.args[1])
-    first, second = (second, first) if second is carry else (first, second)
-    return _Sum(loop.head, rows, second) if first is carry and not second.free & carry.free else None
+    parts = summands(loop.following[0], loop.carries[0])
+    return _Sum(loop.head, rows, parts[1]) if parts and parts[0] is loop.carries[0] else None
 
 
 def _cheapest(terms: dict[Node, Node], index: Node, rows: Node, primal: Sequence[Node]) -> dict[Node, Node]:
@@ -111,7 +105,7 @@ def _cheapest(terms: dict[Node, Node], index: Node, rows: Node, primal: Sequence
 
 
 def _sum_of_logarithms(logarithm: Node, index: Node, rows: Node) -> Node:
-    """The product keeps its exponent apart, so it cannot overflow."""
+    """The sum as the logarithm of a product, which keeps its exponent apart and so cannot overflow."""
     (x,), near_one = logarithm.args, logarithm.op == "log1p"
     factor, carries = 1 + x if near_one else x, [variable(kind) for kind in (FLOAT, INT, FLOAT, FLOAT, FLOAT)]
     mantissa, exponent, lowest, size, excess = carries
@@ -154,7 +148,7 @@ class _Algebra:
         logarithms = set(filter(self.is_free_logarithm, rows))
         roots = [*(rows - logarithms), *(x.args[0] for x in logarithms), *(term.factor for term in terms)]
         needed = ancestors(roots, needs=lambda x: () if x.op == "state" else x.args)
-        inside = sum(_CALL_COST if x.op in LIBRARY else 1 for x in needed if self.moves(x))
+        inside = sum(_CALL_COST if OPERATIONS[x.op].library else 1 for x in needed if self.moves(x))
         inside += _SUM_COST * sum(map(self.moves, rows)) + _PRODUCT_COST * len(logarithms)
         return inside + (len(needed) + len(terms) + _SUM_COST * len(rows)) / _SHORT_PASS
 
@@ -247,5 +241,5 @@ def _joined(terms: Sequence[_Term], part: str) -> _Term:
     if all(getattr(term, part) is getattr(first, part) for term in terms):
         return first._replace(weight=sum(term.weight for term in terms), masked=masked)
     weight = (first.weight or 1) if all(abs(term.weight) == abs(first.weight) for term in terms) else 1
-    total: Any = sum(getattr(term, part) * (term.weight / weight) for term in terms)
+    total = sum(getattr(term, part) * (term.weight / weight) for term in terms)
     return first._replace(weight=weight, masked=masked, **{part: total})

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._kernel.emit.function import SPARE_ROWS, Function, Module
+from jaxlik._kernel.emit.function import SPARE_ROWS, FunctionWriter, ModuleWriter
 from jaxlik._kernel.emit.instructions import Lanes
-from jaxlik._kernel.emit.source import Graph, fill, llvm, optimised, stride_for, write_body
+from jaxlik._kernel.emit.source import fill, llvm, optimised, stride_for, write_body
+from jaxlik._kernel.ir.graph import Graph
 from jaxlik._threads import cores, run_pieces
 
 BLOCK_ROWS = 8192
@@ -57,8 +58,8 @@ def simd_width() -> int:
 
 class _Compiled:
     def __init__(self, graph: Graph, width: int, staged: bool) -> None:
-        module = Module(Lanes(width))
-        function = Function(module, interruptible=True)
+        module = ModuleWriter(Lanes(width))
+        function = FunctionWriter(module, interruptible=True)
         function.plan(graph.outputs, graph.rows if staged else None)
         write_body(function, graph)
         buffers = "".join(f", ptr %buffer{i}" for i in range(graph.buffers))

@@ -11,9 +11,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._kernel.emit.function import Function, Module
+from jaxlik._kernel.emit.function import FunctionWriter, ModuleWriter
 from jaxlik._kernel.emit.instructions import Lanes
-from jaxlik._kernel.emit.source import Graph, fill, llvm, optimised, stride_for, write_body
+from jaxlik._kernel.emit.source import fill, llvm, optimised, stride_for, write_body
+from jaxlik._kernel.ir.graph import Graph
 from jaxlik._kernel.runtime import cuda
 from jaxlik._threads import run_pieces
 
@@ -56,8 +57,8 @@ class _Warp(Lanes):
 
 
 def source_of(graph: Graph) -> str:
-    module = Module(_Warp(1))
-    function = Function(module, _GLOBAL)
+    module = ModuleWriter(_Warp(1))
+    function = FunctionWriter(module, _GLOBAL)
     function.plan(graph.outputs, None)
     root = function.root
     block, thread = (

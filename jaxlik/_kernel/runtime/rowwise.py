@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._kernel.emit.source import Graph
-from jaxlik._kernel.ir.graph import FLOAT, INT, Unsupported, lift, new_graph, variable
+from jaxlik._kernel.ir.graph import Graph, Unsupported, lift, new_graph, variable
+from jaxlik._kernel.ir.operations import FLOAT, INT
 from jaxlik._kernel.lower.builder import finished, scalar
 from jaxlik._kernel.lower.cells import Frame
 from jaxlik._kernel.lower.derivative import gradient
