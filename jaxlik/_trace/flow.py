@@ -30,10 +30,8 @@ def _links(step: Step) -> list[tuple[list[Value], list[Value]]]:
             carries = body.inputs[-count:]
             pairs = [*zip(step.inputs, [*test.inputs[:split], *body.inputs], strict=True)]
             pairs += [*zip(body.outputs, carries, strict=True), *zip(carries, test.inputs[split:], strict=True)]
-            return [
-                *(([a], [b]) for a, b in (*pairs, *zip(carries, step.outputs, strict=True))),
-                (test.outputs, step.outputs),
-            ]
+            pairs += zip(carries, step.outputs, strict=True)
+            return [*(([a], [b]) for a, b in pairs), (test.outputs, step.outputs)]
     into_bodies = [pair for body in step.bodies for pair in zip(step.inputs[::-1], body.inputs[::-1], strict=False)]
     from_bodies = [(body.outputs, step.outputs) for body in step.bodies]
     return [*(([a], [b]) for a, b in into_bodies), *from_bodies, (step.inputs, step.outputs)]

@@ -35,7 +35,7 @@ def guard_integers(program: Program) -> None:
 
 
 def is_lookup(step: Step) -> bool:
-    """Whether it picks single elements or rows by their index, as opposed to windows."""
+    """Whether the step picks single elements or rows by their index, as opposed to windows."""
     if step.name == "dynamic_slice":
         sizes = zip(step.params["slice_sizes"], step.inputs[0].shape, strict=True)
         return all(size in (1, whole) for size, whole in sizes)
@@ -64,7 +64,7 @@ def _before_wrapping(step: Step, makers: dict[Value, Step]) -> Value | None:
 
 
 def rounds_approximations(program: Program) -> bool:
-    """Whether it rounds or compares a function of the data such as `2.0 ** y`, so that the last digit decides."""
+    """Whether the program rounds or compares a function of the data such as `2.0 ** y`, whose last digit decides."""
     steps = list(program.walk())
     if not any(step.name in _APPROXIMATE for step in steps):
         return False

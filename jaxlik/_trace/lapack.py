@@ -5,12 +5,12 @@ wait, nothing is left to do the work. So we cut each batch into pieces too small
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 from jax import lax
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import Jaxpr, JaxprEqn, jaxpr_as_fun
 
 # By primitive: the most matrices in a piece, times the cube of their side. jaxlib deals out from 200,000 operations.
 _MOST_WORK = dict.fromkeys(("cholesky", "lu", "triangular_solve"), 2**16) | dict.fromkeys(
@@ -18,10 +18,10 @@ _MOST_WORK = dict.fromkeys(("cholesky", "lu", "triangular_solve"), 2**16) | dict
 )
 
 
-def jit(function: Callable[..., Any], device: Any = None) -> Callable[..., Any]:
+def jit[R](function: Callable[..., R], device: jax.Device | None = None) -> Callable[..., R]:
     """`jax.jit` for a function of arrays that may hold the user's matrix operations."""
 
-    def rewritten(*arguments: Any) -> Any:
+    def rewritten(*arguments: object) -> R:
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
         results = jaxpr_as_fun(_rewritten(closed))(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
@@ -31,10 +31,8 @@ def jit(function: Callable[..., Any], device: Any = None) -> Callable[..., Any]:
 
 
 def _rewritten(item: Any) -> Any:
-    """Any parameter of an equation. It is returned itself if it holds nothing to cut."""
-    if hasattr(item, "eqns"):
-        if (inner := getattr(item, "jaxpr", item)) is not item:
-            return item if (new := _rewritten(inner)) is inner else item.replace(jaxpr=new)
+    """A jaxpr, or any parameter of an equation, with its batches cut. If it has none, it is returned itself."""
+    if isinstance(item, Jaxpr):
         equations = list(map(_equation, item.eqns))
         return item if _are_same(equations, item.eqns) else item.replace(eqns=equations)
     if isinstance(item, tuple) and not _are_same(parts := list(map(_rewritten, item)), item):
@@ -42,22 +40,22 @@ def _rewritten(item: Any) -> Any:
     return item
 
 
-def _are_same(new: Any, old: Any) -> bool:
+def _are_same(new: Iterable[object], old: Iterable[object]) -> bool:
     return all(a is b for a, b in zip(new, old, strict=True))
 
 
-def _equation(equation: Any) -> Any:
+def _equation(equation: JaxprEqn) -> JaxprEqn:
     if equation.primitive.name not in _MOST_WORK:
         params = {name: _rewritten(value) for name, value in equation.params.items()}
         return equation if _are_same(params.values(), equation.params.values()) else equation.replace(params=params)
-    operands = [variable.aval for variable in equation.invars]
+    operands = [variable.aval for variable in equation.invars if isinstance(variable.aval, jax.core.ShapedArray)]
     leading = operands[0].shape[:-2]
     side = max(1, *(length for operand in operands for length in operand.shape[len(leading) :]))
     size = max(_MOST_WORK[equation.primitive.name] // side**3, 1)
     if math.prod(leading) <= size:
         return equation
 
-    def in_pieces(*arrays: Any) -> Any:
+    def in_pieces(*arrays: jax.Array) -> jax.Array | list[jax.Array]:
         flat = [array.reshape(-1, *array.shape[len(leading) :]) for array in arrays]
         results = lax.map(lambda one: equation.primitive.bind(*one, **equation.params), flat, batch_size=size)
         return jax.tree.map(lambda result: result.reshape(leading + result.shape[1:]), results)

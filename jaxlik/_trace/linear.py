@@ -1,7 +1,7 @@
 """Finds the linear predictors in a program: the products of a data matrix with a block of coordinates."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,15 +34,8 @@ def _sliced(step: Step, array: NDArray) -> NDArray:
 
 def _reshaped(step: Step, array: NDArray) -> NDArray | None:
     plain = not step.params.get("dimensions") or step.name == "squeeze"
-    return array.reshape(step.outputs[0].shape) if plain and array.size == np.prod(step.outputs[0].shape) else None
-
-
-def _converted(step: Step, array: NDArray) -> NDArray | None:
-    return array if step.outputs[0].dtype == float else None
-
-
-def _transposed(step: Step, array: NDArray) -> NDArray:
-    return array.transpose(step.params["permutation"])
+    shape = list(map(int, step.outputs[0].shape))
+    return array.reshape(shape) if plain and array.size == np.prod(shape) else None
 
 
 _MOVES: dict[str, Callable[..., NDArray | None]] = {
@@ -50,17 +43,17 @@ _MOVES: dict[str, Callable[..., NDArray | None]] = {
     "reshape": _reshaped,
     "squeeze": _reshaped,
     "broadcast_in_dim": _reshaped,
-    "convert_element_type": _converted,
-    "transpose": _transposed,
+    "convert_element_type": lambda step, *arrays: arrays[0] if step.outputs[0].dtype == float else None,
+    "transpose": lambda step, *arrays: arrays[0].transpose(step.params["permutation"]),
     "concatenate": lambda step, *arrays: np.concatenate(arrays, step.params["dimension"]),
     "stack": lambda step, *arrays: np.stack(arrays, step.params["axis"]),
 }
 
 
 def split(program: Program) -> Split:
-    """The program must be one for any length."""
+    """Separate the linear predictors from the rest of a program for any length."""
     x, *data = program.inputs
-    picks: dict[Value, Any] = {x: np.arange(x.shape[0])}
+    picks: dict[Value, NDArray] = {x: np.arange(x.shape[0])}
     designs = {value: i for i, value in enumerate(data) if len(value.shape) == 2 and is_symbolic(value.shape[0])}
     predictors, products, others = [], [], []
     for step in program.steps:
@@ -82,7 +75,7 @@ def split(program: Program) -> Split:
     return Split(predictors, [picks[value] for value in read], rest)
 
 
-def _predictors(step: Step, designs: dict[Value, int], picks: dict[Value, Any]) -> list[Predictor]:
+def _predictors(step: Step, designs: dict[Value, int], picks: dict[Value, NDArray]) -> list[Predictor]:
     contracted, batched = step.params["dimension_numbers"]
     for side in (0, 1):
         design, coefficients = step.inputs[side], step.inputs[1 - side]

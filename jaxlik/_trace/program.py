@@ -2,25 +2,31 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
+from jaxlik._trace.buffers import is_traced
 from jaxlik._trace.marks import MARKED
 
+if TYPE_CHECKING:
+    from jax._src.export.shape_poly import _DimExpr
+
+type Size = int | _DimExpr  # the length of an axis, which may be symbolic in the number of rows
+
 _CALLS = {"jit", "closed_call", "core_call", "remat2"}
-_EXPANDED = {"SearchSorted"}  # from JAX 0.11 one primitive, which knows its own steps
+_EXPANDED = {"SearchSorted"}  # primitives that know their own steps
 _TYPE_PARAMS = ("new_dtype", "dtype", "preferred_element_type")
 
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Value:
-    """An array in a program. A dimension is an integer, or symbolic in the number of rows."""
+    """An array in a program."""
 
-    shape: tuple[Any, ...]
-    dtype: Any
+    shape: tuple[Size, ...]
+    dtype: np.dtype
     constant: Any = None
     rounded: bool = False  # a constant that lost digits in a narrow float type before we saw it
 
@@ -36,7 +42,7 @@ class Step:
     inputs: list[Value]
     outputs: list[Value]
     params: dict[str, Any]
-    function: Callable[..., Any]
+    function: Callable[..., jax.Array | list[jax.Array]]
     bodies: tuple["Program", ...] = ()
 
 
@@ -63,7 +69,7 @@ class Program:
         return Program(self.inputs, kept[::-1], self.outputs)
 
 
-def trace(function: Callable[..., Any], *arguments: Any, whole: Collection[str] = ()) -> Program:
+def trace(function: Callable[..., object], *arguments: object, whole: Collection[str] = ()) -> Program:
     """Trace with flat inputs and outputs. Calls are inlined and narrow floats become float64.
 
     JAX's own functions named in `whole` each stay one step, so that they can be replaced.
@@ -75,16 +81,20 @@ def _widened(dtype: Any) -> Any:
     return np.dtype(float) if dtype is not None and jax.dtypes.issubdtype(dtype, np.floating) else dtype
 
 
-def _value(variable: Any) -> Value:
-    return Value(getattr(variable.aval, "shape", ()), _widened(getattr(variable.aval, "dtype", None)))
+def _declared_type(variable: Var | Literal) -> Any:
+    return getattr(variable.aval, "dtype", None)  # a token has none
 
 
-def _constant(variable: Any, constant: Any, from_closure: bool) -> Value:
+def _value(variable: Var | Literal) -> Value:
+    return Value(getattr(variable.aval, "shape", ()), _widened(_declared_type(variable)))
+
+
+def _constant(variable: Var | Literal, constant: object, from_closure: bool) -> Value:
     value = _value(variable)
-    if isinstance(constant, jax.core.Tracer) or jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended):
+    if is_traced(constant) or jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended):
         return dataclasses.replace(value, constant=constant)
     value.constant = np.asarray(constant, value.dtype)
-    if from_closure and variable.aval.dtype != value.dtype:
+    if from_closure and _declared_type(variable) != value.dtype:
         finite = value.constant[np.isfinite(value.constant)]
         value.rounded = not np.all((finite * 1024 % 1 == 0) & (abs(finite) < 2**13) | _is_count(finite))
     return value
@@ -94,15 +104,15 @@ def _is_count(numbers: np.ndarray) -> np.ndarray:
     return (numbers % 1 == 0) & (abs(numbers) < 2**20)
 
 
-def _binder(equation: Any, params: dict[str, Any]) -> Callable[..., Any]:
+def _binder(equation: JaxprEqn, params: dict[str, Any]) -> Callable[..., jax.Array | list[jax.Array]]:
     primitive = equation.primitive
 
-    def bind(*arguments: Any) -> Any:
+    def bind(*arguments: jax.Array) -> jax.Array | list[jax.Array]:
         return primitive.bind(*arguments, **primitive.get_bind_params(params))
 
-    def bind_as_declared(*arguments: Any) -> Any:
-        pairs = zip(arguments, equation.invars, strict=True)
-        results = bind(*(a if a.dtype == v.aval.dtype else a.astype(v.aval.dtype) for a, v in pairs))
+    def bind_as_declared(*arguments: jax.Array) -> jax.Array | list[jax.Array]:
+        pairs = zip(arguments, map(_declared_type, equation.invars), strict=True)
+        results = bind(*(a if a.dtype == dtype else a.astype(dtype) for a, dtype in pairs))
         return jax.tree.map(lambda r: r if r.dtype == _widened(r.dtype) else r.astype(float), results)
 
     # These read the bits of their arguments, or hold a program that was typed for them.
@@ -110,30 +120,26 @@ def _binder(equation: Any, params: dict[str, Any]) -> Callable[..., Any]:
     return bind_as_declared if typed else bind
 
 
-def _scan_counts(params: dict[str, Any]) -> tuple[int, int]:
-    if "num_consts" in params:  # JAX 0.10
-        return params["num_consts"], params["num_carry"]
-    constants, carries, _ = params["ft_in"].unpack()
-    return len(constants), len(carries)
+def _called(equation: JaxprEqn) -> Jaxpr | None:
+    return equation.params.get("call_jaxpr") or equation.params.get("jaxpr")
 
 
-def _library_name(equation: Any) -> str | None:
+def _library_name(equation: JaxprEqn) -> str | None:
     """The name of the function that an equation calls, if it is one of JAX's own or one that we marked."""
-    called = equation.params.get("call_jaxpr") or equation.params.get("jaxpr")
-    if called is None:
+    if (called := _called(equation)) is None:
         return None
-    info = getattr(called, "jaxpr", called).debug_info
+    info = called.debug_info
     is_known = (info.func_filename or "").startswith(jax.__path__[0]) or info.func_name in MARKED
     return info.func_name if is_known else None
 
 
-def _inside_betaln(equation: Any) -> bool:
-    frames = equation.source_info.traceback.frames if equation.source_info.traceback else ()
-    return any(f.function_name == "betaln" and f.file_name.startswith(jax.__path__[0]) for f in frames)
+def _inside_betaln(equation: JaxprEqn) -> bool:
+    files = (f.file_name for f in getattr(equation.source_info.traceback, "frames", ()) if f.function_name == "betaln")
+    return any(file.startswith(jax.__path__[0]) for file in files)
 
 
-def _betaln_end(equations: Sequence[Any], first: int) -> int | None:
-    """Before JAX 0.12 `betaln` is no call but a run of equations that opens with its only `min`."""
+def _betaln_end(equations: Sequence[JaxprEqn], first: int) -> int | None:
+    """In JAX 0.11 `betaln` is no call but a run of equations that opens with its only `min`."""
     if equations[first].primitive.name != "min" or not _inside_betaln(equations[first]):
         return None
     last = first
@@ -145,22 +151,23 @@ def _betaln_end(equations: Sequence[Any], first: int) -> int | None:
 
 
 class _Reader:
+    """Turns jaxprs into programs."""
+
     def __init__(self, whole: Collection[str]) -> None:
         self._whole = whole
 
-    def program(self, closed: Any) -> Program:
-        inputs = [_value(variable) for variable in closed.jaxpr.invars]
+    def program(self, jaxpr: Jaxpr) -> Program:
+        inputs = [_value(variable) for variable in jaxpr.invars]
         steps: list[Step] = []
-        outputs = self._inline(closed, inputs, steps)
+        outputs = self._inline(jaxpr, inputs, steps)
         return Program(inputs, steps, outputs).pruned()
 
-    def _inline(self, closed: Any, inputs: list[Value], steps: list[Step]) -> list[Value]:
-        jaxpr = getattr(closed, "jaxpr", closed)
+    def _inline(self, jaxpr: Jaxpr, inputs: list[Value], steps: list[Step]) -> list[Value]:
         values = dict(zip(jaxpr.invars, inputs, strict=True))
-        for variable, constant in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
+        for variable, constant in zip(jaxpr.constvars, jaxpr.consts, strict=True):
             values[variable] = _constant(variable, constant, from_closure=True)
 
-        def read(variable: Any) -> Value:
+        def read(variable: Var | Literal) -> Value:
             if isinstance(variable, Literal):
                 return _constant(variable, variable.val, from_closure=False)
             return values[variable]
@@ -172,11 +179,10 @@ class _Reader:
             name = _library_name(equation)
             if "betaln" in self._whole and (last := _betaln_end(jaxpr.eqns, position)):
                 name, position, equation = "betaln", last, jaxpr.eqns[last]
-            if name not in self._whole and equation.primitive.name in _CALLS:
-                called = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
+            if name not in self._whole and equation.primitive.name in _CALLS and (called := _called(equation)):
                 results = self._inline(called, arguments, steps)
             elif type(equation.params.get("_prim")).__name__ in _EXPANDED:
-                specs = (jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars)
+                specs = (jax.ShapeDtypeStruct(_value(v).shape, _declared_type(v)) for v in equation.invars)
                 results = self._inline(jax.make_jaxpr(equation.params["_prim"].expand)(*specs), arguments, steps)
             else:
                 steps.append(self._step(equation, arguments, name if name in self._whole else None))
@@ -185,14 +191,14 @@ class _Reader:
             position += 1
         return [read(variable) for variable in jaxpr.outvars]
 
-    def _step(self, equation: Any, inputs: list[Value], name: str | None) -> Step:
+    def _step(self, equation: JaxprEqn, inputs: list[Value], name: str | None) -> Step:
         params = {k: _widened(v) if k in _TYPE_PARAMS else v for k, v in equation.params.items()}
         outputs = [_value(variable) for variable in equation.outvars]
         step = Step(name or equation.primitive.name, inputs, outputs, params, _binder(equation, params))
         match step.name:
             case "scan":
-                constants, carries = _scan_counts(params)
-                step.params = params | {"constants": constants, "carries": carries}
+                constants, carries, _ = params["ft_in"].unpack()
+                step.params = params | {"constants": len(constants), "carries": len(carries)}
                 step.bodies = (self.program(params["jaxpr"]),)
             case "while":
                 step.bodies = (self.program(params["cond_jaxpr"]), self.program(params["body_jaxpr"]))

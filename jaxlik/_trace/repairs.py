@@ -3,66 +3,67 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from jaxlik._trace import integrals, special
 from jaxlik._trace.integers import is_lookup
 from jaxlik._trace.marks import MARKED
 from jaxlik._trace.program import Program, Step, Value
 
+type _Replacement = tuple[Callable[..., Array], *tuple[Value, ...]]  # an elementwise function and its inputs
+
 _NO_INDEX = -(2**31)
 
 
-def _times_log(x: Any, y: Any) -> Any:
+def _times_log(x: Array, y: Array) -> Array:
     return x * jnp.log(jnp.where((x == 0) & (y == 0), 1.0, y))
 
 
-def _times_log1p(x: Any, y: Any) -> Any:
+def _times_log1p(x: Array, y: Array) -> Array:
     return x * jnp.log1p(jnp.where((x == 0) & (y == -1), 0.0, y))
 
 
-def _same(x: Any) -> Any:
+def _same(x: Array) -> Array:
     return x
 
 
-def _log_sigmoid_complement(x: Any) -> Any:
+def _log_sigmoid_complement(x: Array) -> Array:
     return -special.softplus(x)
 
 
-def _maximum(a: Any, b: Any) -> Any:
+def _maximum(a: Array, b: Array) -> Array:
     # At a tie JAX averages the two slopes. Taking `a` as the larger, as `abs` does at 0, is consistent.
     return jnp.where((a >= b) | (a != a), a, b)
 
 
-def _minimum(a: Any, b: Any) -> Any:
+def _minimum(a: Array, b: Array) -> Array:
     return jnp.where((a < b) | (a != a), a, b)
 
 
-def _power(base: Any, exponent: Any) -> Any:
+def _power(base: Array, exponent: Array) -> Array:
     frozen = lax.stop_gradient(exponent)
     at_zero = jnp.where(frozen == 1, base, jnp.where(frozen == 2, base * base, 0.0**frozen))
     magnitude = jnp.exp(exponent * jnp.log(jnp.where(base == 0, 1.0, jnp.abs(base))))
     return jnp.where(base == 0, at_zero, magnitude * jnp.where(base < 0, (-1.0) ** frozen, 1.0))
 
 
-def _log_of_product(data: Any, scale: Any) -> Any:
-    """Split in two, so that neither logarithm is taken again for each row on each pass."""
+def _log_of_product(data: Array, scale: Array) -> Array:
+    """log(data * scale) as two logarithms, so that neither is taken again for each row on each pass."""
     size = jnp.log(jnp.abs(data))
     signed = jnp.where(scale < 0, jnp.where(data > 0, np.nan, size), jnp.where(data < 0, np.nan, size))
     return signed + jnp.log(jnp.abs(scale))
 
 
-def _power_of_product(data: Any, scale: Any, exponent: Any) -> Any:
+def _power_of_product(data: Array, scale: Array, exponent: Array) -> Array:
     frozen, logarithm = lax.stop_gradient(exponent), jnp.log(jnp.where(data == 0, 1.0, jnp.abs(data)))
     magnitude = jnp.exp(exponent * (logarithm + jnp.log(jnp.abs(scale))))
     return magnitude * jnp.where(data == 0, 0.0**frozen, jnp.where(data * scale < 0, (-1.0) ** frozen, 1.0))
 
 
-def _with_reciprocal(function: Callable[..., Any], position: int) -> Callable[..., Any]:
+def _with_reciprocal(function: Callable[..., Array], position: int) -> Callable[..., Array]:
     return lambda *values: function(*(1 / v if i == position else v for i, v in enumerate(values)))
 
 
@@ -71,7 +72,7 @@ _OF_PRODUCT = {
     name: {None: function, 0: _with_reciprocal(function, 0), 1: _with_reciprocal(function, 1)}
     for name, function in (("log", _log_of_product), ("pow", _power_of_product))
 }
-REPLACEMENTS: dict[str, Callable[..., Any]] = {
+REPLACEMENTS: dict[str, Callable[..., Array]] = {
     "betaln": special.betaln,
     "_betaln": special.betaln,
     "logaddexp": special.logaddexp,
@@ -108,9 +109,9 @@ def repaired(program: Program, varying: set[Value]) -> Program:
 
 
 def elementwise_step(
-    function: Callable[..., Any], inputs: list[Value], outputs: list[Value], linear_in_first: bool = False
+    function: Callable[..., Array], inputs: list[Value], outputs: list[Value], linear_in_first: bool = False
 ) -> Step:
-    def spread(*arguments: Any) -> Any:
+    def spread(*arguments: Array) -> Array:
         return jnp.broadcast_to(function(*map(jnp.asarray, arguments)), outputs[0].shape)
 
     return Step("elementwise", inputs, outputs, {"scalar": function, "linear_in_first": linear_in_first}, spread)
@@ -137,7 +138,7 @@ def _is_one(value: Value) -> bool:
     return isinstance(value.constant, np.ndarray) and value.shape == () and bool(value.constant == 1)
 
 
-def _undone(step: Step, sources: dict[Value, Step]) -> tuple[Any, ...] | None:
+def _undone(step: Step, sources: dict[Value, Step]) -> _Replacement | None:
     """A logarithm of an exponential, a sigmoid or its complement, taken without the round trip."""
     operands = functools.partial(_operands, sources)
     if step.name == "log":
@@ -152,7 +153,7 @@ def _undone(step: Step, sources: dict[Value, Step]) -> tuple[Any, ...] | None:
     return (_log_sigmoid_complement, *argument) if argument else None
 
 
-def _replacement(step: Step, varying: set[Value], sources: dict[Value, Step]) -> tuple[Any, ...] | None:
+def _replacement(step: Step, varying: set[Value], sources: dict[Value, Step]) -> _Replacement | None:
     """A better elementwise function for the step, and its inputs."""
     operands = functools.partial(_operands, sources)
     if step.name in REPLACEMENTS:
@@ -166,7 +167,7 @@ def _replacement(step: Step, varying: set[Value], sources: dict[Value, Step]) ->
         scale = [value for value in written if value in varying and not value.shape]
         if data and scale:
             divisor = (data + scale).index(written[1]) if operands(step.inputs[0], "div") else None
-            return _OF_PRODUCT[step.name][divisor], *data, *scale, *step.inputs[1:]
+            return _OF_PRODUCT[step.name][divisor], *(data + scale + step.inputs[1:])
     match step.name:
         case "max" | "min":
             return _maximum if step.name == "max" else _minimum, *varying_first
@@ -176,7 +177,7 @@ def _replacement(step: Step, varying: set[Value], sources: dict[Value, Step]) ->
             # An outcome that did not occur adds nothing, even where its probability rounds to 0.
             for name, function in (("log", _times_log), ("log1p", _times_log1p)):
                 if argument := operands(varying_first[0], name):
-                    return function, varying_first[1], *argument
+                    return function, *(varying_first[1:] + argument)
         case "log1p" if exponent := operands(step.inputs[0], "exp"):
             return special.softplus, *exponent
         case "log" if summands := sorted(operands(step.inputs[0], "add"), key=_is_one):
@@ -200,7 +201,7 @@ def _checked_lookup(step: Step) -> Step:
         checked = step.params | {"mode": lax.GatherScatterMode.FILL_OR_DROP, "fill_value": filling}
         numbers, sizes = step.params["dimension_numbers"], step.params["slice_sizes"]
 
-        def gather(operand: Any, indices: Any) -> Any:
+        def gather(operand: Array, indices: Array) -> Array:
             return lax.gather(operand, indices, numbers, sizes, mode="fill", fill_value=filling)
 
         return dataclasses.replace(step, params=checked, function=gather)
@@ -208,10 +209,10 @@ def _checked_lookup(step: Step) -> Step:
         return step
     axes = [axis for axis, size in enumerate(step.params["slice_sizes"]) if size == 1]
 
-    def dynamic_slice(operand: Any, *starts: Any) -> Any:
-        inside: Any = True
+    def dynamic_slice(operand: Array, *starts: Array) -> Array:
+        inside: Array | bool = True
         for axis in axes:
             inside &= (starts[axis] >= 0) & (starts[axis] < operand.shape[axis])
-        return jnp.where(inside, step.function(operand, *starts), np.nan)
+        return jnp.where(inside, jnp.asarray(step.function(operand, *starts)), np.nan)
 
     return dataclasses.replace(step, params=step.params | {"checked_axes": axes}, function=dynamic_slice)

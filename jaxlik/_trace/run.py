@@ -1,16 +1,18 @@
 """Runs a program with JAX."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
+from jax.typing import ArrayLike
 
-from jaxlik._trace.program import Program, Step
+from jaxlik._trace.program import Program, Step, Value
 
 
-def run(program: Program, *arguments: Any) -> list[Any]:
-    values = dict(zip(program.inputs, arguments, strict=True))
+def run(program: Program, *arguments: ArrayLike) -> list[Array]:
+    values: dict[Value, Any] = dict(zip(program.inputs, arguments, strict=True))
     for step in program.steps:
         inputs = [values.get(value, value.constant) for value in step.inputs]
         results = _CONTROL[step.name](step, *inputs) if step.name in _CONTROL else step.function(*inputs)
@@ -18,10 +20,10 @@ def run(program: Program, *arguments: Any) -> list[Any]:
     return [values.get(value, value.constant) for value in program.outputs]
 
 
-def _scan(step: Step, *inputs: Any) -> list[Any]:
+def _scan(step: Step, *inputs: Array) -> list[Array]:
     constants, carries = step.params["constants"], step.params["carries"]
 
-    def body(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
+    def body(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
         outputs = run(step.bodies[0], *inputs[:constants], *carry, *row)
         return outputs[:carries], outputs[carries:]
 
@@ -30,14 +32,14 @@ def _scan(step: Step, *inputs: Any) -> list[Any]:
     return final + stacked
 
 
-def _while(step: Step, *inputs: Any) -> list[Any]:
+def _while(step: Step, *inputs: Array) -> list[Array]:
     split = step.params["cond_nconsts"]
     first = split + step.params["body_nconsts"]
 
-    def going(carry: list[Any]) -> Any:
+    def going(carry: list[Array]) -> Array:
         return run(step.bodies[0], *inputs[:split], *carry)[0]
 
-    def body(carry: list[Any]) -> list[Any]:
+    def body(carry: list[Array]) -> list[Array]:
         # Under the user's vmap the test has one answer per member, on the leading axes.
         test, following = going(carry), run(step.bodies[1], *inputs[split:first], *carry)
         return [
@@ -48,10 +50,10 @@ def _while(step: Step, *inputs: Any) -> list[Any]:
     return lax.while_loop(lambda carry: jnp.any(going(carry)), body, list(inputs[first:]))
 
 
-def _cond(step: Step, index: Any, *operands: Any) -> list[Any]:
+def _cond(step: Step, index: Array, *operands: Array) -> list[Array]:
     if step.params.get("branches_platforms"):  # one branch per platform: JAX must choose
-        return step.function(index, *operands)
+        return list(step.function(index, *operands))
     return lax.switch(index, [functools.partial(run, body) for body in step.bodies], *operands)
 
 
-_CONTROL: dict[str, Any] = {"scan": _scan, "while": _while, "cond": _cond}
+_CONTROL: dict[str, Callable[..., list[Array]]] = {"scan": _scan, "while": _while, "cond": _cond}

@@ -12,10 +12,11 @@ from jaxlik._trace.rows import has_rows, keeps_rows_apart
 from jaxlik._trace.symbolic import is_symbolic
 
 _LAGS = ("slice", "dynamic_slice", "concatenate", "pad", "split", "squeeze", "conv_general_dilated", "iota", "rev")
+_JOINS = ("cum", "sort", "gather", "scatter", "scan")
 
 
 def reads_whole_sample(program: Program, responses: Collection[int]) -> bool:
-    """`responses` are the positions among the data of what is random. The program must be one for any length."""
+    """Whether the terms of a program for any length read a summary of all rows. `responses` index the random data."""
     moving = dependents(program, program.inputs[:1])
     random = dependents(program, (program.inputs[1 + position] for position in responses))
     from_data = dependents(program, program.inputs[1:])
@@ -43,13 +44,11 @@ def _gathered(step: Step, moving: set[Value]) -> list[Value]:
     if step.name == "scan" and not step.params["reverse"]:
         return step.outputs[: step.params["carries"]]
     is_running_total = step.name.startswith("cum") and not step.params["reverse"] and step.outputs[0] not in moving
-    is_plain = all(map(has_rows, step.outputs)) and not step.name.startswith(
-        ("cum", "sort", "gather", "scatter", "scan")
-    )
+    is_plain = all(map(has_rows, step.outputs)) and not step.name.startswith(_JOINS)
     return [] if is_running_total or (is_plain and not _contracts_rows(step)) else step.outputs
 
 
 def _contracts_rows(step: Step) -> bool:
-    """As a sum over pairs of rows does."""
+    """Whether the step sums along an axis of rows, as a sum over pairs of rows does."""
     axes = step.params["dimension_numbers"][0][0] if step.name == "dot_general" else step.params.get("axes", ())
     return any(is_symbolic(step.inputs[0].shape[axis]) for axis in axes)

@@ -27,14 +27,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import numpy as np
 
+from jaxlik._trace.symbolic import symbolic_len
+
 _ABSENT = object()
 _PLAIN = (int, float, complex, str, bytes, bool, type(None))
 _UNCHANGING = (*_PLAIN, np.number, np.bool_, np.dtype, np.ufunc, enum.Enum, range, slice, types.BuiltinFunctionType)
-_WRAPPERS = (
-    types.SimpleNamespace,
-    jax.custom_jvp,
-    jax.custom_vjp,
-)  # they only hold what they were given
+_WRAPPERS = (types.SimpleNamespace, jax.custom_jvp, jax.custom_vjp)  # they only hold what they were given
 _JITTED = type(jax.jit(abs))
 _OUR_PACKAGES = {"jax", "jaxlib", "jaxlik", "numpy", "scipy"}
 _READS_ANY_ATTRIBUTE = {"vars", "__dict__", "getattr", "attrgetter", "asdict", "astuple"}
@@ -75,13 +73,13 @@ class Watched:
 class Snapshot:
     """A copy of a function or an object. Of the user's own objects, it covers the attributes that their code names."""
 
-    def __init__(self, original: Any, main_code: object) -> None:
+    def __init__(self, original: object, main_code: object) -> None:
         home = _package(getattr(main_code, "__module__", None))
         self._home = None if home in _OUR_PACKAGES or home in sys.stdlib_module_names else home
         self._root, self._names = original, set[str]()
         while True:  # a method may name attributes of an object that was met before it
             self._checks: list[Callable[[], bool]] = []
-            self._copies: dict[int, tuple[Any, Any]] = {}
+            self._copies: dict[int, tuple[object, object]] = {}
             self._names_used = math.inf
             self.copy = self._copied(original)
             if self._names_used >= len(self._names):
@@ -92,7 +90,7 @@ class Snapshot:
         """Whether the original still reads the same values."""
         return all(map(operator.call, self._checks))
 
-    def _copied(self, item: Any) -> Any:
+    def _copied(self, item: object) -> Any:
         if isinstance(item, _UNCHANGING):
             return item
         if id(item) not in self._copies:
@@ -100,11 +98,11 @@ class Snapshot:
             self._known_as(item, self._new_copy(item))
         return self._copies[id(item)][1]
 
-    def _known_as(self, item: Any, twin: Any) -> Any:
+    def _known_as[T](self, item: object, twin: T) -> T:
         self._copies[id(item)] = item, twin
         return twin
 
-    def _new_copy(self, item: Any) -> Any:
+    def _new_copy(self, item: object) -> object:
         match item:
             case types.FunctionType():
                 return self._function(item)
@@ -141,7 +139,7 @@ class Snapshot:
     def _is_users(self, module: str | None) -> bool:
         return _package(module) == self._home or not _is_library(module)
 
-    def _read(self, read: Callable[[], Any]) -> Any:
+    def _read(self, read: Callable[[], object]) -> object:
         """A copy of one variable's value."""
         value = read()
         if type(value) in _PLAIN:
@@ -150,8 +148,8 @@ class Snapshot:
             self._checks.append(lambda: read() is value)
         return value if value is _ABSENT else self._copied(value)
 
-    def _variables(self, namespace: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
-        values = {name: self._read(functools.partial(namespace.get, name, _ABSENT)) for name in sorted(names)}
+    def _variables(self, namespace: Mapping[str, object], names: Iterable[str]) -> dict[str, object]:
+        values = {name: self._read(functools.partial(_variable, namespace, name)) for name in sorted(names)}
         return {name: value for name, value in values.items() if value is not _ABSENT}
 
     def _named_in_code(self, names: Iterable[str]) -> list[str]:
@@ -160,7 +158,7 @@ class Snapshot:
             return list(names)
         return [name for name in names if name in self._names or name.startswith("__")]
 
-    def _function(self, function: types.FunctionType) -> Any:
+    def _function(self, function: types.FunctionType) -> types.FunctionType:
         """A library's function is copied only for what it wraps, as that of `jax.vmap` wraps the user's."""
         is_users = self._is_users(function.__globals__.get("__name__"))
         is_exported = getattr(sys.modules.get(function.__module__), function.__name__, None) is function
@@ -187,14 +185,14 @@ class Snapshot:
         twin.__defaults__, twin.__kwdefaults__ = map(self._copied, (function.__defaults__, function.__kwdefaults__))
         return twin
 
-    def _jitted(self, function: Any) -> Any:
-        """JAX would answer from the trace that it made with the old values."""
+    def _jitted(self, function: Any) -> object:
+        """A new `jit` of the copy, since JAX would answer from the trace that it made with the old values."""
         if (inner := self._copied(function.__wrapped__)) is function.__wrapped__:
             return function
         options = function._jit_info
         return jax.jit(inner, static_argnums=options.static_argnums, static_argnames=options.static_argnames)
 
-    def _module(self, module: types.ModuleType) -> Any:
+    def _module(self, module: types.ModuleType) -> types.ModuleType:
         if not self._is_users(module.__name__):
             return module
         twin = self._known_as(module, types.ModuleType(module.__name__))
@@ -202,7 +200,7 @@ class Snapshot:
         vars(twin).update(vars(module) | self._variables(vars(module), names))
         return twin
 
-    def _class(self, kind: type) -> Any:
+    def _class(self, kind: type) -> type:
         """A subclass that holds the copies, unless a subclass would behave differently."""
         own = [base for base in kind.__mro__ if self._is_users(base.__module__)]
         is_plain = type(kind) in (type, abc.ABCMeta) and not issubclass(kind, tuple) and not _is_pytree(kind)
@@ -223,8 +221,8 @@ class Snapshot:
         self._checks.append(lambda: _same_bits(array, twin))
         return twin
 
-    def _container(self, container: Any) -> Any:
-        def items() -> list[Any]:
+    def _container(self, container: Any) -> object:
+        def items() -> list[object]:
             return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
         before, kind = items(), type(container)
@@ -243,7 +241,7 @@ class Snapshot:
             (twin.extend if isinstance(twin, list) else twin.update)(after)
         return twin
 
-    def _instance(self, item: Any) -> Any:
+    def _instance(self, item: object) -> object:
         kind, namespace = self._copied(type(item)), getattr(item, "__dict__", {})
         try:
             twin = self._known_as(item, copy.copy(item))
@@ -269,7 +267,7 @@ class Snapshot:
                     object.__setattr__(twin, name, value)
         return twin
 
-    def _opaque(self, item: Any) -> Any:
+    def _opaque(self, item: object) -> object:
         """A library's object, such as a table or a spline, is known by its pickle."""
         if hasattr(item, "__wrapped__"):  # such as a function with a cache
             self._copied(item.__wrapped__)
@@ -281,13 +279,13 @@ class Snapshot:
         return item
 
 
-def frozen(function: Any) -> Any:
+def frozen[T](function: T) -> T:
     """A copy that keeps the present values of all that the function reads."""
     return Snapshot(function, function).copy
 
 
 class _Argument(Watched):
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: object) -> None:
         self.function = function
 
     def _main_code(self) -> object:
@@ -297,7 +295,7 @@ class _Argument(Watched):
 _watched_argument = functools.lru_cache(maxsize=32)(_Argument)
 
 
-def present(value: Any) -> Any:
+def present(value: object) -> Any:
     """For a function that is passed among the data, its copy. Anything else is returned as it is."""
     return _watched_argument(value)._present().function if callable(value) and isinstance(value, Hashable) else value
 
@@ -338,8 +336,8 @@ def _is_installed(file: str) -> bool:
     return any(Path(file).is_relative_to(folder) for folder in _INSTALLED)
 
 
-def _is_users_attribute(name: str, value: Any) -> bool:
-    """As opposed to those that Python keeps in every class."""
+def _is_users_attribute(name: str, value: object) -> bool:
+    """Whether the user defined this attribute of a class, as opposed to those that Python keeps in every class."""
     if name.startswith("__"):
         return isinstance(value, types.FunctionType) and name not in ("__annotate__", "__annotate_func__")
     return name != "_abc_impl" and not isinstance(value, types.MemberDescriptorType)
@@ -349,7 +347,12 @@ def _is_pytree(kind: type) -> bool:
     return jax.tree_util.is_tree_node(kind)
 
 
-def _contents(cell: types.CellType) -> Any:
+def _variable(namespace: Mapping[str, object], name: str) -> object:
+    """A `len` that a trace has lent to the namespace is no change of the user's."""
+    return _ABSENT if (value := namespace.get(name, _ABSENT)) is symbolic_len else value
+
+
+def _contents(cell: types.CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:  # the variable has no value yet

@@ -9,20 +9,8 @@ from jaxlik._kernel.emit.instructions import SORT_RECORDS, Lanes
 from jaxlik._kernel.emit.pipeline import MOST_AHEAD, Part, parts_of
 from jaxlik._kernel.emit.row_steps import offset, steps_of, within_row
 from jaxlik._kernel.functions.library import LIBRARY
-from jaxlik._kernel.ir.graph import (
-    COLUMN,
-    INDICES,
-    ROW,
-    Loop,
-    Node,
-    Unsupported,
-    ancestors,
-    is_constant,
-    mask_of,
-    node,
-    substitute,
-    variable,
-)
+from jaxlik._kernel.ir import graph
+from jaxlik._kernel.ir.graph import COLUMN, INDICES, ROW, Loop, Node, Unsupported, ancestors, is_constant
 from jaxlik._kernel.ir.loops import is_running, loop_depths
 from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT, OPERATIONS
 
@@ -80,7 +68,7 @@ class ModuleWriter:
         key = (call.op, *(argument if is_constant(argument) else None for argument in call.args))
         if key not in self._names:
             name = self._names[key] = f"@jaxlik_{call.op}_{len(self._names)}"
-            arguments = [argument if is_constant(argument) else variable(FLOAT) for argument in call.args]
+            arguments = [argument if is_constant(argument) else graph.variable(FLOAT) for argument in call.args]
             function, real = FunctionWriter(self), self.lanes.type(FLOAT)
             names = {x: f"%argument{i}" for i, x in enumerate(arguments) if not is_constant(x)}
             function.root.values.update(names)
@@ -108,7 +96,7 @@ class FunctionWriter:
         `%scratch`. That gathers each row into one vector, and hoists the likes of `log(y)`.
         """
         self._rows, self.root.finals = stage_for_rows, loop_depths(outputs)
-        self.root.binds = mask_of(outputs)  # the fields may be variables
+        self.root.binds = graph.mask_of(outputs)  # the fields may be variables
 
     def finish(self, head: str, last: str) -> None:
         aligned = " alignstack(32)" * (self.lanes.width > 1 and self._interruptible)  # for spilled vectors
@@ -218,7 +206,7 @@ class FunctionWriter:
         """Runs until no lane's test holds. A lane that has finished keeps its values."""
         loop, label = Loop.of(wanted.args[0]), f"while{next(self._counter)}"
         cells = [self._cell(self.lanes.type(x.kind), self.value(x, scope), scope) for x in loop.initial]
-        body = _Scope(scope, mask_of(loop.carries), [f"br label %{label}", f"{label}:"], finals=scope.finals)
+        body = _Scope(scope, graph.mask_of(loop.carries), [f"br label %{label}", f"{label}:"], finals=scope.finals)
         body.values = {carry: self._read(cell, body) for carry, cell in zip(loop.carries, cells, strict=True)}
         test = self.value(loop.head, body)
         again = self.assign(body, self.lanes.reduce("or", BOOL, test))
@@ -247,7 +235,7 @@ class FunctionWriter:
             if x is not wanted and x.args[1] is length and depth == scope.finals.get(wanted)
             if not x.free & ~bound and scope.home(x) is scope and x not in scope.values
         ]
-        running = [node("state", (x.args[0], index), x.kind, x.value) for x in finals]
+        running = [graph.node("state", (x.args[0], index), x.kind, x.value) for x in finals]
         steps = steps_of(running, index)
         if any(state.free & ~(bound | index.free) for state in steps):
             raise Unsupported("it reads the output of a scan out of order")
@@ -387,7 +375,7 @@ class FunctionWriter:
                 with_states.add(x)
 
         def key(x: Node) -> tuple[Node, Node, int]:
-            return substitute([x], {index: ROW})[0], length, first
+            return graph.substitute([x], {index: ROW})[0], length, first
 
         def is_data(x: Node) -> bool:
             if x.free != index.free or x.kind == BOOL or x in with_states or offset(x, index) is not None:
@@ -411,7 +399,7 @@ class FunctionWriter:
             raise Unsupported("it sorts rows where there is no memory to do so")
         if SORT_RECORDS not in self.module.functions:
             self.module.functions.append(SORT_RECORDS)
-        (key,), stops = substitute(loop.following, {loop.head: ROW}), self._stop(length, scope)
+        (key,), stops = graph.substitute(loop.following, {loop.head: ROW}), self._stop(length, scope)
         stop, integers = self.assign(scope, lanes.reduce("smax", INT, stops)), lanes.type(INT)
         base = self.assign(scope, f"mul i64 %capacity, {self._reserve((wanted,), 2 * count) * lanes.width}")
         starts, regions = "poison", []

@@ -3,7 +3,6 @@
 import dataclasses
 import struct
 from collections.abc import Sequence
-from typing import Any
 
 from jaxlik._kernel.ir.graph import Node
 from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT, OPERATIONS
@@ -62,7 +61,7 @@ class Lanes:
     def type(self, kind: str) -> str:
         return _SCALARS[kind] if self.width == 1 else f"<{self.width} x {_SCALARS[kind]}>"
 
-    def constant(self, value: Any, kind: str) -> str:
+    def constant(self, value: float, kind: str) -> str:
         text = "0x" + struct.pack(">d", value).hex() if kind == FLOAT else str(value).lower()
         return text if self.width == 1 else f"splat ({_SCALARS[kind]} {text})"
 

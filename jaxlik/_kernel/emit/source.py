@@ -5,14 +5,18 @@ and one column for each member. The data stay in flat buffers of their own.
 """
 
 import functools
+import types
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxlik._kernel.emit.function import FunctionWriter
 from jaxlik._kernel.ir.graph import Graph
 from jaxlik._kernel.ir.operations import FLOAT
+
+if TYPE_CHECKING:
+    from llvmlite.binding import ModuleRef, TargetMachine
 
 _WIDEST_TILE = 32
 
@@ -33,12 +37,12 @@ def write_body(function: FunctionWriter, graph: Graph, pointer: str = "ptr") -> 
 
 
 def stride_for(members: int) -> int:
-    """With room for the last tile, and an odd number of them, so that lines do not compete for the cache."""
+    """The length of a table's lines: an odd number of whole tiles, so that lines do not compete for the cache."""
     return (-(-members // _WIDEST_TILE) | 1) * _WIDEST_TILE
 
 
-def fill(table: NDArray, columns: Sequence[Any], members: int) -> NDArray:
-    """From one array or number for each field. The last member is repeated to fill the last tile."""
+def fill(table: NDArray, columns: Sequence[ArrayLike], members: int) -> NDArray:
+    """Fill a table from one array or number for each field. The last member is repeated to fill the last tile."""
     for line, column in enumerate(columns):
         table[line, :members] = column
     table[:, members:] = table[:, members - 1 : members]
@@ -46,7 +50,7 @@ def fill(table: NDArray, columns: Sequence[Any], members: int) -> NDArray:
 
 
 @functools.cache
-def llvm() -> Any:
+def llvm() -> types.ModuleType:
     """llvmlite, imported when the first kernel needs it."""
     from llvmlite import binding
 
@@ -55,8 +59,8 @@ def llvm() -> Any:
     return binding
 
 
-def optimised(source: str, machine: Any) -> Any:
-    """The graph is already folded, shared and hoisted, so two cheap passes are all that pay."""
+def optimised(source: str, machine: "TargetMachine") -> "ModuleRef":
+    """Parse a module and run the only two passes that pay, since the graph is already folded, shared and hoisted."""
     module = llvm().parse_assembly(source, llvm().create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()

@@ -39,7 +39,7 @@ def fma(a: Node, b: Node | float, c: Node | float) -> Node:
 
 
 def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
-    """Lowest power first. Even and odd powers run side by side, which halves the latency."""
+    """The polynomial, lowest power first. Even and odd powers run side by side, which halves the latency."""
     square, halves = x * x, []
     for part in (coefficients[::2], coefficients[1::2]):
         total = lift(part[-1], FLOAT)

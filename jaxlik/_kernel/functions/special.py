@@ -8,20 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxlik._kernel.functions.elementary import (
-    INF,
-    NAN,
-    cospi,
-    exp,
-    fma,
-    integer_power,
-    log,
-    log1p,
-    polynomial,
-    shortened,
-    sinpi,
-    with_sign,
-)
+from jaxlik._kernel.functions import elementary
+from jaxlik._kernel.functions.elementary import INF, NAN, exp, fma, integer_power, log, log1p, polynomial, with_sign
 from jaxlik._kernel.ir.graph import Loop, Node, Unsupported, apply, equal, is_constant, lift, node, select, variable
 from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT
 
@@ -57,17 +45,16 @@ def _lgamma_of_counts() -> list[float]:
 
 
 def lgamma(x: Node) -> Node:
-    """Counts, which are most of its arguments, are looked up."""
+    """The logarithm of the gamma function. Counts, which are most of its arguments, are looked up."""
     is_count = equal(apply("floor", x), x) & (x < _COUNTS)
     place = apply("bitcast", select(is_count & (x > 0), x, 0.0) + 2.0**52, kind=INT) & (_COUNTS - 1)
-    return _only_where(
-        ~is_count, functools.partial(apply, "lgamma_of_fraction"), x, node("lookup", (place,), FLOAT, _lgamma_of_counts)
-    )
+    is_fraction, of_count = ~is_count, node("lookup", (place,), FLOAT, _lgamma_of_counts)
+    return _only_where(is_fraction, functools.partial(apply, "lgamma_of_fraction"), x, of_count)
 
 
 def lgamma_of_fraction(x: Node) -> Node:
     value = _lgamma_of_positive(abs(x))
-    correction = _only_where(x < 0, lambda v: log(-v) + log(abs(sinpi(v)) / math.pi), x, x)
+    correction = _only_where(x < 0, lambda v: log(-v) + log(abs(elementary.sinpi(v)) / math.pi), x, x)
     return select(equal(abs(x), INF), INF, select(x < 0, -correction - value, value))
 
 
@@ -87,7 +74,7 @@ def _polygamma(order: int, x: Node) -> Node:
         shape = np.polynomial.Polynomial([0, math.pi])
         for _ in range(order):
             shape = shape.deriv() * np.polynomial.Polynomial([-math.pi, 0, -math.pi])
-        return polynomial(cospi(v) / sinpi(v), [float(c) for c in shape.coef.real])
+        return polynomial(elementary.cospi(v) / elementary.sinpi(v), [float(c) for c in shape.coef.real])
 
     value = _polygamma_of_positive(order, select(x < 0, 1 - x, x))
     at_pole = (x <= 0) & equal(apply("floor", x), x)
@@ -159,7 +146,7 @@ def _scaled_bessel(order: int, x: Node) -> Node:
     """exp(-x) I(x) for positive x: the power series up to 20, and the asymptotic one beyond."""
     powers = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(37)]
     ratios = (((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, 27))
-    asymptotic = shortened(list(itertools.accumulate(ratios, operator.mul, initial=1.0)), 0, 1 / 20, 11)
+    asymptotic = elementary.shortened(list(itertools.accumulate(ratios, operator.mul, initial=1.0)), 0, 1 / 20, 11)
     near = polynomial(0.25 * x * x, powers) * integer_power(0.5 * x, order) * exp(-x)
     return select(x < 20, near, polynomial(1 / x, asymptotic) * apply("sqrt", 1 / x) * math.tau**-0.5)
 

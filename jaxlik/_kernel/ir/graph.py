@@ -13,10 +13,13 @@ import itertools
 import math
 import operator
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT, OPERATIONS
+
+type Operand = Node | float  # a Python number takes the kind of the node that it meets
+type Binary = Callable[[Node, Node], Node]
 
 
 class Unsupported(Exception):
@@ -37,46 +40,65 @@ class Node:
     def __bool__(self) -> bool:
         raise TypeError("A node has no truth value until the kernel runs.")
 
-    def __add__(self, other: Any) -> "Node":
-        return _add(self, lift(other, self.kind))
+    def __add__(self, other: Operand) -> "Node":
+        a, b = _constant_last(self, lift(other, self.kind))
+        if is_constant(b, 0):
+            return a
+        if a.kind == INT:
+            return _integer_sum((1, a), (1, b))
+        if b.op == "neg":
+            return a - b.args[0]
+        return b - a.args[0] if a.op == "neg" else apply("add", a, b)
 
-    def __sub__(self, other: Any) -> "Node":
-        return _subtract(self, lift(other, self.kind))
+    def __sub__(self, other: Operand) -> "Node":
+        b = lift(other, self.kind)
+        if self.kind == INT:
+            return _integer_sum((1, self), (-1, b))
+        if is_constant(self, 0):
+            return -b
+        return self + -b if is_constant(b) or b.op == "neg" else apply("sub", self, b)
 
-    def __rsub__(self, other: Any) -> "Node":
-        return _subtract(lift(other, self.kind), self)
+    def __rsub__(self, other: Operand) -> "Node":
+        return lift(other, self.kind) - self
 
-    def __mul__(self, other: Any) -> "Node":
-        return _multiply(self, lift(other, self.kind))
+    def __mul__(self, other: Operand) -> "Node":
+        a, b = _constant_last(self, lift(other, self.kind))
+        if is_constant(b) and b.value in (0, 1, -1) and not is_constant(a):
+            return b if b.value == 0 else a if b.value == 1 else -a
+        if a.op == "neg" or b.op == "neg":  # a sign outside the product joins the next sum for free
+            return -(-a * b if a.op == "neg" else a * -b)
+        return apply("mul", a, b)
 
-    def __truediv__(self, other: Any) -> "Node":
-        return _divide(self, lift(other, self.kind))
+    def __truediv__(self, other: Operand) -> "Node":
+        if is_constant(b := lift(other, self.kind)) and abs(math.frexp(b.value)[0]) == 0.5:
+            return self * (1 / b.value)
+        return self if is_constant(self, 0) and not is_constant(b) else apply("div", self, b)
 
-    def __rtruediv__(self, other: Any) -> "Node":
-        return _divide(lift(other, self.kind), self)
+    def __rtruediv__(self, other: Operand) -> "Node":
+        return lift(other, self.kind) / self
 
     def __neg__(self) -> "Node":
-        return _negate(self)
+        return self.args[0] if self.op == "neg" else apply("neg", self)
 
     def __abs__(self) -> "Node":
         return apply("abs", self) if self.kind == FLOAT else select(self < 0, -self, self)
 
-    def __lt__(self, other: Any) -> "Node":
+    def __lt__(self, other: Operand) -> "Node":
         return apply("lt", self, lift(other, self.kind), kind=BOOL)
 
-    def __le__(self, other: Any) -> "Node":
+    def __le__(self, other: Operand) -> "Node":
         return apply("le", self, lift(other, self.kind), kind=BOOL)
 
-    def __gt__(self, other: Any) -> "Node":
+    def __gt__(self, other: Operand) -> "Node":
         return lift(other, self.kind) < self
 
-    def __ge__(self, other: Any) -> "Node":
+    def __ge__(self, other: Operand) -> "Node":
         return lift(other, self.kind) <= self
 
-    def __and__(self, other: Any) -> "Node":
+    def __and__(self, other: Operand) -> "Node":
         return _logical("and", self, lift(other, self.kind))
 
-    def __or__(self, other: Any) -> "Node":
+    def __or__(self, other: Operand) -> "Node":
         return _logical("or", self, lift(other, self.kind))
 
     def __invert__(self) -> "Node":
@@ -105,7 +127,7 @@ class Graph(NamedTuple):
 class _Registry:
     """The nodes made so far, by their contents, and the bits left for new variables."""
 
-    nodes: dict[Any, Node] = dataclasses.field(default_factory=dict)
+    nodes: dict[Hashable, Node] = dataclasses.field(default_factory=dict)
     bits: Iterator[int] = dataclasses.field(default_factory=lambda: itertools.count(3))
 
 
@@ -125,7 +147,7 @@ def new_graph() -> Iterator[None]:
             gc.enable()
 
 
-def node(op: str, args: tuple[Node, ...], kind: str, value: Any = None, free: int | None = None) -> Node:
+def node(op: str, args: tuple[Node, ...], kind: str, value: object = None, free: int | None = None) -> Node:
     nodes = _current.registry.nodes
     key = (op, args, kind, repr(value))
     if (found := nodes.get(key)) is not None:
@@ -141,14 +163,14 @@ def variable(kind: str) -> Node:
     return node("variable", (), kind, bit, free=1 << bit)
 
 
-def lift(value: Any, kind: str) -> Node:
+def lift(value: Operand, kind: str) -> Node:
     """A Python number as a constant node."""
     if isinstance(value, Node):
         return value
     return node("constant", (), kind, {FLOAT: float, INT: int, BOOL: bool}[kind](value))
 
 
-def is_constant(x: Node, value: Any = None) -> bool:
+def is_constant(x: Node, value: float | None = None) -> bool:
     return x.op == "constant" and (value is None or x.value == value)
 
 
@@ -160,7 +182,8 @@ def mask_of(nodes: Iterable[Node]) -> int:
     return mask
 
 
-def _wrapped(number: Any) -> Any:
+def _wrapped(number: float) -> float:
+    """An integer overflows as it does in 64 bits."""
     return (number + 2**63) % 2**64 - 2**63 if type(number) is int else number
 
 
@@ -178,7 +201,7 @@ def _constant_last(a: Node, b: Node) -> tuple[Node, Node]:
 
 
 def _integer_sum(*parts: tuple[int, Node]) -> Node:
-    """In one standard order, with the constant last, so that indices such as n - (n - i) cancel."""
+    """A signed sum in one standard order, with the constant last, so that indices such as n - (n - i) cancel."""
     counts, constant, pending = dict[Node, int](), 0, list(parts)
     while pending:
         sign, x = pending.pop()
@@ -199,44 +222,6 @@ def _integer_sum(*parts: tuple[int, Node]) -> Node:
     return last if total is None else apply("add", total, last) if last.value else total
 
 
-def _add(a: Node, b: Node) -> Node:
-    a, b = _constant_last(a, b)
-    if is_constant(b, 0):
-        return a
-    if a.kind == INT:
-        return _integer_sum((1, a), (1, b))
-    if b.op == "neg":
-        return a - b.args[0]
-    return b - a.args[0] if a.op == "neg" else apply("add", a, b)
-
-
-def _subtract(a: Node, b: Node) -> Node:
-    if a.kind == INT:
-        return _integer_sum((1, a), (-1, b))
-    if is_constant(b) or b.op == "neg" or is_constant(a, 0):
-        return a + -b if not is_constant(a, 0) else -b
-    return apply("sub", a, b)
-
-
-def _negate(a: Node) -> Node:
-    return a.args[0] if a.op == "neg" else apply("neg", a)
-
-
-def _multiply(a: Node, b: Node) -> Node:
-    a, b = _constant_last(a, b)
-    if is_constant(a) or not (is_constant(b, 0) or is_constant(b, 1) or is_constant(b, -1)):
-        if a.op == "neg" or b.op == "neg":  # a sign outside the product joins the next sum for free
-            return -(-a * b if a.op == "neg" else a * -b)
-        return apply("mul", a, b)
-    return b if b.value == 0 else a if b.value == 1 else -a
-
-
-def _divide(a: Node, b: Node) -> Node:
-    if is_constant(b) and abs(math.frexp(b.value)[0]) == 0.5:
-        return a * (1 / b.value)
-    return a if is_constant(a, 0) and not is_constant(b) else apply("div", a, b)
-
-
 def _logical(op: str, a: Node, b: Node) -> Node:
     a, b = _constant_last(a, b)
     if a is b:
@@ -246,11 +231,11 @@ def _logical(op: str, a: Node, b: Node) -> Node:
     return apply(op, a, b)
 
 
-def equal(a: Node, b: Any) -> Node:
+def equal(a: Node, b: Operand) -> Node:
     return apply("eq", *_constant_last(a, lift(b, a.kind)), kind=BOOL)
 
 
-def select(test: Any, yes: Any, no: Any) -> Node:
+def select(test: Operand, yes: Operand, no: Operand) -> Node:
     kind = yes.kind if isinstance(yes, Node) else no.kind if isinstance(no, Node) else FLOAT
     test, yes, no = lift(test, BOOL), lift(yes, kind), lift(no, kind)
     if is_constant(test):
@@ -260,8 +245,8 @@ def select(test: Any, yes: Any, no: Any) -> Node:
     return select(test.args[0], no, yes) if test.op == "not" else node("select", (test, yes, no), kind)
 
 
-def clamp(x: Node, low: Any, high: Any) -> Node:
-    """NaN stays NaN."""
+def clamp(x: Node, low: Operand, high: Operand) -> Node:
+    """x limited to a range. NaN stays NaN."""
     x = select(x > high, high, x)
     return select(x < low, low, x)
 
@@ -323,7 +308,7 @@ class Loop:
 
 def ancestors(
     roots: Iterable[Node],
-    enter: Callable[[Node], Any] = lambda _: True,
+    enter: Callable[[Node], object] = lambda _: True,
     needs: Callable[[Node], Sequence[Node]] = operator.attrgetter("args"),
 ) -> list[Node]:
     """The nodes that the roots need, arguments first, stopping at those for which `enter` is false."""
@@ -336,26 +321,16 @@ def ancestors(
     return sorted(seen, key=operator.attrgetter("serial"))
 
 
-_SIMPLIFIERS: dict[str, Callable[..., Node]] = {
-    "add": _add,
-    "sub": _subtract,
-    "mul": _multiply,
-    "div": _divide,
-    "neg": _negate,
-    "select": select,
-    "and": operator.and_,
-    "or": operator.or_,
-}
-
-
 def rebuilt(old: Node, args: tuple[Node, ...]) -> Node:
     """The same operation on other arguments."""
     if args == old.args:
         return old
     if old.op in ("scan", "while"):
         return Loop.of(Node(old.op, args, old.kind, None, 0, 0)).node()
-    if old.op in _SIMPLIFIERS:
-        return _SIMPLIFIERS[old.op](*args)
+    if old.op == "select":
+        return select(*args)
+    if (operation := OPERATIONS[old.op]).simplifies and operation.fold:
+        return operation.fold(*args)
     return apply(old.op, *args, kind=old.kind) if old.value is None else node(old.op, args, old.kind, old.value)
 
 
@@ -377,7 +352,7 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
 
 
 def _substitute_inside(scan: Node, replacements: Mapping[Node, Node]) -> Node:
-    """The scan takes another variable for its rows if an expression brings in its own."""
+    """Substitute in a scan, which takes another variable for its rows if an expression brings in its own."""
     loop, taken = Loop.of(scan), mask_of(replacements.values()) | scan.free & ~mask_of(replacements)
     head = next((x for x in (loop.head, COLUMN, ROW) if not x.free & taken), None)
     head = variable(INT) if head is None else head

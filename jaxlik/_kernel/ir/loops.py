@@ -1,14 +1,12 @@
 """Reductions over the rows, and what the passes ask about scans."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from jaxlik._kernel.ir.graph import ROW, TOTAL_BIT, Loop, Node, ancestors, node, substitute
+from jaxlik._kernel.ir.graph import ROW, TOTAL_BIT, Binary, Loop, Node, ancestors, node, substitute
 
 
-def reduce_rows(
-    combine: Callable[[Node, Node], Node], initial: Node, term: Node, rows: Node, index: Node = ROW
-) -> Node:
-    """`combine` must not mind the order: a term that reads a scan from its far end is taken backwards."""
+def reduce_rows(combine: Binary, initial: Node, term: Node, rows: Node, index: Node = ROW) -> Node:
+    """Combine a term over the rows, in any order: one that reads a scan from its far end is taken backwards."""
     states = (x for x in ancestors([term], lambda x: x.free & index.free) if is_running(x, index))
     if any(not (state.args[1] + index).free & index.free for state in states):
         (term,) = substitute([term], {index: rows - 1 - index})

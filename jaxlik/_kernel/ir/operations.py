@@ -4,7 +4,7 @@ import enum
 import math
 import operator
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 FLOAT, INT, BOOL = "float", "int", "bool"
 # In a signature, each of these words stands for one of its kinds, and for the same one throughout.
@@ -23,10 +23,11 @@ class Operation(NamedTuple):
     """The properties of an operation. One with neither `llvm` nor `library` is written by `emit/function.py`."""
 
     signature: str  # the kinds of the arguments and of the result; "..." is any further arguments
-    fold: Callable[..., float] | None = None  # computes it on constants
+    fold: Callable[..., Any] | None = None  # computes it on constants
     llvm: tuple[str, ...] = ()  # the instruction; of two, the first takes floats and the second the other kinds
     library: bool = False  # `functions` has a function of this name that expands it into simpler operations
     inlined: bool = False  # that expansion is short enough to copy into a loop over rows; a call compiles faster
+    simplifies: bool = False  # `fold` takes nodes too, and then applies identities such as x * 1 = x
     derivative: Derivative = Derivative.CHAIN
     signs: tuple[int, ...] = ()  # with which it adds up its arguments
     cycles: int = 1  # its latency on floats
@@ -56,6 +57,8 @@ _NUMBERS, _BITS = "number number -> number", "bits bits -> bits"
 _ZERO, _SOURCE = Derivative.ZERO, Derivative.SOURCE
 _INLINED = "bessel_i0e bessel_i1e cos erfc exp expm1 lgamma log log1p logistic sin tanh"
 _CALLED = "acos acosh asin asinh atan atanh cbrt cosh cospi digamma erf erf_inv lgamma_of_fraction sinh sinpi tan"
+_NEGATIONS = ("fneg contract {plain}", "sub {result} zeroinitializer, {0}")
+_ROUNDINGS = ("floor", "ceil", "trunc", "rint")
 _FOLDED = {"exp": math.exp, "log": math.log}
 
 OPERATIONS: dict[str, Operation] = {
@@ -64,13 +67,11 @@ OPERATIONS: dict[str, Operation] = {
     "variable": Operation("-> any", derivative=_SOURCE),
     "field": Operation("-> float"),
     # Arithmetic. Most products fuse with a sum, and so seem quicker than one.
-    "add": Operation(_NUMBERS, operator.add, _plain("fadd contract", "add"), signs=(1, 1), cycles=3),
-    "sub": Operation(_NUMBERS, operator.sub, _plain("fsub contract", "sub"), signs=(1, -1), cycles=3),
-    "neg": Operation(
-        "number -> number", operator.neg, ("fneg contract {plain}", "sub {result} zeroinitializer, {0}"), signs=(-1,)
-    ),
-    "mul": Operation(_NUMBERS, operator.mul, _plain("fmul contract", "mul"), cycles=2),
-    "div": Operation(_BINARY, operator.truediv, _plain("fdiv contract"), cycles=13),
+    "add": Operation(_NUMBERS, operator.add, _plain("fadd contract", "add"), simplifies=True, signs=(1, 1), cycles=3),
+    "sub": Operation(_NUMBERS, operator.sub, _plain("fsub contract", "sub"), simplifies=True, signs=(1, -1), cycles=3),
+    "neg": Operation("number -> number", operator.neg, _NEGATIONS, simplifies=True, signs=(-1,)),
+    "mul": Operation(_NUMBERS, operator.mul, _plain("fmul contract", "mul"), simplifies=True, cycles=2),
+    "div": Operation(_BINARY, operator.truediv, _plain("fdiv contract"), simplifies=True, cycles=13),
     "quotient": Operation(_INTEGERS, _quotient, _plain("sdiv"), runs_ahead=False),
     "fma": Operation("float float float -> float", llvm=_intrinsic("fma"), cycles=4),
     "sqrt": Operation(_UNARY, math.sqrt, _intrinsic("sqrt"), cycles=20),
@@ -83,8 +84,8 @@ OPERATIONS: dict[str, Operation] = {
     "le": Operation("number number -> bool", operator.le, _plain("fcmp ole", "icmp sle")),
     "eq": Operation("any any -> bool", operator.eq, _plain("fcmp oeq", "icmp eq")),
     "select": Operation("bool any any -> any", llvm=("select {typed}",)),
-    "and": Operation(_BITS, operator.and_, _plain("and")),
-    "or": Operation(_BITS, operator.or_, _plain("or")),
+    "and": Operation(_BITS, operator.and_, _plain("and"), simplifies=True),
+    "or": Operation(_BITS, operator.or_, _plain("or"), simplifies=True),
     "xor": Operation(_BITS, operator.xor, _plain("xor")),
     "not": Operation("bits -> bits", lambda x: not x if isinstance(x, bool) else ~x, ("xor {plain}, {ones}",)),
     "shift_left": Operation(_INTEGERS, llvm=_plain("shl")),
@@ -94,10 +95,7 @@ OPERATIONS: dict[str, Operation] = {
     "to_float": Operation("int -> float", float, _cast("sitofp"), derivative=_ZERO),
     "to_int": Operation("float -> int", int, _cast("fptosi"), rounds=True),
     "bitcast": Operation("any -> number", llvm=_cast("bitcast"), derivative=_ZERO),
-    **{
-        name: Operation(_UNARY, llvm=_intrinsic(name), derivative=_ZERO, rounds=True)
-        for name in ("floor", "ceil", "trunc", "rint")
-    },
+    **{name: Operation(_UNARY, llvm=_intrinsic(name), derivative=_ZERO, rounds=True) for name in _ROUNDINGS},
     # The library, under the names of JAX's primitives.
     **{name: Operation(_UNARY, _FOLDED.get(name), library=True, inlined=True) for name in _INLINED.split()},
     **{name: Operation(_UNARY, library=True) for name in _CALLED.split()},

@@ -5,32 +5,20 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from jax import lax
 
-from jaxlik._kernel.ir.graph import (
-    COLUMN,
-    INDICES,
-    ROW,
-    Loop,
-    Node,
-    Unsupported,
-    clamp,
-    convert,
-    equal,
-    is_constant,
-    lift,
-    select,
-    substitute,
-    variable,
-)
+from jaxlik._kernel.ir import graph
+from jaxlik._kernel.ir.graph import COLUMN, ROW, Node, Unsupported, clamp, convert, equal, is_constant, lift, select
 from jaxlik._kernel.ir.loops import reads_scan
 from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT
 from jaxlik._kernel.lower.cells import (
     Cells,
     Frame,
+    Index,
+    Position,
+    Shape,
     build,
     cell_shape,
     cells_of,
@@ -39,53 +27,55 @@ from jaxlik._kernel.lower.cells import (
     is_long,
     kind_of,
     quotient,
+    scalar,
 )
 from jaxlik._kernel.lower.primitives import is_nan, maximum, minimum
 from jaxlik._kernel.lower.scratch import ScratchArray
-from jaxlik._trace.program import Step
+from jaxlik._trace.program import Size, Step
 
-Index = tuple[Any, ...]
-RULES: dict[str, Callable[..., Cells | list[Cells]]] = {}
+type Rule = Callable[..., Cells | list[Cells]]  # of the frame, the step and the cells of its inputs
+
+RULES: dict[str, Rule] = {}
 
 
-def _rule(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+def _rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(names, function))
         return function
 
     return register
 
 
-def _moved(frame: Frame, step: Step, cells: Cells, source: Callable[[Index], Sequence[Any]]) -> Cells:
+def _moved(frame: Frame, step: Step, cells: Cells, source: Callable[[Index], Sequence[Position]]) -> Cells:
     """The output whose element at each index is the first input's at `source(index)`."""
     return build(step.outputs[0].shape, lambda index: frame.pick(cells, step.inputs[0].shape, source(index)))
 
 
 def _transposed(
-    frame: Frame, cells: Cells, shape: Sequence[Any], order: Sequence[int], layout: Sequence[Any] | None = None
+    frame: Frame, cells: Cells, shape: Shape, order: Sequence[int], layout: Sequence[Node | None] | None = None
 ) -> Cells:
-    """`layout` holds the variables of the new axes, where they are not those of an array of that shape."""
+    """The cells with their axes in this order. `layout` has the new axes' variables, if they are not the usual ones."""
     layout = indices_of([shape[axis] for axis in order]) if layout is None else layout
     return frame.reindexed(cells, shape, [layout[order.index(axis)] for axis in range(len(shape))]).transpose(order)
 
 
-def _replaced(index: Index, axis: int, position: Any) -> Index:
+def _replaced(index: Index, axis: int, position: Position) -> Index:
     return (*index[:axis], position, *index[axis + 1 :])
 
 
-def _within(position: Any, stop: Node) -> Node:
+def _within(position: Position, stop: Node) -> Node:
     return (lift(position, INT) >= 0) & (lift(position, INT) < stop)
 
 
 @_rule("dim_as_value")
 def _dimension(frame: Frame, step: Step) -> Cells:
-    return cells_of([frame.size(step.params["dim"])], ())
+    return scalar(frame.size(step.params["dim"]))
 
 
 @_rule("platform_index")
 def _platform_index(frame: Frame, step: Step) -> Cells:
     platforms = step.params["platforms"]  # the branches agree, and the default is the most general
-    return cells_of([lift(platforms.index(None) if None in platforms else 0, INT)], ())
+    return scalar(lift(platforms.index(None) if None in platforms else 0, INT))
 
 
 @_rule("iota")
@@ -123,18 +113,18 @@ def _stack(frame: Frame, step: Step, *parts: Cells) -> Cells:
 
 @_rule("unstack")
 def _unstack(frame: Frame, step: Step, cells: Cells) -> list[Cells]:
-    axis, shape = step.params["axis"], step.inputs[0].shape
-    return [
-        build(output.shape, lambda index, i=i: frame.pick(cells, shape, (*index[:axis], i, *index[axis:])))  # type: ignore[misc]
-        for i, output in enumerate(step.outputs)
-    ]
+    def layer(position: int) -> Cells:
+        return _moved(frame, step, cells, lambda index: (*index[:axis], position, *index[axis:]))
+
+    axis = step.params["axis"]
+    return list(map(layer, range(len(step.outputs))))
 
 
 @_rule("tile")
 def _tile(frame: Frame, step: Step, cells: Cells) -> Cells:
     sizes = [frame.size(size) for size in step.inputs[0].shape]
 
-    def source(index: Index) -> list[Any]:
+    def source(index: Index) -> list[Position]:
         triples = zip(index, sizes, step.params["reps"], strict=True)
         return [i if repeats == 1 else i - quotient(lift(i, INT), size) * size for i, size, repeats in triples]
 
@@ -143,7 +133,7 @@ def _tile(frame: Frame, step: Step, cells: Cells) -> Cells:
 
 @_rule("reshape")
 def _reshape(frame: Frame, step: Step, cells: Cells) -> Cells:
-    def around_long_axis(shape: Sequence[Any]) -> list[Any]:
+    def around_long_axis(shape: Shape) -> list[tuple[Size, Size]]:
         return [(math.prod(shape[:axis]), size) for axis, size in enumerate(shape) if is_long(size)]
 
     before, after = step.inputs[0].shape, step.outputs[0].shape
@@ -156,8 +146,8 @@ def _reshape(frame: Frame, step: Step, cells: Cells) -> Cells:
         position, places = lift(0, INT), []
         for i, size in zip(index, after, strict=True):
             position = position * frame.size(size) + i
-        for size in map(frame.size, before[:0:-1]):
-            places.append(position - (position := quotient(position, size)) * size)
+        for extent in map(frame.size, before[:0:-1]):
+            places.append(position - (position := quotient(position, extent)) * extent)
         return [position, *reversed(places)]
 
     return _moved(frame, step, cells, source)
@@ -174,7 +164,7 @@ def _slice(frame: Frame, step: Step, cells: Cells) -> Cells:
 def _split(frame: Frame, step: Step, cells: Cells) -> list[Cells]:
     axis, shape = step.params["axis"], step.inputs[0].shape
 
-    def part(start: Node, size: Sequence[Any]) -> Cells:
+    def part(start: Node, size: Shape) -> Cells:
         return build(size, lambda index: frame.pick(cells, shape, _replaced(index, axis, start + index[axis])))
 
     starts = itertools.accumulate(step.params["sizes"], initial=0)
@@ -184,9 +174,11 @@ def _split(frame: Frame, step: Step, cells: Cells) -> list[Cells]:
 @_rule("rev")
 def _reverse(frame: Frame, step: Step, cells: Cells) -> Cells:
     shape, axes = step.inputs[0].shape, step.params["dimensions"]
-    return _moved(
-        frame, step, cells, lambda ix: [frame.size(shape[a] - 1) - i if a in axes else i for a, i in enumerate(ix)]
-    )
+
+    def source(index: Index) -> list[Position]:
+        return [frame.size(shape[axis] - 1) - i if axis in axes else i for axis, i in enumerate(index)]
+
+    return _moved(frame, step, cells, source)
 
 
 @_rule("concatenate")
@@ -220,9 +212,8 @@ def _pad(frame: Frame, step: Step, cells: Cells, filling: Cells) -> Cells:
         for i, size, (before, after, between) in zip(index, shape, config, strict=True):
             position, rest = divmod(i - before, between + 1) if between else (i - frame.size(before), 0)
             source.append(position)
-            inside &= (
-                _within(position, frame.size(size)) & (rest == 0) if (before, after, between) != (0, 0, 0) else True
-            )
+            if (before, after, between) != (0, 0, 0):
+                inside &= _within(position, frame.size(size)) & (rest == 0)
         return select(inside, frame.pick(cells, shape, source), filling.item()) if cells.size else filling.item()
 
     return build(step.outputs[0].shape, element)
@@ -235,7 +226,7 @@ def _dynamic_slice(frame: Frame, step: Step, cells: Cells, *starts: Cells) -> Ce
     window = _moved(frame, step, cells, lambda index: list(map(operator.add, first, index)))
     for axis in step.params.get("checked_axes", ()):
         inside = _within(starts[axis].item(), frame.size(shape[axis]))
-        window = each(select, cells_of([inside], ()), window, math.nan)
+        window = each(select, scalar(inside), window, math.nan)
     return window
 
 
@@ -253,10 +244,10 @@ def _dynamic_update_slice(frame: Frame, step: Step, cells: Cells, update: Cells,
     return build(shape, element)
 
 
-def _stays_within(frame: Frame, position: Node, shape: Sequence[Any], last: Node) -> bool:
+def _stays_within(frame: Frame, position: Node, shape: Shape, last: Node) -> bool:
     """Whether a position steps up or down with the rows of an array, and provably keeps between 0 and `last`."""
     for size in list(filter(is_long, shape))[:1]:
-        ends = [substitute([position], {ROW: row})[0] for row in (lift(0, INT), frame.size(size - 1))]
+        ends = [graph.substitute([position], {ROW: row})[0] for row in (lift(0, INT), frame.size(size - 1))]
         for sign in (1, -1):
             low, high = ends[::sign]
             if not (position - ROW * sign).free and is_constant(low) and is_constant(room := last - high):
@@ -291,7 +282,8 @@ def _gather(frame: Frame, step: Step, cells: Cells, indices: Cells) -> Cells:
             source[axis] = lift(batch[position], INT)
         for axis, position in zip(windowed, numbers.offset_dims, strict=True):
             source[axis] += index[position]
-        jumps = any(is_long(n) and i.op == "select" and i.free & INDICES for i, n in zip(source, shape, strict=True))
+        along_rows = (i for i, size in zip(source, shape, strict=True) if is_long(size))
+        jumps = any(i.op == "select" and i.free & graph.INDICES for i in along_rows)
         found = frame.pick(tabulated() if jumps else cells, shape, source)
         filled = step.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
         return select(inside, found, step.params["fill_value"]) if filled else found
@@ -323,7 +315,7 @@ def _scatter(frame: Frame, step: Step, cells: Cells, indices: Cells, updates: Ce
             hit &= _within(offsets[axis], frame.size(window.get(axis, 1))) & (clipped or _within(start, last + 1))
         for axis in set(numbers.inserted_window_dims) - set(numbers.scatter_dims_to_operand_dims):
             hit &= equal(offsets[axis], 0)
-        source: list[Any] = list(batch)
+        source = list(batch)
         for position, axis in zip(numbers.update_window_dims, windowed, strict=True):
             source.insert(position, offsets[axis])
         return hit, frame.pick(updates, update_shape, source)
@@ -333,7 +325,7 @@ def _scatter(frame: Frame, step: Step, cells: Cells, indices: Cells, updates: Ce
         if from_rows:
             terms = build(batches, lambda batch: select(*landing(index, batch), neutral))
             return combine(result, frame.reduce(combine, neutral, terms, batches))
-        for hit, update in (landing(index, batch) for batch in np.ndindex(batches)):
+        for hit, update in (landing(index, batch) for batch in np.ndindex(cell_shape(batches))):
             result = select(hit, combine(result, update) if name else update, result)
         return result
 
@@ -350,12 +342,11 @@ def _sums_by_group(frame: Frame, step: Step, cells: Cells, indices: Cells, updat
     groups, rows, group = frame.size(shape[0]), frame.size(index_shape[0]), indices.item()
     wanted = _within(group, groups) | (step.params["mode"] == lax.GatherScatterMode.CLIP)
     frame.cross([group, *updates.flat])
-    return cells + each(
-        lambda x: convert(ScratchArray(groups, rows, group, convert(x, FLOAT), wanted).at(ROW), x.kind), updates
-    )
+    sums = each(lambda x: ScratchArray(groups, rows, group, convert(x, FLOAT), wanted).at(ROW), updates)
+    return cells + each(lambda total, x: convert(total, x.kind), sums, updates)
 
 
-def _combiner(name: str, kind: str) -> tuple[Callable[[Node, Node], Node], Node]:
+def _combiner(name: str, kind: str) -> tuple[graph.Binary, Node]:
     """A reduction's operation and its neutral element."""
     extreme = {FLOAT: math.inf, INT: 2**63 - 1, BOOL: True}[kind]
     combine, neutral = {
@@ -369,7 +360,7 @@ def _combiner(name: str, kind: str) -> tuple[Callable[[Node, Node], Node], Node]
     return combine, lift(neutral, kind)
 
 
-def _reduced(frame: Frame, name: str, cells: Cells, shape: Sequence[Any], axes: Sequence[int], kind: str) -> Cells:
+def _reduced(frame: Frame, name: str, cells: Cells, shape: Shape, axes: Sequence[int], kind: str) -> Cells:
     others = [axis for axis in range(len(shape)) if axis not in axes]
     kept, reduced = [shape[axis] for axis in others], [shape[axis] for axis in axes]
     last, combiner = _transposed(frame, cells, shape, [*others, *axes]), _combiner(name, kind)
@@ -402,7 +393,7 @@ def _cumulate(frame: Frame, step: Step, cells: Cells) -> Cells:
     return cumulated(frame, step, cells, *_combiner(step.name.removeprefix("cum"), kind_of(step.outputs[0].dtype)))
 
 
-def cumulated(frame: Frame, step: Step, cells: Cells, combine: Callable[[Node, Node], Node], neutral: Node) -> Cells:
+def cumulated(frame: Frame, step: Step, cells: Cells, combine: graph.Binary, neutral: Node) -> Cells:
     axis, shape, backwards = step.params["axis"], step.outputs[0].shape, step.params["reverse"]
     if (index := indices_of(shape)[axis]) is None:
         axes = (axis,) if backwards else ()
@@ -410,8 +401,8 @@ def cumulated(frame: Frame, step: Step, cells: Cells, combine: Callable[[Node, N
     turn = frame.size(shape[axis] - 1) - index if backwards else index
 
     def running(term: Node) -> Node:
-        carry, (in_turn,) = variable(term.kind), substitute([term], {index: turn})
-        return combine(Loop("scan", index, [carry], [neutral], [combine(carry, in_turn)]).states(turn)[0], term)
+        carry, (in_turn,) = graph.variable(term.kind), graph.substitute([term], {index: turn})
+        return combine(graph.Loop("scan", index, [carry], [neutral], [combine(carry, in_turn)]).states(turn)[0], term)
 
     frame.cross(cells.flat)
     return each(running, cells)

@@ -8,26 +8,11 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from jaxlik._kernel.ir.graph import (
-    INDICES,
-    ROW,
-    Graph,
-    Loop,
-    Node,
-    Unsupported,
-    ancestors,
-    apply,
-    convert,
-    lift,
-    mask_of,
-    node,
-    select,
-    substitute,
-    variable,
-)
+from jaxlik._kernel.ir import graph
+from jaxlik._kernel.ir.graph import INDICES, ROW, Graph, Loop, Node, Unsupported, ancestors, convert, lift, select
 from jaxlik._kernel.ir.loops import reduce_rows
 from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT
-from jaxlik._kernel.lower.cells import Cells, Frame, build, cells_of, each, kind_of, stored
+from jaxlik._kernel.lower.cells import Cells, Frame, build, cells_of, each, kind_of, nodes_of, scalar, stored
 from jaxlik._kernel.lower.derivative import gradient_and_hessian, without_derivative_marks
 from jaxlik._kernel.lower.lowering import Lowering
 from jaxlik._kernel.lower.sums import with_cheaper_sums
@@ -49,22 +34,23 @@ def _spec(cells: Cells) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(cells.shape, _DTYPES[cells.flat[0].kind] if cells.size else float)
 
 
-def _nodes(tree: Any) -> list[Node]:
-    return [x for cells in jax.tree.leaves(tree) for x in cells.flat]
+def _nodes(tree: object) -> list[Node]:
+    return nodes_of(jax.tree.leaves(tree))
 
 
 def across_lanes(x: Node) -> Node:
     """The sum over the lanes of a tile."""
-    return apply("across_lanes", convert(x, FLOAT))
+    return graph.apply("across_lanes", convert(x, FLOAT))
 
 
 class Builder:
-    """The first fields of a member are its length, whether it is one part of a series that fills
+    """Builds one member's graph. Its first fields are its length, whether it is one part of a series that fills
     the whole tile, and where it starts in each column. `inputs` adds more.
     """
 
     def __init__(self, program: Program, signature: Sequence[Argument], rows: int | None) -> None:
-        self._program, self.output_shape = program, program.outputs[0].shape
+        self._program = program
+        self.output_shape: tuple[Any, ...] = program.outputs[0].shape
         self._fields: list[Node] = []
         self._stores = False
         length = convert(self._field(), INT)
@@ -78,10 +64,10 @@ class Builder:
             self._data.append(each(functools.partial(convert, kind=kind_of(value.dtype)), cells))
 
     def _field(self) -> Node:
-        self._fields.append(node("field", (), FLOAT, len(self._fields)))
+        self._fields.append(graph.node("field", (), FLOAT, len(self._fields)))
         return self._fields[-1]
 
-    def inputs(self, specs: Any) -> Any:
+    def inputs(self, specs: object) -> Any:
         """Cells for a tree of per-member arrays."""
         return jax.tree.map(lambda s: build(s.shape, lambda _: convert(self._field(), kind_of(s.dtype))), specs)
 
@@ -91,13 +77,13 @@ class Builder:
 
     def total(self, x: Cells) -> Node:
         """The sum of this lane's terms."""
-        variables = each(lambda _: variable(FLOAT), x)  # so that whatever computes x is left as it is
+        variables = each(lambda _: graph.variable(FLOAT), x)  # so that whatever computes x is left as it is
         total = with_cheaper_sums(without_derivative_marks([self._total(variables, 0)]))
-        return substitute(total, dict(zip(variables.flat, x.flat, strict=True)))[0]
+        return graph.substitute(total, dict(zip(variables.flat, x.flat, strict=True)))[0]
 
     def jet(self, x: Cells) -> tuple[Cells, Cells, Cells]:
-        """That sum with its gradient and Hessian. The cells of x are variables."""
-        total, parameters = self._total(x, derivatives=2), mask_of(x)
+        """The sum of this lane's terms with its gradient and Hessian. The cells of x are variables."""
+        total, parameters = self._total(x, derivatives=2), graph.mask_of(x)
 
         def derived(most_anchors: int) -> list[Node]:
             slopes, hessian = gradient_and_hessian(total, list(x), self.frame, most_anchors)
@@ -121,18 +107,18 @@ class Builder:
         """Write each row's values side by side into one more buffer, from row `first` of it."""
         buffer, rows = self.frame.buffers + len(self.frame.constants), self.frame.size(self.output_shape[0])
         self._stores, inside, start = True, (ROW >= 0) & (ROW < rows), (first + ROW) * len(row)  # noqa: SIM300
-        stores = [node("store", (start + i, convert(x, FLOAT), inside), FLOAT, buffer) for i, x in enumerate(row)]
+        stores = [graph.node("store", (start + i, convert(x, FLOAT), inside), FLOAT, buffer) for i, x in enumerate(row)]
         return reduce_rows(Node.__add__, lift(0, FLOAT), functools.reduce(Node.__add__, stores), rows)
 
     def whole(self, part: Node) -> Node:
-        """From the sum over a lane's rows to that over its series."""
+        """The sum over a lane's whole series, given that over its own rows."""
         return select(self._is_part, across_lanes(part), part)
 
-    def call(self, function: Callable[..., Any], *trees: Any) -> Any:
+    def call(self, function: Callable[..., object], *trees: object) -> Any:
         """Apply a JAX function to trees of cells."""
         structures = []
 
-        def flat(*arguments: Any) -> list[Any]:
+        def flat(*arguments: object) -> list[jax.Array]:
             leaves, structure = jax.tree.flatten(function(*arguments))
             structures.append(structure)
             return leaves
@@ -140,13 +126,13 @@ class Builder:
         program = trace(flat, *jax.tree.map(_spec, trees))
         return jax.tree.unflatten(structures[0], Lowering(self.frame)(program, *jax.tree.leaves(trees)))
 
-    def while_loop(self, test: Callable[[Any], Node], body: Callable[[Any], Any], initial: Any) -> Any:
-        carries = jax.tree.map(lambda cells: each(lambda x: variable(x.kind), cells), initial)
+    def while_loop[T](self, test: Callable[[T], Node], body: Callable[[T], T], initial: T) -> T:
+        carries = jax.tree.map(lambda cells: each(lambda x: graph.variable(x.kind), cells), initial)
         loop = Loop("while", test(carries), _nodes(carries), _nodes(initial), _nodes(body(carries)))
         results = iter(loop.results())
         return jax.tree.map(lambda cells: each(lambda _: next(results), cells), carries)
 
-    def finish(self, results: Any) -> tuple[Graph, Any]:
+    def finish(self, results: object) -> tuple[Graph, Any]:
         """The graph, and the shapes and types of its results."""
         buffers = self.frame.buffers + len(self.frame.constants) + self._stores
         return Graph(self._fields, finished(_nodes(results)), buffers, self.frame.rows), jax.tree.map(_spec, results)
@@ -158,7 +144,3 @@ def finished(results: Sequence[Node]) -> list[Node]:
     if len(ancestors(outputs)) > _MOST_INSTRUCTIONS:
         raise Unsupported("it unrolls into too many operations")
     return outputs
-
-
-def scalar(x: Node) -> Cells:
-    return cells_of([x], ())

@@ -3,26 +3,14 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import lax
 
-from jaxlik._kernel.ir.graph import (
-    Loop,
-    Node,
-    Unsupported,
-    ancestors,
-    is_constant,
-    lift,
-    mask_of,
-    node,
-    rebuilt,
-    select,
-    substitute,
-    variable,
-)
+from jaxlik._kernel.ir import graph
+from jaxlik._kernel.ir.graph import Loop, Node, Unsupported, ancestors, is_constant, lift, select
 from jaxlik._kernel.ir.operations import FLOAT, OPERATIONS, Derivative
 from jaxlik._kernel.lower.cells import Frame
 from jaxlik._kernel.lower.lowering import Lowering, scalar_program
@@ -37,9 +25,9 @@ def _operands(x: Node) -> Sequence[Node]:
 
 
 @functools.cache
-def _partial_rule(op: str, position: int) -> Callable[..., Any]:
-    def partial(*arguments: Any) -> Any:
-        def along(x: Any) -> Any:
+def _partial_rule(op: str, position: int) -> Callable[..., jax.Array]:
+    def partial(*arguments: jax.Array) -> jax.Array:
+        def along(x: jax.Array) -> jax.Array:
             return getattr(lax, op)(*arguments[:position], x, *arguments[position + 1 :])
 
         return jax.jvp(along, (arguments[position],), (1.0,))[1]
@@ -65,7 +53,7 @@ class _Rules:
     """
 
     def __init__(self, frame: Frame, parameters: Sequence[Node], most_anchors: int = 1) -> None:
-        self._lowering, self._parameters, self._most_anchors = Lowering(frame), mask_of(parameters), most_anchors
+        self._lowering, self._parameters, self._most_anchors = Lowering(frame), graph.mask_of(parameters), most_anchors
         self._partials: dict[tuple[Node, int], Node] = {}
         self._chains: dict[Node, _Chain] = {}
 
@@ -103,7 +91,7 @@ class _Rules:
         args = x.args
         match x.op:
             case "add" | "sub" | "neg":
-                return rebuilt(x, tuple(map(d, args)))
+                return graph.rebuilt(x, tuple(map(d, args)))
             case "mul" if args[0] is args[1]:
                 return (args[0] * 2) * d(args[0])
             case "mul":
@@ -130,7 +118,7 @@ class _Direction:
     """Derivatives along one direction, given those of some variables. `outer` knows all the others."""
 
     def __init__(self, seeds: dict[Node, Node], rules: _Rules, outer: "_Direction | None" = None) -> None:
-        self._known, self._mask, self._rules, self._outer = dict(seeds), mask_of(seeds), rules, outer
+        self._known, self._mask, self._rules, self._outer = dict(seeds), graph.mask_of(seeds), rules, outer
         self._loops: dict[Node, tuple[Node, dict[int, int]]] = {}
 
     def of(self, root: Node) -> Node:
@@ -160,7 +148,8 @@ class _Direction:
         if x.args[0] not in self._loops:
             self._loops[x.args[0]] = self._tangent_loop(x.args[0])
         loop, positions = self._loops[x.args[0]]
-        return node(x.op, (loop, *x.args[1:]), FLOAT, positions[x.value]) if x.value in positions else lift(0, FLOAT)
+        position = positions.get(x.value)
+        return lift(0, FLOAT) if position is None else graph.node(x.op, (loop, *x.args[1:]), FLOAT, position)
 
     def _along(self, anchor: Node, link: _Link) -> Node:
         tangent = self.of(anchor)
@@ -171,7 +160,7 @@ class _Direction:
         loop = Loop.of(original)
         moving = {i for i, start in enumerate(loop.initial) if not is_constant(self.of(start), 0)}
         while True:
-            tangents = {i: variable(FLOAT) for i in sorted(moving)}
+            tangents = {i: graph.variable(FLOAT) for i in sorted(moving)}
             seeds = {carry: tangents.get(i, lift(0, FLOAT)) for i, carry in enumerate(loop.carries)}
             inside = _Direction({c: t for c, t in seeds.items() if c.kind == FLOAT}, self._rules, self)
             following = [inside.of(x) for x in loop.following]
@@ -182,7 +171,7 @@ class _Direction:
         carries, initial = list(tangents.values()), [self.of(loop.initial[i]) for i in tangents]
         following = [following[i] for i in tangents]
         if loop.op == "scan":  # it reads the original scan's states, and the two run in one loop
-            following = substitute(following, loop.at(loop.head))
+            following = graph.substitute(following, loop.at(loop.head))
         else:
             carries, initial = [*loop.carries, *carries], [*loop.initial, *initial]
             following = [*loop.following, *following]
@@ -210,5 +199,5 @@ def without_derivative_marks(roots: Sequence[Node]) -> list[Node]:
     new: dict[Node, Node] = {}
     for old in ancestors(roots, needs=lambda x: x.args[:1] if OPERATIONS[x.op].is_mark else x.args):
         is_mark = OPERATIONS[old.op].is_mark
-        new[old] = new[old.args[0]] if is_mark else rebuilt(old, tuple(new[argument] for argument in old.args))
+        new[old] = new[old.args[0]] if is_mark else graph.rebuilt(old, tuple(new[argument] for argument in old.args))
     return [new[root] for root in roots]

@@ -5,39 +5,34 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlik._kernel.ir.graph import (
-    COLUMN,
-    INDICES,
-    ROW,
-    Loop,
-    Node,
-    Unsupported,
-    convert,
-    is_constant,
-    lift,
-    mask_of,
-    node,
-    substitute,
-    variable,
-)
+from jaxlik._kernel.ir import graph
+from jaxlik._kernel.ir.graph import COLUMN, INDICES, ROW, Loop, Node, Unsupported, convert, is_constant, lift
 from jaxlik._kernel.ir.loops import reduce_rows, summands
 from jaxlik._kernel.ir.operations import FLOAT, INT
 from jaxlik._kernel.lower import arrays, matrices, sorting
-from jaxlik._kernel.lower.cells import Cells, Frame, build, cell_shape, cells_of, each, indices_of, is_long, kind_of
+from jaxlik._kernel.lower.cells import (
+    Cells,
+    Frame,
+    Position,
+    build,
+    cell_shape,
+    cells_of,
+    each,
+    indices_of,
+    is_long,
+    kind_of,
+    nodes_of,
+    scalar,
+)
 from jaxlik._kernel.lower.primitives import choose, elementwise_rule, overflowed
 from jaxlik._trace.program import Program, Step, Value, trace
 from jaxlik._trace.special import logaddexp
 
 _ARRAY_RULES = arrays.RULES | matrices.RULES | {"sort": sorting.sort}
-
-
-def _flat(groups: Sequence[Cells]) -> list[Node]:
-    return [cell for cells in groups for cell in cells.flat]
 
 
 def _shaped_like(nodes: Sequence[Node], groups: Sequence[Cells]) -> list[Cells]:
@@ -50,7 +45,11 @@ def _on_own_axes(results: list[Cells], values: Sequence[Value], carried: Sequenc
     if not any(is_long(size) for value in carried for size in value.shape):
         return results
     strays = [{i: lift(0, INT) for i in (ROW, COLUMN) if i not in indices_of(value.shape)} for value in values]
-    return [cells_of(substitute(list(c.flat), stray), c.shape) for c, stray in zip(results, strays, strict=True)]
+    return [cells_of(graph.substitute(list(c.flat), stray), c.shape) for c, stray in zip(results, strays, strict=True)]
+
+
+def _variables_for(value: Value) -> Cells:
+    return build(value.shape, lambda _: graph.variable(kind_of(value.dtype)))
 
 
 def _increment(following: Node, carry: Node) -> Node | None:
@@ -64,12 +63,14 @@ def _increment(following: Node, carry: Node) -> Node | None:
 
 
 @functools.cache
-def scalar_program(function: Callable[..., Any], *dtypes: Any) -> Program:
+def scalar_program(function: Callable[..., jax.Array], *dtypes: np.dtype) -> Program:
     return trace(function, *(jax.ShapeDtypeStruct((), dtype) for dtype in dtypes))
 
 
 @dataclasses.dataclass(frozen=True)
 class Lowering:
+    """Called with a program and the cells of its inputs, it gives the cells of its outputs."""
+
     frame: Frame
     derivatives: int = 0  # how many will be taken, so how deep `custom_jvp` rules must be followed
 
@@ -92,7 +93,7 @@ class Lowering:
         return [read(value) for value in program.outputs]
 
     def scalars(self, program: Program, *arguments: Node) -> list[Node]:
-        return _flat(self(program, *(cells_of([argument], ()) for argument in arguments)))
+        return nodes_of(self(program, *map(scalar, arguments)))
 
     def _step(self, step: Step, *inputs: Cells) -> Cells | list[Cells]:
         if rule := elementwise_rule(step):
@@ -144,7 +145,7 @@ class Lowering:
         constants, initial = inputs[:first], list(inputs[first : first + count])
         sequences = list(zip(step.inputs, inputs, strict=True))[first + count :]
 
-        def turn(carry: Sequence[Cells], row: Any) -> tuple[list[Cells], list[Cells]]:
+        def turn(carry: Sequence[Cells], row: Position) -> tuple[list[Cells], list[Cells]]:
             def row_of(value: Value, cells: Cells) -> Cells:
                 return build(value.shape[1:], lambda index: self.frame.pick(cells, value.shape, (row, *index)))
 
@@ -158,47 +159,45 @@ class Lowering:
                 for stack, output in zip(stacks, outputs, strict=True):
                     stack[row, ...] = output
             return initial + stacks
-        index, carries, rows = variable(INT), self._carries(step.outputs[:count]), self.frame.size(length)
+        index, carries = graph.variable(INT), list(map(_variables_for, step.outputs[:count]))
+        rows = self.frame.size(length)
         following, outputs = turn(carries, rows - 1 - index if step.params["reverse"] else index)
         self._require_rows_apart(step.outputs[:count], carries)
-        loop = Loop("scan", index, _flat(carries), _flat(initial), _flat(following))
+        loop = Loop("scan", index, nodes_of(carries), nodes_of(initial), nodes_of(following))
         finals = loop.states(rows)
         for position, (carry, start) in enumerate(zip(loop.carries, loop.initial, strict=True)):
             # A running total is a plain sum, and can be simplified as one.
             if (term := _increment(loop.following[position], carry)) is not None and not loop.node().free & INDICES:
-                (term,) = substitute([term], loop.at(ROW))
+                (term,) = graph.substitute([term], loop.at(ROW))
                 finals[position] = start + reduce_rows(operator.add, lift(0, FLOAT), term, rows)
-        turned = substitute(_flat(outputs), loop.at(index))
+        turned = graph.substitute(nodes_of(outputs), loop.at(index))
         self.frame.cross(turned)
         here = {index: rows - 1 - ROW if step.params["reverse"] else ROW, ROW: COLUMN}
-        stacked = _shaped_like(substitute(turned, here), outputs)
+        stacked = _shaped_like(graph.substitute(turned, here), outputs)
         results = _shaped_like(finals, carries) + [cells[None] for cells in stacked]
         return _on_own_axes(results, step.outputs, step.outputs[:count])
 
     def _while(self, step: Step, *inputs: Cells) -> list[Cells]:
         """Under `vmap` the test is an array, and each of its elements has a loop of its own."""
         split = step.params["cond_nconsts"]
-        first, carries = split + step.params["body_nconsts"], self._carries(step.outputs)
+        first, carries = split + step.params["body_nconsts"], list(map(_variables_for, step.outputs))
         (tests,) = self(step.bodies[0], *inputs[:split], *carries)
         following = self(step.bodies[1], *inputs[split:first], *carries)
         self._require_rows_apart(step.outputs, carries)
         results = [np.empty_like(cells) for cells in carries]
         for index in np.ndindex(tests.shape):
             own = [[cells[(*index, ...)] for cells in group] for group in (carries, inputs[first:], following)]
-            loop = Loop("while", tests.item(index), *map(_flat, own))
-            if loop.node().free & mask_of(_flat(carries)):
+            loop = Loop("while", tests.item(index), *map(nodes_of, own))
+            if loop.node().free & graph.mask_of(nodes_of(carries)):
                 raise Unsupported("the members of a mapped while loop read each other")
             for result, cells in zip(results, _shaped_like(loop.results(), own[0]), strict=True):
                 result[(*index, ...)] = cells
         return _on_own_axes(results, step.outputs, step.outputs)
 
-    def _carries(self, values: Sequence[Value]) -> list[Cells]:
-        return [build(v.shape, lambda _, v=v: variable(kind_of(v.dtype))) for v in values]  # type: ignore[misc]
-
     def _require_rows_apart(self, values: Sequence[Value], carries: Sequence[Cells]) -> None:
         """A long array can be carried if each of its rows has a loop of its own."""
         long = [cells for value, cells in zip(values, carries, strict=True) if any(map(is_long, value.shape))]
-        if self.frame.crossed & mask_of(_flat(long)):
+        if self.frame.crossed & graph.mask_of(nodes_of(long)):
             raise Unsupported("a loop carries a long array whose rows read each other")
 
     def _custom_jvp(self, step: Step, *inputs: Cells) -> list[Cells]:
@@ -212,8 +211,8 @@ class Lowering:
         if (self.frame.crossings != crossings or factors) and step.params["from_jax"]:  # JAX's rules only save work
             return self(step.bodies[0], *inputs)
 
-        def tangents_of(primals: list[Any], tangents: list[Any]) -> Any:
-            def call(*moved: Any) -> Any:
+        def tangents_of(primals: list[jax.Array], tangents: list[jax.Array]) -> list[jax.Array]:
+            def call(*moved: jax.Array) -> jax.Array | list[jax.Array]:
                 replaced = dict(zip(moving, moved, strict=True))
                 return step.function(*(replaced.get(i, primal) for i, primal in enumerate(primals)))
 
@@ -221,18 +220,18 @@ class Lowering:
             return [t if t.dtype == float else r for r, t in zip(*results, strict=True)]
 
         specs = [jax.ShapeDtypeStruct(value.shape, value.dtype) for value in step.inputs]
-        seeds = [each(lambda _: variable(FLOAT), inputs[i]) for i in moving]
+        seeds = [each(lambda _: graph.variable(FLOAT), inputs[i]) for i in moving]
         rule = trace(tangents_of, specs, [specs[i] for i in moving])
-        linear = _flat(Lowering(self.frame, self.derivatives - 1)(rule, *inputs, *seeds))
+        linear = nodes_of(Lowering(self.frame, self.derivatives - 1)(rule, *inputs, *seeds))
         if self.frame.crossings != crossings:
             raise Unsupported("a custom_jvp function combines several rows")
-        sources = dict(zip(_flat(seeds), _flat([inputs[i] for i in moving]), strict=True))
+        sources = dict(zip(nodes_of(seeds), nodes_of([inputs[i] for i in moving]), strict=True))
 
         def tagged(value: Node, tangent: Node) -> Node:
             used = [seed for seed in sources if tangent.free & seed.free]
             pairs: list[Node] = []
             for seed in used:
-                pairs += sources[seed], substitute([tangent], {s: lift(s is seed, FLOAT) for s in used})[0]
-            return node("custom", (value, *pairs), FLOAT) if value.kind == FLOAT else value
+                pairs += sources[seed], graph.substitute([tangent], {s: lift(s is seed, FLOAT) for s in used})[0]
+            return graph.node("custom", (value, *pairs), FLOAT) if value.kind == FLOAT else value
 
-        return _shaped_like(list(map(tagged, _flat(outputs), linear)), outputs)
+        return _shaped_like(list(map(tagged, nodes_of(outputs), linear)), outputs)

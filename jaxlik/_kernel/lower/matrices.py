@@ -2,26 +2,26 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from jaxlik._kernel.ir.graph import Node, Unsupported, apply, equal, is_constant, lift, select
 from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT
-from jaxlik._kernel.lower.cells import Cells, Frame, cells_of, each, is_long
-from jaxlik._trace.program import Step
+from jaxlik._kernel.lower.arrays import Rule
+from jaxlik._kernel.lower.cells import Cells, Frame, cells_of, each, is_long, scalar
+from jaxlik._trace.program import Size, Step
 
 _MOST_UNKNOWNS = 150
 
 
-def _require_short(*sizes: Any) -> None:
+def _require_short(*sizes: Size) -> None:
     if any(map(is_long, sizes)):
         raise Unsupported("it factors a large matrix")
 
 
 def _cholesky(frame: Frame, step: Step, cells: Cells) -> Cells:
-    _require_short(size := step.inputs[0].shape[-1])
-    root = each(lambda _: lift(0, FLOAT), cells)
+    _require_short(step.inputs[0].shape[-1])
+    size, root = cells.shape[-1], each(lambda _: lift(0, FLOAT), cells)
     for batch in np.ndindex(cells.shape[:-2]):
         matrix, factor, valid = cells[batch], root[batch], lift(True, BOOL)
         for j in range(size):
@@ -59,9 +59,9 @@ def _eliminate(table: Cells, size: int, columns: int) -> list[Node]:
         below = [i for i in range(k + 1, len(table)) if not is_constant(table[i, k], 0)]
         for i in below:
             larger = abs(table[i, k]) > abs(table[k, k])
-            pivot, table[k] = select(larger, i, pivot), each(select, cells_of([larger], ()), table[i], table[k])
+            pivot, table[k] = select(larger, i, pivot), each(select, scalar(larger), table[i], table[k])
         for i in below:
-            table[i] = each(select, cells_of([equal(pivot, i)], ()), top, table[i])
+            table[i] = each(select, scalar(equal(pivot, i)), top, table[i])
             table[i, k] *= 1 / select(equal(table[k, k], 0), 1.0, table[k, k])
             table[i, k + 1 : columns] -= [table[i, k] * entry for entry in table[k, k + 1 : columns]]
         pivots.append(pivot)
@@ -92,8 +92,4 @@ def solved(linear: Callable[[Cells], Cells], sides: Cells) -> Cells:
     return table[:, size].reshape(sides.shape)
 
 
-RULES: dict[str, Callable[..., Cells | list[Cells]]] = {
-    "cholesky": _cholesky,
-    "lu": _lu,
-    "triangular_solve": _triangular_solve,
-}
+RULES: dict[str, Rule] = {"cholesky": _cholesky, "lu": _lu, "triangular_solve": _triangular_solve}

@@ -1,16 +1,16 @@
-"""JAX's elementwise primitives on nodes. To support another, add it here or to the library."""
+"""JAX's elementwise primitives on nodes. To support another, add it here, or to the library and the operations."""
 
 import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from jaxlik._kernel.functions import elementary
 from jaxlik._kernel.functions.library import LIBRARY
-from jaxlik._kernel.ir.graph import INDICES, Node, Unsupported, apply, convert, equal, is_constant, lift, node, select
+from jaxlik._kernel.ir import graph
+from jaxlik._kernel.ir.graph import INDICES, Binary, Node, Unsupported, apply, convert, equal, is_constant, lift, select
 from jaxlik._kernel.ir.operations import BOOL, FLOAT, INT
 from jaxlik._kernel.lower.cells import kind_of, quotient
 from jaxlik._trace.program import Step
@@ -40,7 +40,7 @@ def ordinal(x: Node) -> Node:
     return select(is_nan(x), 2**63 - 1, select(x < 0, -size, size))
 
 
-def _ordering(compare: Callable[[Node, Node], Node]) -> Callable[[Node, Node], Node]:
+def _ordering(compare: Binary) -> Binary:
     return lambda a, b: compare(convert(a, INT), convert(b, INT)) if a.kind == BOOL else compare(a, b)
 
 
@@ -50,7 +50,7 @@ def choose(which: Node, *options: Node) -> Node:
     return functools.reduce(lambda rest, i: select(which >= i, options[i], rest), range(1, len(options)), options[0])
 
 
-def _shift(op: str) -> Callable[[Node, Node], Node]:
+def _shift(op: str) -> Binary:
     def shift(x: Node, by: Node) -> Node:
         if not is_constant(by) or not 0 <= by.value < 64:
             raise Unsupported("it shifts bits by a varying amount")
@@ -81,7 +81,7 @@ def _square(x: Node) -> Node:
     if x.op != "sqrt":
         return x * x
     (variance,) = x.args
-    return node("custom", (select(variance < 0, math.nan, variance), variance, lift(1, FLOAT)), FLOAT)
+    return graph.node("custom", (select(variance < 0, math.nan, variance), variance, lift(1, FLOAT)), FLOAT)
 
 
 def _power(x: Node, y: Node) -> Node:
@@ -158,7 +158,7 @@ def elementwise_rule(step: Step) -> Callable[..., Node] | None:
 
 
 def _signed_rule(step: Step) -> Callable[..., Node] | None:
-    params: dict[str, Any] = step.params
+    params = step.params
     narrow = any(value.dtype.itemsize < 8 for value in step.inputs + step.outputs if value.dtype != bool)
     if narrow and (step.name == "bitcast_convert_type" or step.name.startswith("shift_")):
         raise Unsupported("it reads the bits of a narrow number")

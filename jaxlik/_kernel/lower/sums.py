@@ -12,19 +12,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jaxlik._kernel.functions.elementary import split_exponent
-from jaxlik._kernel.ir.graph import (
-    Loop,
-    Node,
-    ancestors,
-    apply,
-    convert,
-    equal,
-    is_constant,
-    lift,
-    rewritten,
-    select,
-    variable,
-)
+from jaxlik._kernel.ir import graph
+from jaxlik._kernel.ir.graph import Loop, Node, ancestors, apply, convert, equal, is_constant, lift, select
 from jaxlik._kernel.ir.loops import loop_depths, reduce_rows, summands
 from jaxlik._kernel.ir.operations import FLOAT, INT, OPERATIONS
 
@@ -33,12 +22,6 @@ _WIDTHS = (0, 2, 12)  # into how many terms a derivative may be expanded; the ch
 _WIDTH_OF_VALUE = 32
 _LARGEST_EXPANDED = 6000  # operations in a row; expanding more takes long and has not been seen to pay
 _CALL_COST, _PRODUCT_COST, _SUM_COST, _SHORT_PASS = 25, 8, 2, 20
-
-
-class _Sum(NamedTuple):
-    head: Node
-    rows: Node
-    term: Node
 
 
 class _Term(NamedTuple):
@@ -57,24 +40,25 @@ def with_cheaper_sums(outputs: Sequence[Node]) -> list[Node]:
     for depth in range(max(depths.values(), default=0), 0, -1):
         groups, primal = dict[tuple[Node, Node], dict[Node, Node]](), ancestors(outputs[:1])
         for x, its_depth in depths.items():
-            if its_depth == depth and (found := _as_sum(x)):
-                groups.setdefault((found.head, found.rows), {})[x] = found.term
+            if its_depth == depth and (term := _term_of(x)) is not None:
+                groups.setdefault((Loop.of(x.args[0]).head, x.args[1]), {})[x] = term
         replacements = dict[Node, Node]()
         for (index, rows), terms in groups.items():
             replacements |= _cheapest(terms, index, rows, primal)
-        outputs = rewritten(outputs, replacements)
+        outputs = graph.rewritten(outputs, replacements)
         depths = loop_depths(outputs) if depth > 1 else depths
     return outputs
 
 
-def _as_sum(x: Node) -> _Sum | None:
+def _term_of(x: Node) -> Node | None:
+    """What each row adds to x, if x is a plain sum over the rows."""
     if x.op != "state" or x.kind != FLOAT:
         return None
     loop, rows = Loop.of(x.args[0]), x.args[1]
     if len(loop.carries) > 1 or rows.free or not is_constant(loop.initial[0], 0):
         return None
     parts = summands(loop.following[0], loop.carries[0])
-    return _Sum(loop.head, rows, parts[1]) if parts and parts[0] is loop.carries[0] else None
+    return parts[1] if parts and parts[0] is loop.carries[0] else None
 
 
 def _cheapest(terms: dict[Node, Node], index: Node, rows: Node, primal: Sequence[Node]) -> dict[Node, Node]:
@@ -107,7 +91,7 @@ def _cheapest(terms: dict[Node, Node], index: Node, rows: Node, primal: Sequence
 def _sum_of_logarithms(logarithm: Node, index: Node, rows: Node) -> Node:
     """The sum as the logarithm of a product, which keeps its exponent apart and so cannot overflow."""
     (x,), near_one = logarithm.args, logarithm.op == "log1p"
-    factor, carries = 1 + x if near_one else x, [variable(kind) for kind in (FLOAT, INT, FLOAT, FLOAT, FLOAT)]
+    factor, carries = 1 + x if near_one else x, [graph.variable(kind) for kind in (FLOAT, INT, FLOAT, FLOAT, FLOAT)]
     mantissa, exponent, lowest, size, excess = carries
     mantissa, gained = split_exponent(mantissa * factor)
     following = [mantissa, exponent + gained, apply("least", lowest, factor), size + abs(x)]
@@ -241,5 +225,5 @@ def _joined(terms: Sequence[_Term], part: str) -> _Term:
     if all(getattr(term, part) is getattr(first, part) for term in terms):
         return first._replace(weight=sum(term.weight for term in terms), masked=masked)
     weight = (first.weight or 1) if all(abs(term.weight) == abs(first.weight) for term in terms) else 1
-    total = sum(getattr(term, part) * (term.weight / weight) for term in terms)
+    total = sum((getattr(term, part) * (term.weight / weight) for term in terms), lift(0, FLOAT))
     return first._replace(weight=weight, masked=masked, **{part: total})

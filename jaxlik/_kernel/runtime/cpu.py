@@ -5,16 +5,19 @@ import functools
 import itertools
 import platform
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxlik._kernel.emit.function import SPARE_ROWS, FunctionWriter, ModuleWriter
 from jaxlik._kernel.emit.instructions import Lanes
 from jaxlik._kernel.emit.source import fill, llvm, optimised, stride_for, write_body
 from jaxlik._kernel.ir.graph import Graph
 from jaxlik._threads import cores, run_pieces
+
+if TYPE_CHECKING:
+    from llvmlite.binding import ExecutionEngine
 
 BLOCK_ROWS = 8192
 _BRIEF_PASS = 2**23  # rows times instructions, so few that Ctrl-C can wait for a whole fit
@@ -74,7 +77,7 @@ class _Compiled:
         arguments = [ctypes.c_void_p] * (7 + graph.buffers)  # integers travel like pointers
         self._run = ctypes.CFUNCTYPE(None, *arguments)(self._engine.get_function_address("run"))
 
-    def _tables(self, columns: Sequence[Any], members: int) -> tuple[NDArray, NDArray]:
+    def _tables(self, columns: Sequence[ArrayLike], members: int) -> tuple[NDArray, NDArray]:
         stride = stride_for(members)
         return fill(np.empty((len(columns), stride)), columns, members), np.empty((self._outputs, stride))
 
@@ -86,7 +89,7 @@ class RowKernel(_Compiled):
         super().__init__(graph, simd_width(), staged=False)
         self._constants = constants
 
-    def __call__(self, columns: Sequence[Any], rows: int, cancelled: ctypes.c_bool) -> NDArray:
+    def __call__(self, columns: Sequence[ArrayLike], rows: int, cancelled: ctypes.c_bool) -> NDArray:
         """One line for each output, from one column or number for each field."""
         fields, outputs = self._tables(columns, rows)
         tables = (fields.ctypes.data, outputs.ctypes.data, outputs.shape[1], 0, 0, ctypes.addressof(cancelled))
@@ -95,14 +98,15 @@ class RowKernel(_Compiled):
 
 
 class CpuKernel(_Compiled):
+    """A graph with one member in each lane. At a width of 1 nothing is staged, so it needs no scratch memory."""
+
     def __init__(self, graph: Graph, width: int, always_ends: bool = False) -> None:
-        """With a width of 1 nothing is staged, so a very long series needs no memory beyond its data."""
         super().__init__(graph, width, staged=width > 1)
         self._brief_rows = _BRIEF_PASS // self._size * always_ends
 
-    def __call__(self, columns: Sequence[Any], buffers: Sequence[NDArray]) -> NDArray:
+    def __call__(self, columns: Sequence[ArrayLike], buffers: Sequence[NDArray]) -> NDArray:
         """One line for each output, from one column or number for each field. The first holds the lengths."""
-        lengths, members = columns[0], len(columns[0])
+        members = len(lengths := np.asarray(columns[0]))
         fields, outputs = self._tables(columns, members)
         buffers = [np.ascontiguousarray(buffer, float) for buffer in buffers]
         inputs, results, *addresses = map(_address, (fields, outputs, *buffers))
@@ -136,7 +140,7 @@ def _pieces(lengths: NDArray, width: int) -> list[tuple[int, int]]:
 
 
 @functools.lru_cache(maxsize=16)
-def _machine_code(source: str) -> Any:
+def _machine_code(source: str) -> "ExecutionEngine":
     host = {"cpu": llvm().get_host_cpu_name(), "features": llvm().get_host_cpu_features().flatten()}
     machine = llvm().Target.from_default_triple().create_target_machine(jit=True, opt=1, **host)
     engine = llvm().create_mcjit_compiler(optimised(source, machine), machine)

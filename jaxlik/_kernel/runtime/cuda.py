@@ -9,7 +9,6 @@ import functools
 import queue
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,18 +18,18 @@ _Handle = ctypes.c_void_p
 
 
 @functools.cache
-def _driver() -> Any:
+def _driver() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
-def _call(name: str, *arguments: Any) -> None:
+def _call(name: str, *arguments: object) -> None:
     if code := getattr(_driver(), name)(*arguments):
         text = ctypes.c_char_p()
         _driver().cuGetErrorName(code, ctypes.byref(text))
         raise (MemoryError if code == _OUT_OF_MEMORY else RuntimeError)(f"{name} gave {(text.value or b'').decode()}")
 
 
-def _made(name: str, *arguments: Any) -> _Handle:
+def _made(name: str, *arguments: object) -> _Handle:
     handle = _Handle()
     _call(name, ctypes.byref(handle), *arguments)
     return handle
@@ -43,7 +42,7 @@ class Stream:
         self._handle, self._memory = _made("cuStreamCreate", _NON_BLOCKING), np.empty(0)
 
     def table(self, lines: int, stride: int) -> NDArray:
-        """It is valid until the next one is asked for."""
+        """A table in the shared memory, valid until the next one is asked for."""
         if lines * stride > len(self._memory):
             size, old, self._memory = 1 << (lines * stride).bit_length(), self._memory, np.empty(0)
             if len(old):
@@ -75,8 +74,8 @@ class Card:
         finally:
             _made("cuCtxPopCurrent_v2")
 
-    def load(self, ptx: str, owner: Any) -> _Handle:
-        """Its function `run`, which stays loaded as long as the owner lives."""
+    def load(self, ptx: str, owner: object) -> _Handle:
+        """Load PTX for as long as the owner lives, and return its function `run`."""
         with self._current():
             module = _made("cuModuleLoadData", ptx.encode())
             weakref.finalize(owner, self._unload, module).atexit = False
@@ -88,7 +87,7 @@ class Card:
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[Stream]:
-        """One that no other thread is using, so that their launches overlap."""
+        """A stream that no other thread is using, so that their launches overlap."""
         with self._current():
             try:
                 stream = self._idle.get_nowait()

@@ -5,11 +5,10 @@ Each warp is a block of its own, so the GPU gives a finished warp's place to a w
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxlik._kernel.emit.function import FunctionWriter, ModuleWriter
 from jaxlik._kernel.emit.instructions import Lanes
@@ -17,6 +16,7 @@ from jaxlik._kernel.emit.source import fill, llvm, optimised, stride_for, write_
 from jaxlik._kernel.ir.graph import Graph
 from jaxlik._kernel.runtime import cuda
 from jaxlik._threads import run_pieces
+from jaxlik._trace.buffers import address_of
 
 WIDTH = 32
 _GLOBAL = "ptr addrspace(1)"
@@ -81,31 +81,30 @@ def ptx(graph: Graph) -> str:
 
 
 class GpuKernel:
-    """Raises `RuntimeError` or `OSError` if the driver refuses it."""
+    """A graph with one member in each thread. Raises `RuntimeError` or `OSError` if the driver refuses it."""
 
-    def __init__(self, graph: Graph, device: Any) -> None:
+    def __init__(self, graph: Graph, device: jax.Device) -> None:
         self._device, self._outputs, self._card = device, len(graph.outputs), cuda.card(device.local_hardware_id)
         self._function = self._card.load(ptx(graph), self)
 
-    def __call__(self, columns: Sequence[Any], buffers: Sequence[Any]) -> NDArray:
-        """As `CpuKernel`."""
-        members, outputs = len(columns[0]), np.empty((self._outputs, len(columns[0])))
-        buffers = jax.block_until_ready([_on(self._device, buffer) for buffer in buffers])
+    def __call__(self, columns: Sequence[ArrayLike], buffers: Sequence[NDArray | jax.Array]) -> NDArray:
+        """One line for each output, from one column or number for each field. The first holds the lengths."""
+        outputs = np.empty((self._outputs, members := np.size(columns[0])))
+        arrays = jax.block_until_ready([_on(self._device, buffer) for buffer in buffers])
 
-        def work(*_: Any) -> None:
+        def work(*_: object) -> None:
             with self._card.stream() as stream:
-                fields, results = np.split(
-                    stream.table(len(columns) + self._outputs, stride_for(members)), [len(columns)]
-                )
+                lines = stream.table(len(columns) + self._outputs, stride_for(members))
+                fields, results = np.split(lines, [len(columns)])
                 tables = fill(fields, columns, members).ctypes.data, results.ctypes.data, fields.shape[1]
-                addresses = [buffer.unsafe_buffer_pointer() for buffer in buffers]
-                stream.run(self._function, -(-members // WIDTH), WIDTH, [*tables, *addresses])
+                stream.run(self._function, -(-members // WIDTH), WIDTH, [*tables, *map(address_of, arrays)])
                 outputs[:] = results[:, :members]
 
         run_pieces(work, [None])
         return outputs
 
 
-def _on(device: Any, buffer: Any) -> jax.Array:
-    there = isinstance(buffer, jax.Array) and buffer.devices() == {device}
-    return buffer if there else jax.device_put(buffer, device)
+def _on(device: jax.Device, buffer: NDArray | jax.Array) -> jax.Array:
+    if isinstance(buffer, jax.Array) and buffer.devices() == {device}:
+        return buffer
+    return jax.device_put(buffer, device)

@@ -3,11 +3,10 @@
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxlik._kernel.ir.graph import Graph, Unsupported, lift, new_graph, variable
 from jaxlik._kernel.ir.operations import FLOAT, INT
@@ -24,11 +23,11 @@ from jaxlik._trace.run import run
 
 
 class Rowwise:
-    """`function` takes `arity` numbers and returns one or several. With `slopes`, each output is followed
+    """A compiled function of `arity` numbers that returns one or several. With `slopes`, each output is followed
     by its derivatives in the first so many arguments.
     """
 
-    def __init__(self, function: Callable[..., Any], arity: int, slopes: int = 0) -> None:
+    def __init__(self, function: Callable[..., object], arity: int, slopes: int = 0) -> None:
         program = trace(function, *[jax.ShapeDtypeStruct((), float)] * arity, whole=REPLACEMENTS)
         self._program, self._slopes = repaired(program, set(program.inputs)), slopes
         self._outputs = len(program.outputs) * (1 + slopes)
@@ -37,15 +36,15 @@ class Rowwise:
         except Unsupported:
             self._block = functools.partial(_padded, lapack.jit(jax.vmap(self._in_jax)))
 
-    def __call__(self, *columns: Any) -> NDArray:
+    def __call__(self, *columns: ArrayLike) -> NDArray:
         """The outputs on the first axis, each with the shape to which the columns broadcast."""
         shape = np.broadcast_shapes(*map(np.shape, columns))
-        flat = [np.broadcast_to(column, shape).ravel() if np.ndim(column) else column for column in columns]
+        flat = [np.broadcast_to(column, shape).ravel() if np.ndim(column) else np.asarray(column) for column in columns]
         outputs = np.empty((self._outputs, int(np.prod(shape))))
 
         def work(start: int, cancelled: ctypes.c_bool) -> None:
             rows = slice(start, start + BLOCK_ROWS)
-            block = [column[rows] if np.ndim(column) else column for column in flat]
+            block = [column[rows] if column.ndim else column for column in flat]
             outputs[:, rows] = self._block(block, outputs[0, rows].size, cancelled)
 
         run_pieces(work, range(0, outputs.shape[1], BLOCK_ROWS))
@@ -66,5 +65,5 @@ class Rowwise:
         return jax.numpy.column_stack([values(moving), jax.jacfwd(values)(moving)]).ravel()
 
 
-def _padded(compiled: Callable[..., Any], columns: list[Any], rows: int, _: ctypes.c_bool) -> NDArray:
+def _padded(compiled: Callable[..., jax.Array], columns: list[NDArray], rows: int, _: ctypes.c_bool) -> NDArray:
     return np.asarray(compiled(np.column_stack([np.resize(1.0 * c, BLOCK_ROWS) for c in columns])))[:rows].T
