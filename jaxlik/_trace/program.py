@@ -139,7 +139,7 @@ def _inside_betaln(equation: JaxprEqn) -> bool:
 
 
 def _betaln_end(equations: Sequence[JaxprEqn], first: int) -> int | None:
-    """In JAX 0.11 `betaln` is no call but a run of equations that opens with its only `min`."""
+    """The last equation of a `betaln` that starts here. JAX 0.11 inlines it, opening with its only `min`."""
     if equations[first].primitive.name != "min" or not _inside_betaln(equations[first]):
         return None
     last = first

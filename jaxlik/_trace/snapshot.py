@@ -296,7 +296,7 @@ _watched_argument = functools.lru_cache(maxsize=32)(_Argument)
 
 
 def present(value: object) -> Any:
-    """For a function that is passed among the data, its copy. Anything else is returned as it is."""
+    """The copy of a function that is passed among the data. Anything else is returned as it is."""
     return _watched_argument(value)._present().function if callable(value) and isinstance(value, Hashable) else value
 
 

@@ -180,7 +180,7 @@ class FunctionWriter:
         return self.assign(scope, f"call {real} {gather}({arguments})")
 
     def _scatter(self, buffer: str, operands: Sequence[str], scope: _Scope) -> str:
-        """Stores where that is wanted. The store's own value is 0, so that a sum over the rows can drive it."""
+        """Store in the lanes that want it. The store's own value is 0, so that a sum over the rows can drive it."""
         lanes, (position, value, wanted) = self.lanes, operands
         address = self.assign(scope, f"getelementptr double, ptr {buffer}, {lanes.type(INT)} {position}")
         arguments = f"{lanes.type(FLOAT)} {value}, <{lanes.width} x ptr> align 8 {address}, {lanes.type(BOOL)} {wanted}"
@@ -197,13 +197,13 @@ class FunctionWriter:
         return self.assign(scope, f"load {cell[0]}, ptr {cell[1]}")
 
     def _write(self, cell: tuple[str, str], value: str, scope: _Scope, only_if: str | None = None) -> None:
-        """`only_if` is a typed condition, for all lanes or for each."""
+        """Set a loop variable. `only_if` is a typed condition, for all lanes or for each."""
         if only_if:
             value = self.assign(scope, f"select {only_if}, {cell[0]} {value}, {cell[0]} {self._read(cell, scope)}")
         scope.lines.append(f"store {cell[0]} {value}, ptr {cell[1]}")
 
     def _while_loop(self, wanted: Node, scope: _Scope) -> str:
-        """Runs until no lane's test holds. A lane that has finished keeps its values."""
+        """Write a loop that runs until no lane's test holds. A lane that has finished keeps its values."""
         loop, label = Loop.of(wanted.args[0]), f"while{next(self._counter)}"
         cells = [self._cell(self.lanes.type(x.kind), self.value(x, scope), scope) for x in loop.initial]
         body = _Scope(scope, graph.mask_of(loop.carries), [f"br label %{label}", f"{label}:"], finals=scope.finals)
@@ -221,7 +221,7 @@ class FunctionWriter:
         return scope.values[wanted]
 
     def _row_loop(self, wanted: Node, scope: _Scope) -> str:
-        """One pass over the rows, for all the sums and final states that can share it.
+        """Write one pass over the rows, for all the sums and final states that can share it.
 
         The inner loop has no masks. It pauses where a lane's series ends, and that lane's results are kept.
         """
@@ -393,7 +393,7 @@ class FunctionWriter:
         return {x: self.slots[key] for x, key in keys.items()}
 
     def _sort(self, wanted: Node, scope: _Scope) -> str:
-        """Sorts each lane's records, which are pairs of a row number and a key. Gives where they start in scratch."""
+        """Sort each lane's records, pairs of a row number and a key, and return where they start in scratch."""
         loop, length, lanes = Loop.of(wanted.args[0]), wanted.args[1], self.lanes
         if not (count := self._slots_for(length)) or scope.bound() & INDICES:
             raise Unsupported("it sorts rows where there is no memory to do so")

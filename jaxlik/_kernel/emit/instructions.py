@@ -54,7 +54,7 @@ ret void
 
 @dataclasses.dataclass(frozen=True)
 class Lanes:
-    """How many series one instruction serves."""
+    """The spelling of types and operations when one instruction serves `width` series."""
 
     width: int
 
@@ -69,7 +69,7 @@ class Lanes:
         return _SUFFIXES[kind] if self.width == 1 else f"v{self.width}{_SUFFIXES[kind]}"
 
     def reduce(self, op: str, kind: str, lanes: str) -> str:
-        """One scalar from all lanes."""
+        """The instruction that combines all lanes into one scalar."""
         if self.width == 1:
             return f"bitcast {self.type(kind)} {lanes} to {self.type(kind)}"
         start = "double 0.0, " if kind == FLOAT else ""

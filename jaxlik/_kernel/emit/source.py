@@ -22,7 +22,7 @@ _WIDEST_TILE = 32
 
 
 def write_body(function: FunctionWriter, graph: Graph, pointer: str = "ptr") -> None:
-    """`%fields` and `%outputs` point at this member's, or this tile's, first field. Lines are `%stride` apart."""
+    """Write the code that loads `%fields`, computes and stores `%outputs`. Both have lines `%stride` apart."""
     real, root = function.lanes.type(FLOAT), function.root
 
     def address(table: str, field: int) -> str:

@@ -131,7 +131,7 @@ def erf(x: Node) -> Node:
 
 
 def erf_inv(y: Node) -> Node:
-    """Winitzki's approximation, good to 0.2%, and three of Halley's steps."""
+    """The inverse error function, by Winitzki's approximation, good to 0.2%, and three of Halley's steps."""
     size = abs(y)
     tail = -log1p(-size) - log1p(size)
     shift = 2 / (math.pi * 0.147) - 0.5 * tail

@@ -246,7 +246,7 @@ def select(test: Operand, yes: Operand, no: Operand) -> Node:
 
 
 def clamp(x: Node, low: Operand, high: Operand) -> Node:
-    """x limited to a range. NaN stays NaN."""
+    """Limit x to a range. NaN stays NaN."""
     x = select(x > high, high, x)
     return select(x < low, low, x)
 

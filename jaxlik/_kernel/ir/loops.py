@@ -36,7 +36,7 @@ def loop_depths(roots: Iterable[Node], index: Node | None = None) -> dict[Node, 
 
 
 def summands(step: Node, carry: Node) -> tuple[Node, Node] | None:
-    """If a step is a sum of which only one part reads the carry, that part and then the other."""
+    """The part of a sum that reads the carry, and the part that does not; None if the step is no such sum."""
     if step.op not in ("add", "sub"):
         return None
     first, second = step.args if step.op == "add" else (step.args[0], -step.args[1])

@@ -81,7 +81,7 @@ class _Rules:
         return {anchor: link(anchor) for anchor in anchors}
 
     def _is_anchor(self, x: Node, anchors: Sequence[Node], chains: Sequence[_Chain]) -> bool:
-        """Several slopes do not pay outside the loops over rows, nor where a sum brings the anchors together."""
+        """Whether x starts a new chain. Several slopes pay only inside loops over rows, until a sum joins them."""
         if len(anchors) <= 1 or len(anchors) > self._most_anchors or not x.free & ~self._parameters:
             return len(anchors) > 1
         return x.op in ("add", "sub") and max(map(len, chains)) < len(anchors)

@@ -41,7 +41,7 @@ def _shaped_like(nodes: Sequence[Node], groups: Sequence[Cells]) -> list[Cells]:
 
 
 def _on_own_axes(results: list[Cells], values: Sequence[Value], carried: Sequence[Value]) -> list[Cells]:
-    """Beside a long carry, a short one seems to depend on the row too. Any row gives its value."""
+    """The results without indices that they lack. Beside a long carry, a short one seems to depend on the row."""
     if not any(is_long(size) for value in carried for size in value.shape):
         return results
     strays = [{i: lift(0, INT) for i in (ROW, COLUMN) if i not in indices_of(value.shape)} for value in values]
@@ -69,7 +69,7 @@ def scalar_program(function: Callable[..., jax.Array], *dtypes: np.dtype) -> Pro
 
 @dataclasses.dataclass(frozen=True)
 class Lowering:
-    """Called with a program and the cells of its inputs, it gives the cells of its outputs."""
+    """A function from a program and the cells of its inputs to the cells of its outputs."""
 
     frame: Frame
     derivatives: int = 0  # how many will be taken, so how deep `custom_jvp` rules must be followed
@@ -132,7 +132,7 @@ class Lowering:
         return [self.frame.reindexed(cells, v.shape, indices[len(indices) - len(v.shape) :]) for cells, v in pairs]
 
     def _linear_solve(self, step: Step, *inputs: Cells) -> Cells:
-        """JAX's own solver reads a factor without derivatives, so only the product with the matrix is used."""
+        """Solve from the product with the matrix alone, since JAX's own solver reads a factor without derivatives."""
         (product,) = step.bodies
         crossings = self.frame.crossings
         solution = matrices.solved(lambda x: self(product, *inputs[: len(product.inputs) - 1], x)[0], inputs[-1])
@@ -178,7 +178,7 @@ class Lowering:
         return _on_own_axes(results, step.outputs, step.outputs[:count])
 
     def _while(self, step: Step, *inputs: Cells) -> list[Cells]:
-        """Under `vmap` the test is an array, and each of its elements has a loop of its own."""
+        """Lower a while loop. Under `vmap` the test is an array, and each of its elements has a loop of its own."""
         split = step.params["cond_nconsts"]
         first, carries = split + step.params["body_nconsts"], list(map(_variables_for, step.outputs))
         (tests,) = self(step.bodies[0], *inputs[:split], *carries)

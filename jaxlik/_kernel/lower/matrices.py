@@ -33,7 +33,7 @@ def _cholesky(frame: Frame, step: Step, cells: Cells) -> Cells:
 
 
 def _substitute(triangle: Cells, x: Cells, order: list[int], unit_diagonal: bool = False) -> None:
-    """Turns a right-hand side into the solution, in place."""
+    """Turn a right-hand side into the solution, in place."""
     for done, i in enumerate(order):
         rest = x[i] - sum((triangle[i, j] * x[j] for j in order[:done]), 0.0)
         x[i] = rest if unit_diagonal else rest * (1 / triangle[i, i])
@@ -52,7 +52,7 @@ def _triangular_solve(frame: Frame, step: Step, matrices: Cells, sides: Cells) -
 
 
 def _eliminate(table: Cells, size: int, columns: int) -> list[Node]:
-    """Gauss with partial pivoting, in place. Further columns are only exchanged. Returns the pivots' rows."""
+    """Eliminate in place with partial pivoting, and return the pivots' rows. Further columns are only exchanged."""
     pivots = []
     for k in range(size):
         pivot, top = lift(k, INT), table[k].copy()

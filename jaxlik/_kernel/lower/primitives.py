@@ -77,7 +77,7 @@ def _call(name: str, x: Node, *others: Node) -> Node:
 
 
 def _square(x: Node) -> Node:
-    """Densities take a standard deviation and square it, so the root of a variance need not be taken."""
+    """The square of x. Densities square a standard deviation, so the root of a variance need not be taken."""
     if x.op != "sqrt":
         return x * x
     (variance,) = x.args

@@ -196,7 +196,7 @@ class _Algebra:
         return [term._replace(factor=select(test, term.factor, 0.0), masked=True) for term in form]
 
     def _times(self, a: Node, b: Node) -> Node:
-        """Products of the same factors are one node, in whichever order they were written."""
+        """The product, which is one node for the same factors in whichever order they were written."""
         if a is self._one or b is self._one:
             return a * b
         factors = tuple(sorted(self._factors.get(a, (a.serial,)) + self._factors.get(b, (b.serial,))))

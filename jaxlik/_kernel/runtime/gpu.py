@@ -48,7 +48,7 @@ def _across_warp(op: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class _Warp(Lanes):
-    """Each thread holds scalars, but loops run in step, as the lanes of a vector do."""
+    """The threads of a warp as lanes. Each holds scalars, but their loops run in step, as a vector's do."""
 
     def reduce(self, op: str, kind: str, lanes: str) -> str:
         if op == "or":
