@@ -84,5 +84,5 @@ class Lanes:
             typed=", ".join(f"{self.type(a.kind)} {name}" for a, name in zip(x.args, operands, strict=True)),
             result=self.type(x.kind),
             suffix=self.suffix(kind),
-            ones=self.constant(True if kind == BOOL else -1, kind),
+            ones=self.constant(True if kind == BOOL else -1, kind) if kind != FLOAT else "",
         )

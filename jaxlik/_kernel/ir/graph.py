@@ -149,7 +149,7 @@ def new_graph() -> Iterator[None]:
 
 def node(op: str, args: tuple[Node, ...], kind: str, value: object = None, free: int | None = None) -> Node:
     nodes = _current.registry.nodes
-    key = (op, args, kind, repr(value))
+    key = (op, args, kind, None if value is None else repr(value))
     if (found := nodes.get(key)) is not None:
         return found
     if len(nodes) > _MOST_NODES:
@@ -190,7 +190,7 @@ def _wrapped(number: float) -> float:
 def apply(op: str, *args: Node, kind: str | None = None) -> Node:
     """An operation, computed at once if its arguments are constant."""
     kind = kind or args[0].kind
-    if (fold := OPERATIONS[op].fold) and all(argument.op == "constant" for argument in args):
+    if args[0].op == args[-1].op == "constant" and (fold := OPERATIONS[op].fold):  # no fold takes more than two
         with contextlib.suppress(ArithmeticError, ValueError):  # the machine knows what 1 / 0 is
             return lift(_wrapped(fold(*(argument.value for argument in args))), kind)
     return node(op, args, kind)
