@@ -2,10 +2,9 @@
 
 import jax
 
-from jaxlik import families, plot, special
+from jaxlik import extend, families, plot, special
 from jaxlik._data.numbers import shared
 from jaxlik._errors import DataError, FileError, FitWarning, InputError, ModelError, NotComparableError, ShapeError
-from jaxlik._load import load
 from jaxlik._model import Model
 from jaxlik._params.constraints import bounded, covariance, invertible, ordered, positive, simplex, stationary
 from jaxlik._problem.pure import Solution
@@ -14,12 +13,14 @@ from jaxlik._results.derived import Derived
 from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.hypotheses import HypothesisTest, LikelihoodRatioTest, VuongTest, lrt, score_test, vuong, wald_test
 from jaxlik._results.intervals import Bootstrap, Profile
-from jaxlik._series.selection import Selection, best_arima, best_ets
+from jaxlik._results.load import load
+from jaxlik._series.selection import Selection
 from jaxlik._status import Status
 from jaxlik.models.best import best_distribution
 from jaxlik.models.distribution import distribution, mixture
 from jaxlik.models.regression import regression
 from jaxlik.models.series.builders import arima, ets, garch, hmm, state_space
+from jaxlik.models.series.selection import best_arima, best_ets
 from jaxlik.models.stepwise import Stepwise, stepwise
 
 # Likelihoods need all the digits of float64, in the user's own arrays too.
@@ -56,6 +57,7 @@ __all__ = [
     "covariance",
     "distribution",
     "ets",
+    "extend",
     "families",
     "garch",
     "hmm",

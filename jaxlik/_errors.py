@@ -44,7 +44,7 @@ class FitWarning(UserWarning):
 
 
 def warn(text: str) -> None:
-    """With a `FitWarning` at the line that called our caller."""
+    """Raises a `FitWarning` at the line that called our caller."""
     if not _is_quiet.get():
         warnings.warn(text, FitWarning, stacklevel=3)
 
@@ -61,12 +61,13 @@ def unwarned() -> Iterator[None]:
 
 @contextlib.contextmanager
 def ignoring(category: type[Warning]) -> Iterator[None]:
-    """For a library's warnings. The filters are global, so two threads would restore them in the wrong order."""
+    """Silences a library's warnings. The filters are global, so two threads would restore them in the wrong order."""
     with _FILTERS, warnings.catch_warnings(action="ignore", category=category):
         yield
 
 
-def check_count(value: Any, name: str, least: int) -> int:
+def check_count(value: object, name: str, least: int) -> int:
+    """The value of an option that must be a whole number, or a `ModelError` that names the option."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ModelError(f"{name}={value!r} must be a whole number, {least} or more.")
     return int(value)

@@ -1,5 +1,6 @@
 """The class that users build."""
 
+import abc
 import copy
 import functools
 import os
@@ -9,30 +10,32 @@ from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 
-from jaxlik._backends.total import Objective
+from jaxlik._backends.total import Total
+from jaxlik._data.dataset import Dataset
 from jaxlik._data.extras import Weighting
 from jaxlik._data.read import Request
 from jaxlik._data.tables import Names
 from jaxlik._errors import DataError, ModelError, check_count, unwarned, warn
 from jaxlik._inference.uncertainty import ROBUST
-from jaxlik._params.space import Report, Space, unflatten
+from jaxlik._params.space import Declarations, Params, Report, Space, unflatten
 from jaxlik._problem import pure
-from jaxlik._problem.definition import Bound, Definition, Functions, Settings
-from jaxlik._problem.fitting import fit_batch
+from jaxlik._problem.definition import Code, Definition, OfData
 from jaxlik._problem.options import Options
+from jaxlik._problem.problem import Problem
 from jaxlik._progress import counting
 from jaxlik._results.fit import Fit, Fits
-from jaxlik._results.record import Record
-from jaxlik._results.stored import Packed, StoredRecord, concatenated
 from jaxlik._results.summary import tally
+from jaxlik._results.view import Description
 from jaxlik._scale import devices
 from jaxlik._scale.chunks import size_of
 from jaxlik._scale.run import Placement, Run
-from jaxlik._solver.task import DEFAULT_ITERATIONS
+from jaxlik._search.strategy import Choices
+from jaxlik._solver.task import DEFAULT_ITERATIONS, Optimizer
 from jaxlik._trace.snapshot import Watched
 from jaxlik._verdict.messages import OUT_OF_RANGE
 
-Backend = Literal["auto", "kernel", "xla", "host"]
+_WEIGHTINGS = get_args(Weighting)
+BackendName = Literal["auto", "kernel", "xla", "host"]
 Cov = Literal["observed", "opg", "sandwich", "hc3", "hac"] | None
 
 
@@ -59,33 +62,34 @@ class Model(Watched):
         rivals: Parameters whose profile can have several peaks, each with values, or None for its bounds. From
             the maximum that it finds, the search follows the profile through these, and goes on from any higher peak.
         relabel: For parameters that can be exchanged, a NumPy function that puts them in the preferred order.
+        arguments: The names of the data arguments, for a function that takes them as `*data`.
     """
 
-    _functions: Functions
-    _settings: Settings
-    _watched: ClassVar[tuple[str, ...]] = ("_functions",)
+    _code: Code
+    _settings: dict[str, Any]
+    _watched: ClassVar[tuple[str, ...] | None] = ("_code",)
     _derived = ("_definition",)
-    _results: ClassVar[tuple[type[Fit], type[Fits]]] = Fit, Fits
 
     def __init__(
         self,
-        loglik: Callable[..., Any],
-        params: Mapping[Any, Any],
+        loglik: OfData,
+        params: Declarations,
         *,
-        start: Callable[..., Mapping[str, Any]] | None = None,
+        start: Callable[..., Params] | None = None,
         report: Report | None = None,
-        saturated: Callable[..., Any] | None = None,
+        saturated: OfData | None = None,
         concentrated: int = 0,
         response: str | Sequence[str] | None = None,
-        nobs: int | Callable[..., Any] | None = None,
+        nobs: int | OfData | None = None,
         independent: bool | None = None,
         missing: Literal["drop", "keep"] = "drop",
-        simulate: Callable[..., Any] | None = None,
-        starts: int | Sequence[Mapping[str, Any]] | Callable[..., Sequence[Mapping[str, Any]]] = 1,
+        simulate: OfData | None = None,
+        starts: int | Sequence[Params] | Callable[..., Sequence[Params]] = 1,
         retries: int = 0,
-        hold_first: Mapping[str, Sequence[float] | None] | None = None,
-        rivals: Mapping[str, Sequence[float] | None] | None = None,
-        relabel: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
+        hold_first: Choices | None = None,
+        rivals: Choices | None = None,
+        relabel: Callable[[Params], Params] | None = None,
+        arguments: Sequence[str] | None = None,
     ) -> None:
         functions = {"start": start, "report": report, "saturated": saturated, "simulate": simulate, "relabel": relabel}
         for name, function in functions.items():
@@ -96,28 +100,31 @@ class Model(Watched):
         if nobs is not None and not callable(nobs):
             check_count(nobs, "nobs", 1)
         computed, starts = (starts, ()) if callable(starts) else (None, starts)
-        settings = Settings(
-            Space(params).constraints,
-            check_count(concentrated, "concentrated", 0),
-            response,
-            independent,
-            missing == "keep",
-            copy.deepcopy(starts) if isinstance(starts, Sequence) else check_count(starts, "starts", 1),
-            check_count(retries, "retries", 0),
-            copy.deepcopy(hold_first or {}),
-            copy.deepcopy(rivals or {}),
+        settings = {
+            "params": Space(params).constraints,
+            "arguments": arguments and tuple(arguments),
+            "concentrated": check_count(concentrated, "concentrated", 0),
+            "response": response,
+            "independent": independent,
+            "keeps_missing": missing == "keep",
+            "starts": copy.deepcopy(starts) if isinstance(starts, Sequence) else check_count(starts, "starts", 1),
+            "retries": check_count(retries, "retries", 0),
+            "hold_first": copy.deepcopy(hold_first or {}),
+            "rivals": copy.deepcopy(rivals or {}),
+        }
+        vars(self).update(
+            _code=Code(loglik, start, report, saturated, nobs, simulate, relabel, computed), _settings=settings
         )
-        vars(self).update(_functions=Functions(loglik, nobs=nobs, starts=computed, **functions), _settings=settings)
         self._definition  # noqa: B018 (a wrong option should fail here, and not at the first fit)
 
     @functools.cached_property
     def _definition(self) -> Definition:
-        return Definition.of(self._functions, self._settings)
+        return Definition(self._code, **self._settings)
 
     def _main_code(self) -> object:
-        return self._functions.loglik if "_functions" in vars(self) else None
+        return self._code.loglik if "_code" in vars(self) else None
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A Model is immutable. Build another.")
 
     def __repr__(self) -> str:
@@ -126,25 +133,25 @@ class Model(Watched):
 
     def fit(
         self,
-        *data: Any,
-        start: Mapping[str, Any] | None = None,
-        fixed: Mapping[str, Any] | None = None,
+        *data: object,
+        start: Mapping[str, object] | None = None,
+        fixed: Mapping[str, object] | None = None,
         starts: int | None = None,
         seed: int = 0,
-        weights: Any = None,
-        frequency_weights: Any = None,
-        sampling_weights: Any = None,
-        precision_weights: Any = None,
+        weights: object = None,
+        frequency_weights: object = None,
+        sampling_weights: object = None,
+        precision_weights: object = None,
         cov: Cov = None,
         lags: int | None = None,
-        cluster: Any = None,
-        columns: Mapping[str, Any] | None = None,
+        cluster: object = None,
+        columns: Mapping[str, object] | None = None,
         order: Names = None,
-        every: Any = None,
-        optimizer: Any = "newton",
+        every: object = None,
+        optimizer: Literal["newton"] | Optimizer = "newton",
         max_iterations: int | None = None,
-        backend: Backend = "auto",
-        device: Any = None,
+        backend: BackendName = "auto",
+        device: object = None,
     ) -> Fit:
         """Fit one data set. Any status but `ok` comes with a `FitWarning`.
 
@@ -168,21 +175,16 @@ class Model(Watched):
             every: The period of that column, such as `"M"`, `"D"` or 1. Absent periods become missing rows.
             optimizer: `"newton"`, or any optax optimiser.
             max_iterations: By default 1,000 for Newton's method and 20,000 for optax.
-            backend: `"auto"` takes the kernel wherever it applies, and XLA otherwise. `"host"` compiles
-                the least, for a model that is fitted once.
+            backend: By default the kernel or the host, whichever should finish first, and XLA where neither applies.
+                `"host"` compiles the least, for a model that is fitted once.
             device: A JAX device, or `"cpu"` or `"gpu"`. By default the CPU, unless there are very many starts.
         """
-        weighting, weights = _one_kind(weights, frequency_weights, sampling_weights, precision_weights)
-        options = Options(
-            start, fixed, starts, seed, optimizer, max_iterations, backend, cov, weighting, lags
-        ).checked()
-        robust = options.sampled or cluster is not None or cov in ROBUST
-        request = Request(data, False, columns, None, order, weights, cluster, every, weighting, robust).checked()
-        bound = self._present()._bind(request)
-        if bound.grouped.faults and not bound.grouped.statuses:
-            raise DataError(bound.grouped.faults[0])
-        device = devices.chosen(device, size_of(bound, options))[0]
-        fit = self._results[0](fit_batch(bound, options.resolved(bound.definition.space, None), device), 0)
+        request, options = _call(locals(), many=False)
+        problem = self._present().bind(request)
+        for fault in (fault for fault in problem.dataset.faults.values() if not fault.status):
+            raise DataError(fault.message)
+        problem = problem.under(options.resolved(problem.definition.space, None))
+        fit = Fit.of(problem.view(problem.solve(devices.chosen(device, size_of(problem, options))[0])).one(0))
         if fit.status == "bad_start" and OUT_OF_RANGE in fit.message:
             raise DataError(fit.message)
         if fit.status != "ok":
@@ -191,28 +193,28 @@ class Model(Watched):
 
     def fit_many(
         self,
-        *data: Any,
+        *data: object,
         by: Names = None,
-        start: Mapping[str, Any] | None = None,
-        fixed: Mapping[str, Any] | None = None,
+        start: Mapping[str, object] | None = None,
+        fixed: Mapping[str, object] | None = None,
         starts: int | None = None,
         seed: int = 0,
-        weights: Any = None,
-        frequency_weights: Any = None,
-        sampling_weights: Any = None,
-        precision_weights: Any = None,
+        weights: object = None,
+        frequency_weights: object = None,
+        sampling_weights: object = None,
+        precision_weights: object = None,
         cov: Cov = None,
         lags: int | None = None,
-        cluster: Any = None,
-        columns: Mapping[str, Any] | None = None,
+        cluster: object = None,
+        columns: Mapping[str, object] | None = None,
         order: Names = None,
-        every: Any = None,
-        optimizer: Any = "newton",
+        every: object = None,
+        optimizer: Literal["newton"] | Optimizer = "newton",
         max_iterations: int | None = None,
-        backend: Backend = "auto",
-        device: Any = None,
+        backend: BackendName = "auto",
+        device: object = None,
         progress: bool | None = None,
-        executor: Any = None,
+        executor: object = None,
         checkpoint: str | os.PathLike | None = None,
         output: str | os.PathLike | None = None,
     ) -> Any:
@@ -233,72 +235,114 @@ class Model(Watched):
             output: A folder to write the rows of `to_frame()` to as Parquet, chunk by chunk. They are then not
                 kept in memory, and the call returns them as a `pyarrow.dataset.Dataset`.
         """
-        weighting, weights = _one_kind(weights, frequency_weights, sampling_weights, precision_weights)
-        options = Options(
-            start, fixed, starts, seed, optimizer, max_iterations, backend, cov, weighting, lags
-        ).checked()
-        robust = options.sampled or cluster is not None or cov in ROBUST
-        request = Request(data, True, columns, by, order, weights, cluster, every, weighting, robust).checked()
+        request, options = _call(locals(), many=True)
         with counting("series", wanted=progress) as count:
             run = Run(self._present(), request, options, Placement(device, executor, checkpoint, output), count)
             result = run.result()
         if len(failures := np.concatenate(run.failures)):
             remedy = "See fits.status and fits.message." if output is None else "See the column status."
             warn(f"{len(failures)} of {count.done} series did not converge: {tally(failures)}. {remedy}")
-        return self._results[1](result, slice(None)) if output is None else result
+        return result
 
-    def solve(self, *arrays: Any, max_iterations: int = DEFAULT_ITERATIONS) -> pure.Solution:
+    def solve(self, *arrays: object, max_iterations: int = DEFAULT_ITERATIONS) -> pure.Solution:
         """One fit as a pure JAX function of arrays, for use inside `jax.jit` and `jax.vmap`.
 
         `ok` and `on_bound` mean what they do in `fit`. The further probing that tells failures
         apart, and rescues some, needs the host and does not run here.
         """
-        definition, grouped, *_ = self._present()._bind(Request(arrays).checked())
-        return pure.solve_one(definition, grouped.batch, check_count(max_iterations, "max_iterations", 0))
+        problem = self._present().bind(Request(arrays).checked())
+        return pure.solve_one(
+            problem.definition, problem.dataset.batch, check_count(max_iterations, "max_iterations", 0)
+        )
 
-    def loglik(self, params: Mapping[str, Any], *data: Any) -> Any:
+    def loglik(self, params: Params, *data: object) -> Any:
         """The total log-likelihood; NaN outside the bounds. Extra leading axes in `params` give a grid."""
-        return self._on_grid(Objective.value, params, data)[0]
+        return self._on_grid(Total.value, params, data)[0]
 
-    def gradient(self, params: Mapping[str, Any], *data: Any) -> dict[str, Any]:
+    def gradient(self, params: Params, *data: object) -> dict[str, Any]:
         """The derivatives of `loglik`, by name and shaped like `params`."""
-        (_, gradient), space = self._on_grid(Objective.slope, params, data)
+        (_, gradient), space = self._on_grid(Total.slope, params, data)
         return unflatten(gradient, space.shapes)
 
-    def hessian(self, params: Mapping[str, Any], *data: Any) -> Any:
+    def hessian(self, params: Params, *data: object) -> Any:
         """The second derivatives of `loglik`: a matrix over the flattened parameters, in written order."""
-        return self._on_grid(Objective.jet, params, data)[0].hessian
+        return self._on_grid(Total.jet, params, data)[0].hessian
 
-    def _on_grid(self, operation: Callable[..., Any], params: Mapping[str, Any], data: Sequence[Any]) -> Any:
-        definition, grouped, *_ = self._present()._bind(Request(data).checked())
-        return pure.on_grid(definition, operation, params, grouped.batch), definition.space
+    def _on_grid(self, operation: Callable[..., object], params: Params, data: Sequence[object]) -> tuple[Any, Space]:
+        problem = self._present().bind(Request(data).checked())
+        return pure.on_grid(problem, operation, params), problem.definition.space
 
-    def _fit_candidate(self, name: str, data: Sequence[Any], many: bool, options: Mapping[str, Any]) -> Any:
-        """As one of the models of a search, whose comparison shows each status."""
-        if Request(data, many, by=options.get("by")).is_stream or options.get("output") is not None:
-            raise DataError("A search needs its data and its results in memory. Run it on one piece at a time.")
-        own = {option: value for option, value in options.items() if option != "progress"}
-        if own.get("checkpoint") is not None:
-            own["checkpoint"] = os.path.join(own["checkpoint"], urllib.parse.quote(name, safe=""))
-        with unwarned():
-            return (self.fit_many if many else self.fit)(*data, **own)
+    def bind(self, request: Request) -> Problem:
+        """The model with the data of a call. This and what follows serve `jl.extend`."""
+        return self.problem(self._definition.arguments.read(request))
 
-    def _bind(self, request: Request) -> Bound:
-        return Bound(self._definition, self._definition.arguments.read(request))
+    def problem(self, dataset: Dataset, description: Description | None = None, fitted_once: bool = False) -> Problem:
+        """The model with data that are read already.
 
-    def _binds_in_parts(self) -> bool:
-        return True
+        Args:
+            fitted_once: Whether the model is unlikely to be fitted again, so that a long compile would not pay.
+        """
+        return Problem(self._definition, dataset, description or Description(), fitted_once)
 
-    def _column_names(self, available: list[Any]) -> list[Any]:
+    def columns_read(self, available: list[str]) -> list[str]:
+        """Which columns of a stream to load, unless `columns=` says otherwise."""
         return self._definition.arguments.names
 
-    def _restored(self, parts: list[Packed]) -> Record:
-        return StoredRecord(*concatenated(parts), None)
+    @property
+    def binds_in_parts(self) -> bool:
+        """Whether some of the series in arrays make the same model as all would, so that chunks are bound alone."""
+        return True
+
+    @property
+    def context(self) -> Mapping[str, object]:
+        """What `jl.load` would need in `context=`. A stream's results are saved in pieces, and loaded with this."""
+        return {}
 
 
-def _one_kind(*weights: Any) -> tuple[Weighting, Any]:
-    """The option that was used, of those in `Weighting`, and its value."""
-    given = [(name, value) for name, value in zip(get_args(Weighting), weights, strict=True) if value is not None]
+class Reader(Model, abc.ABC):
+    """A model that reads its data in its own way, as one with a formula must before it knows its parameters.
+
+    Subclass it as a frozen dataclass, and write `bind`.
+    """
+
+    _watched: ClassVar[tuple[str, ...] | None] = None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+    @abc.abstractmethod
+    def bind(self, request: Request) -> Problem:
+        """Read the request, build a `Model` for it, and return that model's `problem`."""
+
+    def columns_read(self, available: list[str]) -> list[str]:
+        return available
+
+    @property
+    def binds_in_parts(self) -> bool:
+        return False
+
+
+def fit_candidate(
+    model: Model, name: str, data: Sequence[object], many: bool, options: Mapping[str, Any]
+) -> Fit | Fits:
+    """Fit one model of a search, without a warning or a bar, and with a checkpoint folder of its own."""
+    if Request(data, many, by=options.get("by")).is_stream or options.get("output") is not None:
+        raise DataError("A search needs its data and its results in memory. Run it on one piece at a time.")
+    own = {option: value for option, value in options.items() if option != "progress"}
+    if own.get("checkpoint") is not None:
+        own["checkpoint"] = os.path.join(own["checkpoint"], urllib.parse.quote(name, safe=""))
+    with unwarned():
+        return (model.fit_many if many else model.fit)(*data, **own)
+
+
+def _call(arguments: Mapping[str, Any], many: bool) -> tuple[Request, Options]:
+    """The arguments of `fit` or `fit_many`, sorted into those that describe the data and those that steer the fit."""
+    given = [name for name in _WEIGHTINGS if arguments[name] is not None] or ["weights"]
     if len(given) > 1:
-        raise ModelError(f"Give {given[0][0]}= or {given[1][0]}=, not both.")
-    return given[0] if given else ("weights", None)
+        raise ModelError(f"Give {given[0]}= or {given[1]}=, not both.")
+    arguments = {**arguments, "many": many, "weighting": given[0], "weights": arguments[given[0]]}
+    options = Options(**{name: arguments[name] for name in Options._fields if name in arguments}).checked()
+    robust = options.sampled or arguments["cluster"] is not None or options.cov in ROBUST
+    return Request(
+        **{name: arguments[name] for name in Request._fields if name in arguments}, robust=robust
+    ).checked(), options

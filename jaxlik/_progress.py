@@ -6,7 +6,7 @@ import dataclasses
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Collection, Iterator
 
 _DELAY, _REFRESH = 2.0, 0.2  # seconds
 _inside = contextvars.ContextVar("inside", default=False)
@@ -17,10 +17,17 @@ class Count:
     total: int | None = None
     done: int = 0
 
+    def each[Item](self, items: Collection[Item]) -> Iterator[Item]:
+        """Each item is added to the total now, and is done when the next is asked for."""
+        self.total = (self.total or 0) + len(items)
+        for item in items:
+            yield item
+            self.done += 1
+
 
 @contextlib.contextmanager
 def counting(unit: str, total: int | None = None, wanted: bool | None = None) -> Iterator[Count]:
-    """By default the bar waits two seconds, and appears only where a person can be watching."""
+    """A progress bar. By default it waits two seconds, and appears only where a person can be watching."""
     count, shown = Count(total), not _inside.get() and (_is_watched() if wanted is None else wanted)
     with contextlib.ExitStack() as ending:
         ending.callback(_inside.reset, _inside.set(True))
@@ -31,15 +38,6 @@ def counting(unit: str, total: int | None = None, wanted: bool | None = None) ->
             ending.callback(thread.join)
             ending.callback(over.set)
         yield count
-
-
-def counted[Item](items: Iterable[Item], count: Count) -> Iterator[Item]:
-    """Each item is added to the total now, and is done when the next is asked for."""
-    if isinstance(items, Sized):
-        count.total = (count.total or 0) + len(items)
-    for item in items:
-        yield item
-        count.done += 1
 
 
 def _is_watched() -> bool:

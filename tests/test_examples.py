@@ -86,6 +86,7 @@ def test_demo(capsys):
 def test_the_reference_lists_every_public_name():
     pages = "".join(page.read_text() for page in (ROOT / "docs" / "reference").glob("*.md"))
     assert set(re.findall(r"^::: jaxlik\.(\w+)$", pages, re.MULTILINE)) == set(jl.__all__)
+    assert set(re.findall(r"^::: jaxlik\.extend\.(\w+)$", pages, re.MULTILINE)) == {*jl.extend.__all__} - {*jl.__all__}
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda p: p.name)

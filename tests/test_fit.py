@@ -136,7 +136,7 @@ def test_data_in_the_closure():
     assert fit.nobs == 100
 
 
-@pytest.mark.parametrize(("size", "backend"), [(12, "kernel"), (150, "kernel"), (150, "xla")])
+@pytest.mark.parametrize(("size", "backend"), [(12, "kernel"), (12, "host"), (150, "host"), (150, "xla")])
 def test_many_coefficients(size, backend):
     x = draws(600, size)
     y = x.sum(axis=1) + draws(600, seed=1)

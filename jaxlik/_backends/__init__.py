@@ -1,1 +1,1 @@
-"""The two back ends, and the engine that hands each series to one of them."""
+"""The three back ends, and the engine that hands each member of a batch to the cheapest."""

@@ -1,27 +1,29 @@
-"""The engine's operations as graphs for the kernel compiler."""
+"""The back end's operations as graphs for the kernel compiler."""
 
 import functools
-from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlik._kernel.ir.graph import FLOAT, Node, Unsupported, lift, select, substitute, variable
-from jaxlik._kernel.lower.builder import Builder, across_lanes, scalar
-from jaxlik._kernel.lower.cells import Cells, cells_of, each, is_long
+from jaxlik._kernel.ir.graph import Node, Unsupported, lift, select, substitute, variable
+from jaxlik._kernel.ir.operations import FLOAT
+from jaxlik._kernel.lower.builder import Builder, across_lanes
+from jaxlik._kernel.lower.cells import Cells, cells_of, each, is_long, scalar
 from jaxlik._kernel.lower.derivative import gradient
 from jaxlik._params.space import Space
 from jaxlik._solver import newton
-from jaxlik._solver.conclude import Outcome, conclude
+from jaxlik._solver.conclude import conclude
+from jaxlik._solver.maxima import Maxima
+from jaxlik._solver.newton import Search
 from jaxlik._solver.task import Task
 from jaxlik._trace.symbolic import is_symbolic
 
 
-def solve(space: Space, builder: Builder, inputs: tuple[Task, Cells]) -> tuple[Outcome, Cells]:
+def solve(space: Space, builder: Builder, inputs: tuple[Task, Cells]) -> tuple[Maxima, Cells]:
     """One whole fit, and whether it was left unfinished. The named tuples hold cells here."""
     task, may_leave = inputs
 
-    def proceed(search: Any) -> Node:
+    def proceed(search: Search) -> Node:
         """When most of a tile has long finished, its stragglers are better off in a tile of their own."""
         running, passes = search.running.item(), search.passes.item()
         finished = across_lanes(~running)
@@ -29,11 +31,11 @@ def solve(space: Space, builder: Builder, inputs: tuple[Task, Cells]) -> tuple[O
         straggles = (finished * 2 >= across_lanes(lift(1, FLOAT))) & (passes * finished > patience)
         return running & ~(straggles & may_leave.item())
 
-    def iterate(search: Any) -> Any:
+    def iterate(search: Search) -> Search:
         jet = jax.tree.map(functools.partial(each, builder.whole), newton.Jet._make(builder.jet(search.trial)))
         return builder.call(functools.partial(newton.advance, space), _symmetric(search), jet, task)
 
-    def conclude_given(search: newton.Search, task: Task, probed: jax.Array) -> tuple[Outcome, jax.Array]:
+    def conclude_given(search: Search, task: Task, probed: jax.Array) -> tuple[Maxima, jax.Array]:
         """The value at the probe is an input and the probe an output; the loop over rows joins them below."""
         probes = []
 
@@ -44,13 +46,13 @@ def solve(space: Space, builder: Builder, inputs: tuple[Task, Cells]) -> tuple[O
         return conclude(space, search, task, value_at), probes[0]
 
     search, probed = builder.while_loop(proceed, iterate, builder.call(newton.begin, task.start)), variable(FLOAT)
-    outcome, probe = builder.call(conclude_given, _symmetric(search), task, scalar(probed))
+    maxima, probe = builder.call(conclude_given, _symmetric(search), task, scalar(probed))
     filling = {probed: builder.whole(builder.total(probe))}
-    return jax.tree.map(lambda c: cells_of(substitute(list(c.flat), filling), c.shape), outcome), search.running
+    return jax.tree.map(lambda c: cells_of(substitute(list(c.flat), filling), c.shape), maxima), search.running
 
 
-def _symmetric(search: Any) -> Any:
-    """With one triangle of the Hessian standing for both, so that all work on the other is shared."""
+def _symmetric(search: Search) -> Search:
+    """The search with one triangle of the Hessian standing for both, so that all work on the other is shared."""
     hessian = search.jet.hessian
     return search._replace(jet=search.jet._replace(hessian=np.where(np.tri(len(hessian)), hessian, hessian.T)))
 

@@ -12,38 +12,29 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._backends.backend import Cost, Quantity, giving_obstacles
 from jaxlik._data.batch import Batch
-from jaxlik._kernel.emit.source import Graph
-from jaxlik._kernel.ir.graph import (
-    FLOAT,
-    INT,
-    Node,
-    Unsupported,
-    ancestors,
-    convert,
-    is_constant,
-    lift,
-    new_graph,
-    variable,
-)
+from jaxlik._kernel.ir.graph import Graph, Node, Unsupported, ancestors, convert, is_constant, lift, new_graph, variable
+from jaxlik._kernel.ir.operations import FLOAT, INT
 from jaxlik._kernel.lower.builder import finished
 from jaxlik._kernel.lower.cells import Frame, build, cells_of, each, kind_of
 from jaxlik._kernel.lower.derivative import gradient_and_hessian
 from jaxlik._kernel.lower.lowering import Lowering
 from jaxlik._kernel.runtime.cpu import BLOCK_ROWS, RowKernel
-from jaxlik._objective.objective import Function, Signature
+from jaxlik._objective.objective import Objective, Signature
 from jaxlik._params.space import Space
 from jaxlik._solver import newton
-from jaxlik._solver.conclude import Outcome, conclude
+from jaxlik._solver.conclude import conclude
+from jaxlik._solver.maxima import Maxima
 from jaxlik._solver.members import as_slice
 from jaxlik._solver.newton import Jet
-from jaxlik._solver.task import DEFAULT_ITERATIONS, Task
+from jaxlik._solver.task import DEFAULT_ITERATIONS, Optimizer, Task
 from jaxlik._threads import map_with_serial_blas, serial_blas
 from jaxlik._trace.integers import rounds_approximations
 from jaxlik._trace.linear import Split, split
@@ -56,22 +47,22 @@ _THREADED_FROM = 400  # coordinates
 _MOST_SAMPLED_ITERATIONS, _NEARLY = 15, 1e-5
 
 
-def linear_split(function: Function, signature: Signature) -> Split | None:
+def linear_split(objective: Objective, signature: Signature) -> Split | None:
     """The function in terms of its predictors, if this back end can take it."""
 
     def attempt() -> Split | None:
-        traced = function.for_any_length(signature)
+        traced = objective.for_any_length(signature)
         if not traced or traced.shortest > 1:
             return None
         found = split(traced.program)
         small = 0 < len(found.predictors) + len(found.direct) <= _MOST_INPUTS
         return (
             found
-            if small and function.is_independent(signature) and not rounds_approximations(traced.program)
+            if small and objective.is_independent(signature) and not rounds_approximations(traced.program)
             else None
         )
 
-    return function.remember((signature, split), attempt)
+    return objective.remember((signature, split), attempt)
 
 
 class _Terms(NamedTuple):
@@ -120,8 +111,8 @@ def _compile(found: Split, signature: Signature, derivatives: bool) -> _Terms:
 class _Series:
     """The passes over one series."""
 
-    def __init__(self, backend: "Predictors", member: int) -> None:
-        self._backend, self._size, self.rows = backend, backend.function.size, int(backend.batch.lengths[member])
+    def __init__(self, backend: "Host", member: int) -> None:
+        self._backend, self._size, self.rows = backend, backend.objective.size, int(backend.batch.lengths[member])
         self._arrays = [
             column.values[column.starts[member] :][: self.rows if column.along_rows else 1]
             for column in backend.batch.columns
@@ -137,14 +128,14 @@ class _Series:
         """Of the Hessian, for each pair of places."""
         return (self._coordinates[:, None] * self._size + self._coordinates).ravel()
 
-    def _each_block(
-        self, x: NDArray, terms: _Terms, use: Callable[[list[NDArray], NDArray], Any], stride: int = 1
-    ) -> Iterator[Any]:
+    def _each_block[Part](
+        self, x: NDArray, terms: _Terms, use: Callable[[list[NDArray], NDArray], Part], stride: int = 1
+    ) -> Iterator[Part]:
         """`use` gets a block of each design, and what the kernel gives for its rows."""
         coefficients, direct = [x[predictor.coordinates] for predictor in self._predictors], x[self._direct].tolist()
         data = [self._arrays[argument].reshape(len(self._arrays[argument]), -1)[:, i] for argument, i in terms.data]
 
-        def work(start: int, cancelled: ctypes.c_bool) -> Any:
+        def work(start: int, cancelled: ctypes.c_bool) -> Part:
             rows = slice(start, start + BLOCK_ROWS)
             designs = [design[rows] for design in self._designs]
             fields = [*map(np.dot, designs, coefficients), *direct, 1 / self.rows]
@@ -154,7 +145,7 @@ class _Series:
 
         return map_with_serial_blas(work, range(0, self.rows, stride * BLOCK_ROWS))
 
-    def value(self, x: NDArray) -> Any:
+    def value(self, x: NDArray) -> float:
         return sum(self._each_block(x, self._backend.terms(False), lambda _, outputs: outputs[0].sum()))
 
     def terms(self, x: NDArray) -> NDArray:
@@ -213,40 +204,48 @@ def _weighted_product(left: NDArray | None, right: NDArray | None, weights: NDAr
 
 
 @dataclasses.dataclass(frozen=True)
-class Predictors:
-    """Each operation raises `Unsupported` if the rest of the function has no kernel."""
+class Host:
+    name: ClassVar[str] = "host"
 
-    function: Function
+    objective: Objective
     batch: Batch
     split: Split
 
     def terms(self, derivatives: bool) -> _Terms:
         signature = self.batch.signature
-        return self.function.remember(
+        return self.objective.remember(
             (_compile, signature, derivatives), lambda: _compile(self.split, signature, derivatives)
         )
 
-    def maximise(self, space: Space, optimizer: Any, task: Task) -> Outcome:
-        def solve(member: int, _: ctypes.c_bool) -> Outcome:
+    def cost(self, members: int) -> Cost:
+        per_row = 2e-7 + 3e-10 * self.objective.size**2
+        return Cost(0.1, members * (0.003 + per_row * self.batch.lengths.mean()))
+
+    @giving_obstacles
+    def maximise(self, space: Space, optimizer: Optimizer | None, task: Task) -> Maxima:
+        if optimizer is not None:
+            raise Unsupported("an optax optimiser was chosen")
+
+        def solve(member: int, _: ctypes.c_bool) -> Maxima:
             with np.errstate(all="ignore"):
                 return _solve(space, _Series(self, member), Task(*(field[member] for field in task)))
 
         # NumPy's and SciPy's threads spin while they wait, so brief products in turn take four times as long with them.
         with serial_blas() if space.size < _THREADED_FROM else contextlib.nullcontext():
-            outcomes = list(map_with_serial_blas(solve, range(len(self.batch))))
-        return jax.tree.map(lambda *values: np.array(values), *outcomes)
+            found = list(map_with_serial_blas(solve, range(len(self.batch))))
+        return jax.tree.map(lambda *values: np.array(values), *found)
 
-    def totals(self, points: NDArray) -> NDArray:
-        with np.errstate(all="ignore"):
-            return np.array([_Series(self, member).value(x) for member, x in enumerate(points)])
+    @giving_obstacles
+    def evaluate(self, quantity: Quantity, points: NDArray) -> NDArray:
+        if quantity is Quantity.TOTAL:
+            with np.errstate(all="ignore"):
+                return np.array([_Series(self, member).value(x) for member, x in enumerate(points)])
+        if quantity is Quantity.OUTPUT or not self.split.rest.outputs[0].shape:
+            raise Unsupported("it gives no term for each row")
+        of_rows = _Series.scores if quantity is Quantity.SCORES else _Series.terms
+        return np.concatenate([of_rows(_Series(self, member), x) for member, x in enumerate(points)])
 
-    def write_rows(self, scores: bool, points: NDArray, firsts: NDArray, into: NDArray) -> None:
-        if not self.split.rest.outputs[0].shape:
-            raise Unsupported("it returns a total")
-        for member, (x, first) in enumerate(zip(points, firsts, strict=True)):
-            series = _Series(self, member)
-            into[first : first + series.rows] = series.scores(x) if scores else series.terms(x)
-
+    @giving_obstacles
     def information_roots(self, points: NDArray, counted: NDArray) -> NDArray:
         """For each row, a few vectors whose outer products add up to its information about the counted coordinates.
 
@@ -271,17 +270,15 @@ class Predictors:
             for (i, j), values in zip(terms.pairs, curvatures, strict=True):
                 information[start : start + BLOCK_ROWS, j, i] = -values
         values, vectors = np.linalg.eigh(np.nan_to_num(information[:, inputs][:, :, inputs], posinf=0, neginf=0))
-        vectors, roots = (
-            vectors * np.sqrt(values.clip(min=0))[:, None],
-            np.zeros((len(owners), len(inputs), points.shape[1])),
-        )
+        vectors = vectors * np.sqrt(values.clip(min=0))[:, None]
+        roots = np.zeros((len(owners), len(inputs), points.shape[1]))
         for position, i in enumerate(inputs):
             roots[:, :, as_slice(places[i])] += vectors[:, position, :, None] * designs[i][:, None]
         roots *= counted[owners, None]
         return roots
 
 
-def _solve(space: Space, series: _Series, task: Task) -> Outcome:
+def _solve(space: Space, series: _Series, task: Task) -> Maxima:
     stride = series.rows // (_SAMPLED_ROWS_PER_COORDINATE * space.size)
     is_tall = stride >= 4 and space.size >= _SAMPLED_FROM and task.budget >= DEFAULT_ITERATIONS
     search = _approach(space, series, task, stride) if is_tall else newton.begin(task.start)

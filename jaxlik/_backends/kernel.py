@@ -4,26 +4,28 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
+from jax import Device
 from numpy.typing import NDArray
 
 from jaxlik._backends import graphs
-from jaxlik._data.batch import Batch
+from jaxlik._backends.backend import Cost, Quantity, Rows, giving_obstacles
+from jaxlik._data.batch import Batch, starts_of
 from jaxlik._errors import is_out_of_memory
-from jaxlik._kernel.emit.source import Graph
-from jaxlik._kernel.ir.graph import Unsupported, new_graph
+from jaxlik._kernel.ir.graph import Graph, Unsupported, new_graph
 from jaxlik._kernel.lower.builder import Builder
 from jaxlik._kernel.runtime import cpu, gpu
-from jaxlik._objective.objective import Function
+from jaxlik._objective.objective import Objective
 from jaxlik._params.space import Space
-from jaxlik._solver.conclude import Outcome
+from jaxlik._solver.maxima import Maxima
 from jaxlik._solver.members import joined, put, take
-from jaxlik._solver.task import Task
+from jaxlik._solver.task import Optimizer, Task
 from jaxlik._status import Status
 from jaxlik._threads import cores
+from jaxlik._trace.buffers import is_cuda
 from jaxlik._trace.integers import rounds_approximations
 from jaxlik._trace.program import Program
 
@@ -55,7 +57,7 @@ class _Compiled(NamedTuple):
 class _Layout:
     """Where the elements of a tree of arrays stand among the lines of a table."""
 
-    def __init__(self, specs: Any) -> None:
+    def __init__(self, specs: object) -> None:
         leaves, self._structure = jax.tree.flatten(specs)
         ends = itertools.accumulate(math.prod(spec.shape) for spec in leaves)
         self._leaves = [
@@ -74,42 +76,47 @@ class _Layout:
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
-    """Each operation raises `Unsupported` if the function has no kernel."""
+    name: ClassVar[str] = "kernel"
 
-    function: Function
+    objective: Objective
     batch: Batch
-    device: Any
+    device: Device
     rows: int | None  # None for the program that takes any length
 
-    def maximise(self, space: Space, optimizer: Any, task: Task) -> Outcome:
+    def cost(self, members: int) -> Cost:
+        size = self.objective.size  # the solver's unrolled linear algebra is what takes long to compile
+        return Cost(0.3 + 4e-4 * size**3, members * (3e-8 + 3e-10 * size**2) * self.batch.lengths.mean())
+
+    @giving_obstacles
+    def maximise(self, space: Space, optimizer: Optimizer | None, task: Task) -> Maxima:
         if optimizer is not None:
             raise Unsupported("an optax optimiser was chosen")
         if space.size > MOST_PARAMETERS:
             raise Unsupported(f"it has more than {MOST_PARAMETERS} parameters")
-        outcome, unfinished = self._map((graphs.solve, space), (task, np.ones(len(self.batch), bool)))
+        maxima, unfinished = self._map((graphs.solve, space), (task, np.ones(len(self.batch), bool)))
         if len(again := unfinished.nonzero()[0]):
             stragglers = dataclasses.replace(self, batch=self.batch.take(again))
             inputs = take(task, again), np.zeros(len(again), bool)
-            put(outcome, again, stragglers._map((graphs.solve, space), inputs)[0])
-        return outcome
+            put(maxima, again, stragglers._map((graphs.solve, space), inputs)[0])
+        return maxima
 
-    def totals(self, points: NDArray) -> NDArray:
-        return self._map((graphs.total,), points)
-
-    def outputs(self, points: NDArray) -> NDArray:
-        return self._map((graphs.output,), points)
-
-    def write_rows(self, scores: bool, points: NDArray, firsts: NDArray, into: NDArray) -> None:
-        if _is_gpu(self.device) or (scores and self.function.size > MOST_PARAMETERS):
+    @giving_obstacles
+    def evaluate(self, quantity: Quantity, points: NDArray) -> NDArray:
+        if quantity in (Quantity.TOTAL, Quantity.OUTPUT):
+            return self._map((graphs.total if quantity is Quantity.TOTAL else graphs.output,), points)
+        scores = quantity is Quantity.SCORES
+        if _is_gpu(self.device) or (scores and self.objective.size > MOST_PARAMETERS):
             raise Unsupported("it has no kernel for single rows")
-        order = np.argsort(self.batch.lengths, kind="stable")
-        compiled = self._compiled((graphs.rows, scores), cpu.simd_width(), (points, firsts))
-        compiled.run(self.batch.take(order), (points[order], firsts[order]), into=[into])
+        rows, order = Rows.blank(self.objective, self.batch, quantity), np.argsort(self.batch.lengths, kind="stable")
+        inputs = points[order], starts_of(rows.counts)[order]
+        compiled = self._compiled((graphs.rows, scores), cpu.simd_width(), inputs)
+        compiled.run(self.batch.take(order), inputs, into=[rows.values])
+        return rows.values
 
     def _map(self, recipe: Recipe, inputs: Any) -> Any:
         lengths, on_gpu = self.batch.lengths, _is_gpu(self.device)
         target, width = (self.device, gpu.WIDTH) if on_gpu else (cpu.simd_width(),) * 2
-        if self.function.is_separable(self.batch.signature):
+        if self.objective.is_separable(self.batch.signature):
             long_from, way_for_long = _SPLIT_FROM, (target, width)
         else:
             need_lanes = len(lengths) > 1 and np.count_nonzero(lengths >= _ALONE_FROM[0]) > cores()
@@ -124,7 +131,7 @@ class Kernel:
                 pieces.append((members, compiled.run(self.batch.take(members), take(inputs, members), parts)))
         return joined(pieces)
 
-    def _compiled(self, recipe: Recipe, target: Any, inputs: Any) -> _Compiled:
+    def _compiled(self, recipe: Recipe, target: Device | int, inputs: Any) -> _Compiled:
         """`target` is a GPU, or the number of lanes on the CPU."""
 
         def attempt() -> _Compiled | str:
@@ -133,16 +140,16 @@ class Kernel:
             except Unsupported as obstacle:
                 return str(obstacle)
 
-        compiled = self.function.remember((recipe, self.batch.signature, self.rows, target), attempt)
+        compiled = self.objective.remember((recipe, self.batch.signature, self.rows, target), attempt)
         if isinstance(compiled, str):
             raise Unsupported(compiled)
         return compiled
 
-    def _compile(self, recipe: Recipe, target: Any, inputs: Any) -> _Compiled:
+    def _compile(self, recipe: Recipe, target: Device | int, inputs: Any) -> _Compiled:
         signature = self.batch.signature
-        traced = self.function.for_any_length(signature)
-        program = traced.program if traced and not self.rows else self.function.for_length(signature, self.rows or 0)
-        if not self.function.is_guess and rounds_approximations(program):
+        traced = self.objective.for_any_length(signature)
+        program = traced.program if traced and not self.rows else self.objective.for_length(signature, self.rows or 0)
+        if not self.objective.is_guess and rounds_approximations(program):
             raise Unsupported("it rounds or compares a power or a logarithm of the data, where the last digit counts")
         specs = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape[1:], array.dtype), inputs)
         with new_graph():
@@ -177,13 +184,13 @@ def _always_ends(program: Program) -> bool:
     return not any(step.name == "while" for step in program.walk())
 
 
-def _heights(ours: Outcome, theirs: Outcome) -> tuple[NDArray, NDArray]:
+def _heights(ours: Maxima, theirs: Maxima) -> tuple[NDArray, NDArray]:
     """A search that ends at no maximum may stop anywhere, by the luck of rounding."""
     either = (ours.status <= Status.ON_BOUND) | (theirs.status <= Status.ON_BOUND)
     return ours.loglik[either], theirs.loglik[either]
 
 
-def _is_gpu(device: Any) -> bool:
-    if device.platform != "cpu" and "cuda" not in device.client.platform_version.lower():
+def _is_gpu(device: Device) -> bool:
+    if device.platform != "cpu" and not is_cuda(device):
         raise Unsupported(f"there is no kernel for {device.device_kind}")
     return device.platform != "cpu"

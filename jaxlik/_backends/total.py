@@ -2,40 +2,41 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from numpy.typing import NDArray
 
-from jaxlik._objective.objective import Function, Signature
+from jaxlik._objective.objective import Objective, Signature
 from jaxlik._params.space import Space
 from jaxlik._solver import first_order, newton
-from jaxlik._solver.conclude import Outcome, conclude
+from jaxlik._solver.conclude import conclude
+from jaxlik._solver.maxima import Maxima
 from jaxlik._solver.newton import Jet
-from jaxlik._solver.task import Task
+from jaxlik._solver.task import Optimizer, Task
 
 _MOST_FORWARD_PARAMETERS = 12  # forward mode costs k^2 per row, but is never spoilt by a branch not taken
 BLOCK_ROWS = 2**13  # independent rows are differentiated this many at a time
 
 
 @dataclasses.dataclass(frozen=True)
-class Objective:
+class Total:
     """One series' total, with its derivatives, as JAX operations."""
 
-    function: Function
+    objective: Objective
     signature: Signature
     rows: int
-    data: tuple[Any, ...]
-    length: Any = None  # if given, the terms are independent and those from this row on are padding
+    data: tuple[Array, ...]
+    length: Array | None = None  # if given, the terms are independent and those from this row on are padding
 
-    def terms(self, x: Any) -> Array:
-        return self.function.evaluate(self.signature, self.rows, x, *self.data)
+    def terms(self, x: Array | NDArray) -> Array:
+        return self.objective.evaluate(self.signature, self.rows, x, *self.data)
 
-    def scores(self, x: Any) -> Array:
+    def scores(self, x: Array | NDArray) -> Array:
         return (jax.jacrev if self._uses("custom_vjp_call") else jax.jacfwd)(self.terms)(x)
 
-    def value(self, x: Any) -> Array:
+    def value(self, x: Array) -> Array:
         return self._over_blocks(lambda total: total(x))
 
     def slope(self, x: Array) -> tuple[Array, Array]:
@@ -53,7 +54,7 @@ class Objective:
         return self._over_blocks(of)
 
     def _uses(self, name: str) -> bool:
-        program = self.function.for_length(
+        program = self.objective.for_length(
             self.signature, min(self.rows, BLOCK_ROWS) if self.length is not None else self.rows
         )
         return any(step.name == name for step in program.walk())
@@ -64,15 +65,15 @@ class Objective:
         gradient, value = jax.jacfwd(lambda x: (total(x),) * 2, has_aux=True)(x)
         return value, gradient
 
-    def _over_blocks(self, measure: Callable[[Callable[[Array], Array]], Any]) -> Any:
+    def _over_blocks[Measure](self, measure: Callable[[Callable[[Array], Array]], Measure]) -> Measure:
         if self.length is None:
             return measure(lambda x: self.terms(x).sum())
-        size = min(self.rows, BLOCK_ROWS)
+        size, length = min(self.rows, BLOCK_ROWS), self.length
 
-        def of_block(start: Any) -> Any:
+        def of_block(start: Array | int) -> Measure:
             pairs = zip(self.signature, self.data, strict=True)
             data = tuple(lax.dynamic_slice_in_dim(d, start, size) if a.along_rows else d for a, d in pairs)
-            block, real = (Objective(self.function, self.signature, size, data), start + jnp.arange(size) < self.length)
+            block, real = (Total(self.objective, self.signature, size, data), start + jnp.arange(size) < length)
             return measure(lambda x: jnp.where(real, block.terms(x), 0.0).sum())
 
         if size == self.rows:
@@ -80,13 +81,13 @@ class Objective:
         return jax.tree.map(lambda parts: parts.sum(0), lax.map(of_block, jnp.arange(0, self.rows, size)))
 
 
-def solve(space: Space, optimizer: Any, objective: Objective, task: Task) -> Outcome:
+def solve(space: Space, optimizer: Optimizer | None, total: Total, task: Task) -> Maxima:
     """One whole fit. `optimizer` is None for Newton's method."""
     if optimizer is None:
-        search = newton.maximise(space, objective.jet, newton.begin(jnp.asarray(task.start)), task)
+        search = newton.maximise(space, total.jet, newton.begin(jnp.asarray(task.start)), task)
     else:
-        search = first_order.maximise(space, optimizer, objective.jet, objective.slope, task)
-    return conclude(space, search, task, objective.value)
+        search = first_order.maximise(space, optimizer, total.jet, total.slope, task)
+    return conclude(space, search, task, total.value)
 
 
 def whole_blocks(rows: int) -> int:

@@ -2,16 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Device
 from numpy.typing import NDArray
 
 from jaxlik._data.numbers import BORROWED_FROM
 from jaxlik._errors import DataError
 from jaxlik._objective.objective import Argument, Signature
+from jaxlik._trace.buffers import is_traced
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,13 +25,18 @@ class Column:
     """
 
     name: str
-    values: Any  # float64; a NumPy array, or a JAX array that lives on an accelerator
+    values: NDArray  # float64; a JAX array takes its place on an accelerator, and inside the user's `jit`
     starts: NDArray
     dtype: np.dtype  # as the function sees it: float64, int64 or bool
     along_rows: bool
     shared: bool = False
-    python: tuple[Any, ...] = ()  # the value, if it came as a Python scalar or is no number at all
+    python: tuple[object, ...] = ()  # the value, if it came as a Python scalar or is no number at all
     static: bool = False  # the function gets the Python value itself
+
+    @staticmethod
+    def of_series(name: str, values: NDArray) -> "Column":
+        """A column with one entry for each series."""
+        return Column(name, values, np.arange(len(values)), np.dtype(float), along_rows=False)
 
     @property
     def argument(self) -> Argument:
@@ -42,6 +49,11 @@ class Column:
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
+    """The data of some series: a column for each argument of the log-likelihood, and each series' number of rows.
+
+    A column whose name ends with `=`, such as `weights=`, comes from an option of the call and is no argument.
+    """
+
     columns: tuple[Column, ...]
     lengths: NDArray
 
@@ -52,6 +64,24 @@ class Batch:
     def signature(self) -> Signature:
         return tuple(column.argument for column in self.columns)
 
+    @staticmethod
+    def of(columns: Mapping[str, NDArray], lengths: NDArray) -> "Batch":
+        """The batch of float64 arrays that hold one entry for each row, series after series."""
+        starts = starts_of(lengths)
+        return Batch(tuple(Column(name, v, starts, np.dtype(float), True) for name, v in columns.items()), lengths)
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether the data have no values yet, as inside `jax.jit`."""
+        return any(is_traced(column.values) for column in self.columns)
+
+    def __getitem__(self, name: str) -> NDArray:
+        """The named column's entry for each row, series after series."""
+        return self.flat(self.column(name))
+
+    def column(self, name: str) -> Column:
+        return {column.name: column for column in self.columns}[name]
+
     def named(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)
 
@@ -60,6 +90,18 @@ class Batch:
 
     def minus(self, name: str) -> "Batch":
         return Batch(tuple(c for c in self.columns if c.name != name), self.lengths) if self.named(name) else self
+
+    def without_extras(self) -> "Batch":
+        own = tuple(column for column in self.columns if not column.name.endswith("="))
+        return self if len(own) == len(self.columns) else Batch(own, self.lengths)
+
+    def split(self, flat: NDArray) -> list[NDArray]:
+        """An array for each series, from one entry for each row."""
+        return np.split(flat, np.cumsum(self.lengths))[:-1]
+
+    def runs(self, most_rows: float) -> Iterator[tuple[NDArray, "Batch"]]:
+        """Consecutive series with about so many rows in all, and their places."""
+        return ((series, self.take(series)) for series in chunks(self.lengths, most_rows))
 
     def flat(self, column: Column) -> NDArray:
         """A column's entry for each row, series after series. It may be the column's own memory."""
@@ -72,7 +114,7 @@ class Batch:
         return values[row_positions(column.starts, self.lengths)]
 
     def with_flat(self, name: str, flat: NDArray) -> "Batch":
-        """With a column replaced by one value for each row, series after series."""
+        """The batch with a column replaced by one value for each row, series after series."""
         new = {"starts": starts_of(self.lengths), "along_rows": True, "shared": False}
         columns = (
             dataclasses.replace(c, values=flat.reshape(-1, *c.values.shape[1:]), **new) if c.name == name else c  # type: ignore[arg-type]
@@ -101,7 +143,7 @@ class Batch:
         return Batch(columns, self.lengths[series])
 
     def gathered(self) -> "Batch":
-        """With columns that hold these series alone. Where they already lie together, nothing is copied."""
+        """The batch with columns that hold these series alone. Where they already lie together, nothing is copied."""
 
         def own(column: Column) -> Column:
             sizes = self.lengths if column.along_rows else np.ones(len(self), int)
@@ -113,8 +155,8 @@ class Batch:
 
         return self.mapped(lambda column: column if column.shared or not len(self) else own(column))
 
-    def on(self, device: Any) -> "Batch":
-        """With the data where they are to be fitted, so that they travel once however often they are read."""
+    def on(self, device: Device) -> "Batch":
+        """The batch with its data where they are to be fitted, so that they travel once however often they are read."""
         move = np.asarray if device.platform == "cpu" else functools.partial(jax.device_put, device=device)
         return self.mapped(
             lambda c: c if (moved := move(c.values)) is c.values else dataclasses.replace(c, values=moved)
@@ -124,7 +166,7 @@ class Batch:
         columns = tuple(map(change, self.columns))
         return self if columns == self.columns else Batch(columns, self.lengths)
 
-    def stacked(self, rows: int, only_first: Sequence[bool]) -> list[Any]:
+    def stacked(self, rows: int, only_first: Sequence[bool]) -> list[NDArray]:
         """For each column, so many rows of every series or of the first. Past its end a series repeats its last row."""
         arrays = []
         for column, first in zip(self.columns, only_first, strict=True):
@@ -145,12 +187,17 @@ class Batch:
         return [c.python[0] if c.python else np.array(a) for c, a in zip(self.columns, arrays, strict=True)]
 
 
+@functools.cache
+def cpu_device() -> Device:
+    return jax.local_devices(backend="cpu")[0]
+
+
 def starts_of(lengths: NDArray) -> NDArray:
     return np.cumsum(lengths) - lengths
 
 
 def sums_by_series(flat: NDArray, lengths: NDArray) -> NDArray:
-    """Of one value for each row, series after series. Flags are counted."""
+    """Each series' sum of one value for each row, series after series. Flags are counted."""
     sums = np.zeros((len(lengths), *flat.shape[1:]), int if flat.dtype == bool else flat.dtype)
     if flat.dtype == bool and flat.ndim == 1:  # NumPy would first widen every flag
         common = 2 * np.count_nonzero(flat) > len(flat)

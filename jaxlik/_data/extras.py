@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from jaxlik._data.batch import Batch, Column, starts_of
 from jaxlik._errors import DataError
 
-Weighting = Literal[
-    "weights", "frequency_weights", "sampling_weights", "precision_weights"
-]  # the option that gave them
+# The option that gave the weights.
+Weighting = Literal["weights", "frequency_weights", "sampling_weights", "precision_weights"]
 
 # No argument of a function can have these names.
 WEIGHTS, CLUSTER = "weights=", "cluster="
@@ -46,7 +45,7 @@ def checked_weights(column: Column, weighting: Weighting) -> Column:
 
 
 def with_weights(batch: Batch, flat: NDArray) -> Batch:
-    return batch.plus(Column(WEIGHTS, flat, starts_of(batch.lengths), np.dtype(float), along_rows=True))
+    return batch.plus(*Batch.of({WEIGHTS: flat}, batch.lengths).columns)
 
 
 def repeated_rows(batch: Batch, counts: NDArray) -> Batch:

@@ -1,6 +1,7 @@
 """Rows with missing values: dropped, trimmed or kept."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 
@@ -10,11 +11,9 @@ from numpy.typing import NDArray
 from jaxlik._data.batch import Batch, Column, row_positions, starts_of, sums_by_series
 
 
-def _holes(column: Column) -> NDArray | None:
-    """Which entries of a column hold a NaN, if any does."""
-    if not column.values.size or not math.isnan(column.values.min()):
-        return None
-    return np.isnan(np.asarray(column.values)).reshape(len(column.values), -1).any(axis=1)
+def _holes(column: Column, wholly: bool = False) -> NDArray:
+    """Which entries of a column hold a NaN, or nothing else."""
+    return (np.all if wholly else np.any)(np.isnan(np.asarray(column.values)).reshape(len(column.values), -1), axis=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,15 +33,26 @@ class Missing:
         rows = row_positions(starts_of(self._lengths)[series], self._lengths[series])
         return dataclasses.replace(counts, _lengths=self._lengths[series], _kept=self._kept[rows])
 
-    def original_rows(self, series: int, rows: NDArray) -> NDArray:
-        """Row numbers as the user knows them."""
+    def original_rows(self, series: NDArray | int, rows: NDArray) -> NDArray:
+        """Where some of the remaining rows stood in their series."""
         if self._lengths is None or self._kept is None:
             return rows
-        return np.flatnonzero(self._kept[self._lengths[:series].sum() :][: self._lengths[series]])[rows]
+        places, firsts, earlier_firsts = self._places
+        return places[firsts[series] + rows] - earlier_firsts[series]
+
+    @functools.cached_property
+    def _places(self) -> tuple[NDArray, NDArray, NDArray]:
+        assert self._lengths is not None and self._kept is not None
+        return (
+            np.flatnonzero(self._kept),
+            starts_of(sums_by_series(self._kept, self._lengths)),
+            starts_of(self._lengths),
+        )
 
 
 def clean(batch: Batch, independent: bool, keep: bool, response: Sequence[str]) -> tuple[Batch, Missing]:
-    holes = {column.name: found for column in batch.columns if (found := _holes(column)) is not None}
+    """Only `Dataset.cleaned` calls this."""
+    holes = {c.name: _holes(c) for c in batch.columns if c.values.size and math.isnan(c.values.min())}
     none, incomplete = np.zeros(len(batch), int), np.zeros(len(batch), bool)
     in_rows = {}
     for column in batch.columns:
@@ -57,8 +67,9 @@ def clean(batch: Batch, independent: bool, keep: bool, response: Sequence[str]) 
     gap = removable = anywhere
     if keep:
         # The function gives NaN a meaning, so a row counts as absent only if it has nothing to model.
-        modelled = [c.name for c in batch.columns if c.along_rows and (c.name in response or not response)]
-        removable = np.logical_and.reduce([in_rows.get(name, np.zeros_like(anywhere)) for name in modelled])
+        modelled = [c for c in batch.columns if c.along_rows and (c.name in response or not response)]
+        blanks = [batch.flat(dataclasses.replace(c, values=_holes(c, wholly=True))) for c in modelled]
+        removable = np.logical_and.reduce(blanks)
         gap = removable if response else anywhere
     kept = ~removable if independent and not keep else _between_ends(~removable, batch.lengths)
     lengths = sums_by_series(kept, batch.lengths)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxlik._errors import DataError
+from jaxlik._trace.buffers import is_traced
 
 if TYPE_CHECKING:
     import narwhals
@@ -109,7 +110,7 @@ def side_by_side(parts: list[Numbers]) -> Numbers:
 
 def numbers(value: object, name: str) -> Numbers:
     """The value as float64 numbers, in which nulls, `None` and masked entries are NaN."""
-    if isinstance(value, jax.Array) and (isinstance(value, jax.core.Tracer) or _on_accelerator(value)):
+    if isinstance(value, jax.Array) and (is_traced(value) or _on_accelerator(value)):
         return Numbers(value.astype(float), _widest(value.dtype, name))
     if (column := wrapped(value)) is not None:
         if hasattr(column, "columns"):

@@ -1,16 +1,16 @@
 """Batches from long tables: pandas, polars, Arrow, or a dict of columns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.arrays import common_column
 from jaxlik._data.batch import Batch, Column
+from jaxlik._data.dataset import Dataset, Labels
 from jaxlik._data.keys import arrangement, complete, listed, repeats, run_starts, series_of_runs
-from jaxlik._data.missing import Missing
 from jaxlik._data.numbers import Numbers, Shared, is_frame, numbers, side_by_side, wrapped
 from jaxlik._data.periods import Period
 from jaxlik._data.times import Times
@@ -20,49 +20,17 @@ _MOST_GAPS = 10**8
 Names = str | Sequence[str] | None
 
 
-class Labels(NamedTuple):
-    """How the series are called, and in which library's tables results belong."""
-
-    keys: NDArray
-    names: tuple[str, ...] = ("series",)
-    library: str | None = None
-
-
-class Grouped(NamedTuple):
-    batch: Batch
-    labels: Labels
-    tie: str = ""  # describes two rows that `order` could not tell apart
-    table_rows: Any = None  # for a table: an index that takes its rows to the columns' order, with -1 in a gap
-    missing: Missing | None = None  # if incomplete rows are already gone
-    faults: Mapping[int, str] = {}  # why some series cannot be fitted
-    statuses: Mapping[int, int] = {}  # of those faults that are results, and not bad input
-    times: NDArray | None = None  # of each entry of the columns, if one column orders them
-    period: Period | None = None
-    zone: tuple[str | None, bool] = (None, False)  # that of the times, and whether they are on its clock or in UTC
-    fractional: NDArray | None = None  # which series have fractions where their family has counts
-
-    def take(self, series: NDArray) -> "Grouped":
-        """What a fit needs of these series, which are in increasing order."""
-
-        def own(by_series: Mapping[int, Any]) -> dict[int, Any]:
-            kept = np.intersect1d(series, list(by_series), assume_unique=True, return_indices=True)[1]
-            return {place: by_series[series[place]] for place in kept.tolist()}
-
-        batch, labels = self.batch.take(series).gathered(), self.labels._replace(keys=self.labels.keys[series])
-        missing = self.missing and self.missing.take(series)
-        taken = Grouped(batch, labels, self.tie, None, missing, own(self.faults), own(self.statuses))
-        return taken if self.fractional is None else taken._replace(fractional=self.fractional[series])
-
-
-def names_in(names: Names) -> list[Any]:
+def names_in(names: Names) -> list[str]:
     return [names] if isinstance(names, str | int) else [] if names is None else list(names)
 
 
-def is_table(value: Any) -> bool:
+def is_table(value: object) -> bool:
     return isinstance(value, Mapping) or is_frame(value)
 
 
-def frame(columns: Iterable[tuple[str, Any]], library: str | None, zone: tuple[str, str] | None = None) -> Any:
+def frame(
+    columns: Iterable[tuple[str, NDArray | list]], library: str | None, zone: tuple[str, str] | None = None
+) -> Any:
     """A table of that library, by default pandas. A column whose name is already taken gets a trailing underscore.
 
     `zone` names a column of times in UTC, and the time zone in which to show them.
@@ -81,6 +49,8 @@ def frame(columns: Iterable[tuple[str, Any]], library: str | None, zone: tuple[s
 
 
 class Table:
+    """A table of any library, or a dict of columns. Its `names` are those of its columns."""
+
     def __init__(self, table: Any) -> None:
         frame = wrapped(table)
         self.native, self._added = table, dict[str, Any]()
@@ -89,7 +59,7 @@ class Table:
         self.library = None if frame is None else str(frame.implementation.value)
         index = table.index if self.library == "pandas" and hasattr(table, "iloc") else None
         self._index_names = [name for name in getattr(index, "names", ()) if name is not None]
-        self._rows: dict[Any, int] = {} if frame is None else {"the table": len(frame)}
+        self._rows: dict[Hashable, int] = {} if frame is None else {"the table": len(frame)}
 
     @property
     def length(self) -> int:
@@ -100,7 +70,7 @@ class Table:
         lengths = [(np.ndim(column) == 1, len(column)) for column in columns if hasattr(column, "__len__")]
         return max(lengths, default=(True, 0))[1]
 
-    def read(self, sources: Mapping[str, Any], by: Names, order: Names, every: Any = None) -> Grouped:
+    def read(self, sources: Mapping[str, Any], by: Names, order: Names, every: object = None) -> Dataset:
         """`sources` maps each argument to a column, a list of columns, or a value that all series share."""
         own = {name: self._numbers(name, s) for name, s in sources.items() if isinstance(s, str | list | tuple)}
         by, order = names_in(by), names_in(order)
@@ -124,24 +94,24 @@ class Table:
             row = np.arange(rows)[sorting][tied[0]]
             tie = ", ".join(f"{name}={listed(self.column(name, name), [row])[0]}" for name in by + order)
         batch = Batch(tuple(map(column, sources)), lengths)
-        grouped = Grouped(batch, Labels(labels, tuple(by) or ("series",), self.library), tie, sorting)
+        dataset = Dataset(batch, Labels(labels, tuple(by) or ("series",), self.library), tie, sorting, starts)
         if every is not None and len(order) != 1:
             raise DataError(f"every={every!r} needs order= to name one column of times.")
         if len(order) != 1:
-            return grouped
+            return dataset
         clock, is_local = _on_clock(found[0], every)
-        return _on_grid(grouped._replace(times=clock[sorting], zone=(found[0].zone, is_local)), starts, every)
+        return _on_grid(dataset._replace(times=clock[sorting], zone=(found[0].zone, is_local)), starts, every)
 
-    def add(self, name: str, column: Any) -> None:
+    def add(self, name: str, column: object) -> None:
         """One more column, or a replacement, whose rows pair with the table's by position."""
         self._added[name] = column
 
-    def keys(self, by: Sequence[str]) -> list[Any]:
-        """Of the series that each row belongs to."""
+    def keys(self, by: Sequence[str]) -> list[Hashable]:
+        """The key of the series that each row belongs to."""
         values = [listed(self._present(name, "by"), np.arange(self.length)) for name in by]
         return values[0] if len(by) == 1 else list(zip(*values, strict=True))
 
-    def has(self, name: Any) -> bool:
+    def has(self, name: Hashable) -> bool:
         """A named level of a pandas index counts as a column."""
         return name in self.names or name in self._added or name in self._index_names
 
@@ -155,7 +125,7 @@ class Table:
             return wrapped(column.to_native().to_pandas().astype("category"))
         return wrapped(column)
 
-    def column(self, name: Any, wanted_by: str, remedy: str = "Name one of these.") -> Any:
+    def column(self, name: Hashable, wanted_by: str, remedy: str = "Name one of these.") -> Any:
         if not self.has(name):
             raise DataError(f"The table has no column {name!r} for {wanted_by}. It has {self.names}. {remedy}")
         if name in self._added:
@@ -170,17 +140,21 @@ class Table:
         self._rows[name] = len(column)
         return column
 
+    def numbers(self, name: str, wanted_by: str) -> NDArray:
+        """A column as float64, with NaN for missing values. `wanted_by` serves the message if it is absent."""
+        return numbers(self.column(name, wanted_by), name).values
+
     def _numbers(self, argument: str, source: Any) -> Numbers:
         if not isinstance(source, str):
             return side_by_side([self._numbers(argument, name) for name in source])
         remedy = f"Say which to use with columns={{{argument!r}: ...}}."
         return numbers(self.column(source, f"the argument {argument}", remedy), f"Column {source.rstrip('=')!r}")
 
-    def _present(self, name: Any, option: str) -> Any:
+    def _present(self, name: Hashable, option: str) -> Any:
         return complete(self.column(name, f"{option}="), f"The {option}= column {name!r}")
 
 
-def _on_clock(times: Times, every: Any) -> tuple[NDArray, bool]:
+def _on_clock(times: Times, every: object) -> tuple[NDArray, bool]:
     """Days and months are counted on the local clock, and shorter periods in UTC. Says whether it is the first."""
     if times.zone is None:
         return times.values, False
@@ -192,11 +166,11 @@ def _on_clock(times: Times, every: Any) -> tuple[NDArray, bool]:
     return local if is_local else times.values, is_local
 
 
-def _on_grid(grouped: Grouped, starts: NDArray, every: Any) -> Grouped:
-    """With a row of NaN for each absent period."""
-    times, batch = grouped.times, grouped.batch
+def _on_grid(dataset: Dataset, starts: NDArray, every: object) -> Dataset:
+    """The data with a row of NaN for each absent period."""
+    times, batch = dataset.times, dataset.batch
     if every is None or times is None or not len(times):
-        return grouped
+        return dataset
     period = Period.of(every, times)
     steps = np.r_[1, period.steps(times)]
     steps[starts] = 1
@@ -208,7 +182,7 @@ def _on_grid(grouped: Grouped, starts: NDArray, every: Any) -> Grouped:
         raise DataError(f"every={every!r} would add {steps.sum() - len(steps):.3g} gaps. Is the period right?")
     places = np.round(steps).astype(int).cumsum() - 1
 
-    def spread(values: NDArray, filling: Any) -> NDArray:
+    def spread(values: NDArray, filling: object) -> NDArray:
         whole = np.full((places[-1] + 1, *values.shape[1:]), filling, values.dtype)
         whole[places] = values
         return whole
@@ -217,5 +191,7 @@ def _on_grid(grouped: Grouped, starts: NDArray, every: Any) -> Grouped:
         replace(c, values=spread(c.values, np.nan), starts=places[starts]) if c.along_rows else c for c in batch.columns
     )
     batch = Batch(tuple(columns), places[starts + batch.lengths - 1] - places[starts] + 1)
-    rows = spread(np.arange(len(times))[grouped.table_rows], -1)
-    return grouped._replace(batch=batch, table_rows=rows, times=spread(times, times[0]), period=period)
+    rows = spread(np.arange(len(times))[dataset.table_rows], -1)
+    return dataset._replace(
+        batch=batch, table_rows=rows, table_starts=places[starts], times=spread(times, times[0]), period=period
+    )

@@ -1,17 +1,18 @@
 """The errors of functions of the parameters. Each array has a leading axis of series."""
 
 import statistics
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._errors import InputError
+from jaxlik._solver.members import take
 
 _CANCELLED = 1e-4  # a sum that is so small a share of its terms counts as 0
 
 
-def normal_quantile(level: Any) -> float:
+def normal_quantile(level: object) -> float:
     """The z of a two-sided interval."""
     if not isinstance(level, float | np.floating) or not 0 < level < 1:
         raise InputError(f"level={level!r} must lie between 0 and 1, such as 0.95.")
@@ -62,12 +63,16 @@ def combined_df(slopes: NDArray, cov: NDArray, df: NDArray) -> NDArray:
 
 
 class Errors(NamedTuple):
-    """Of some quantities, with shape (series, quantities)."""
+    """The errors of some quantities, with shape (series, quantities)."""
 
     se: NDArray
     df: NDArray
     determined: NDArray  # whether the quantity has a value at all
     directions: NDArray  # with a last axis of parameters: their most likely change as it rises by one standard error
+
+    def reach(self, level: float) -> NDArray:
+        """Half the width of each Wald interval."""
+        return self.se * critical_values(level, self.df)
 
 
 class Spread(NamedTuple):
@@ -79,8 +84,11 @@ class Spread(NamedTuple):
     df: NDArray
     is_on_bound: NDArray  # for each series, whether that is its status
 
+    def take(self, series: NDArray) -> "Spread":
+        return take(self, series)
+
     def errors(self, slopes: NDArray) -> Errors:
-        """`slopes` has shape (series, quantities, parameters)."""
+        """The errors of quantities by the delta method. `slopes` has shape (series, quantities, parameters)."""
         with np.errstate(all="ignore"):
             directions = loadings(slopes, self.cov)
             se = np.sqrt(np.where(directions == 0, 0.0, directions * slopes).sum(axis=2).clip(min=0))
@@ -93,3 +101,10 @@ class Spread(NamedTuple):
                 se = np.where(determined & ~unknown, se, np.nan)
             directions = directions / np.where(se == 0, 1, se)[..., None]
         return Errors(se, combined_df(slopes, self.cov, self.df), determined, directions)
+
+
+def normal_scores(log_below: NDArray, log_above: NDArray) -> NDArray:
+    """The standard normal values with these tails, from the smaller of the two."""
+    from scipy.special import ndtri_exp
+
+    return np.where(log_below < log_above, ndtri_exp(log_below), -ndtri_exp(log_above))

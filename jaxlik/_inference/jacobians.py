@@ -15,21 +15,21 @@ from jaxlik._trace import lapack
 
 _POINTS_AT_ONCE = 512
 _MOST_KERNEL_ENTRIES = 100  # of a Jacobian; up to here a kernel compiles several times as fast as XLA
-Function = Callable[[jax.Array], jax.Array]
+VectorFunction = Callable[[jax.Array], jax.Array]
 
 
-def linearised(function: Function, points: NDArray) -> tuple[NDArray, NDArray]:
+def linearised(function: VectorFunction, points: NDArray) -> tuple[NDArray, NDArray]:
     """A vector function at each point, and its Jacobian."""
     return _compiled(function, points.shape[1], True)(points)
 
 
-def evaluated(function: Function, points: NDArray) -> NDArray:
+def evaluated(function: VectorFunction, points: NDArray) -> NDArray:
     """The same without the Jacobian."""
     return _compiled(function, points.shape[1], False)(points)[0]
 
 
 @functools.lru_cache(maxsize=16)
-def _compiled(function: Function, size: int, slopes: bool) -> Callable[[NDArray], tuple[NDArray, NDArray]]:
+def _compiled(function: VectorFunction, size: int, slopes: bool) -> Callable[[NDArray], tuple[NDArray, NDArray]]:
     (outputs,) = jax.eval_shape(function, np.zeros(size)).shape
     is_small = 0 < outputs * size <= _MOST_KERNEL_ENTRIES
     if not slopes:  # a small kernel's slopes cost less than compiling another

@@ -6,13 +6,11 @@ linear combination, such as an odds ratio.
 """
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._inference.jacobians import evaluated
+from jaxlik._inference.jacobians import VectorFunction, evaluated
 from jaxlik._params.ranges import Ranges
 
 _COARSE, _FINE = np.linspace(-1, 1, 5), np.linspace(-1, 1, 65)
@@ -23,16 +21,16 @@ _POLE = 1e6  # how much a jump must grow under halving
 
 @dataclasses.dataclass(frozen=True)
 class Lines:
-    """One for each series and each of the function's values."""
+    """A line for each series and each of the function's values."""
 
-    function: Callable[[Any], Any]
+    function: VectorFunction
     ranges: Ranges
     centres: NDArray  # with shape (series, parameters)
     steps: NDArray  # to the upper end, with shape (series, values, parameters)
     factors: NDArray  # like the centres; they take the bias out of a scale
 
     def intervals(self) -> NDArray:
-        """With shape (series, values, 2)."""
+        """The ends, with shape (series, values, 2)."""
         ends = np.full((*self.steps.shape[:2], 2), np.nan)
         series, elements = np.nonzero(~np.isnan(self.steps).any(axis=2))
         with np.errstate(all="ignore"):
@@ -44,7 +42,7 @@ class Lines:
         return ends
 
     def _at(self, series: NDArray, elements: NDArray, shares: NDArray) -> NDArray:
-        """On some lines, at shares of their length on a last axis."""
+        """The values on some lines, at shares of their length on a last axis."""
         shares = np.broadcast_to(shares, (len(series), shares.shape[-1]))
         values, size = np.empty(shares.shape), max(_NUMBERS_AT_ONCE // (shares.shape[1] * sum(self.steps.shape[1:])), 1)
         for part in (slice(first, first + size) for first in range(0, len(series), size)):
@@ -56,7 +54,7 @@ class Lines:
         return values
 
     def _extremes(self, series: NDArray, elements: NDArray) -> NDArray:
-        """Where the function turns, leaves its domain or passes a pole, which makes the interval endless."""
+        """The ends where the function turns, leaves its domain or passes a pole, which makes the interval endless."""
         values, lines = self._at(series, elements, _FINE), np.arange(len(series))
         # Halving follows each edge of the domain, and the largest jump.
         defined, jumps = ~np.isnan(values), np.nan_to_num(abs(np.diff(values)), posinf=0)

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from jaxlik._data.batch import chunks
 from jaxlik._inference.covariance import inverse, of_coordinates, open_directions
-from jaxlik._inference.profile import Peak
 from jaxlik._inference.uncertainty import Uncertainty
 from jaxlik._params.space import Space
-from jaxlik._search.spread import even_shares
-from jaxlik._solver.conclude import Outcome
+from jaxlik._search.starts import even_shares
+from jaxlik._solver.maxima import Maxima
 from jaxlik._solver.members import take
+from jaxlik._verdict.site import Site
 
 _SHORT = 100  # rows for each parameter of the dynamics, from which the covariance serves
 _NODES = (12, 24, 40, 64)  # by the number of those parameters
@@ -35,24 +35,24 @@ class Neighbours(NamedTuple):
     df: NDArray  # of the scale of the errors
 
 
-def neighbours(peak: Peak, uncertainty: Uncertainty, dynamics: NDArray) -> Neighbours:
-    space, findings, task = peak.engine.space, peak.findings, peak.task
+def neighbours(peak: Site, uncertainty: Uncertainty, dynamics: NDArray) -> Neighbours:
+    space, maxima, task = peak.space, peak.maxima, peak.task
     outer = dynamics & ~task.fixed
     outer &= (task.nobs < _SHORT * outer.sum(axis=1))[:, None]
     short, nodes = np.flatnonzero(outer.any(axis=1)), _NODES[min(dynamics.sum(), len(_NODES)) - 1]
     with np.errstate(all="ignore"):
-        cov = of_coordinates(peak.engine, peak.series, findings, uncertainty).matrix
-        points = _around(findings.outcome.point, _root(cov))
+        cov = of_coordinates(peak.engine, peak.series, maxima, uncertainty).matrix
+        points = _around(maxima.point, _root(cov))
         for some in (short[part] for part in chunks(0 * short + nodes * space.size**2, _ENTRIES_AT_ONCE)):
-            found = _Posterior(peak.part(some), outer[some]).points(cov[some], nodes)
+            found = _Posterior(peak[some], outer[some]).points(cov[some], nodes)
             points[some] = np.where(np.isfinite(found).all(axis=(1, 2), keepdims=True), found, points[some])
-        freedom = open_directions(peak.engine, peak.series, findings, task.fixed | outer)
+        freedom = open_directions(peak.engine, peak.series, maxima, task.fixed | outer)
     is_open, centres = np.asarray(freedom.any(axis=1)), points[:, 0]
     along_open = _around(centres, (freedom * np.maximum(abs(centres), 1)[:, None] / 2).swapaxes(1, 2))
     points[:, 1:] = np.where(np.tile(is_open, 2)[..., None], along_open[:, 1:], points[:, 1:])
     # A variance must stay above 0, so no step goes all the way to a bound.
     points = np.clip(points, *(0.999 * bound + 0.001 * centres[:, None] for bound in (space.lower, space.upper)))
-    return Neighbours(points, is_open, np.maximum(task.nobs - (findings.k - 1) + outer.sum(axis=1), 1))
+    return Neighbours(points, is_open, np.maximum(task.nobs - (maxima.k - 1) + outer.sum(axis=1), 1))
 
 
 def _around(centres: NDArray, steps: NDArray) -> NDArray:
@@ -69,9 +69,9 @@ def _root(cov: NDArray) -> NDArray:
 class _Posterior:
     """Of the `outer` coordinates, which are handled on the scale on which their prior is flat."""
 
-    def __init__(self, peak: Peak, outer: NDArray) -> None:
-        self._peak, self._space, self._outer = peak, peak.engine.space, outer
-        self._held, self._columns = peak.findings.fixed | outer, np.flatnonzero(outer.any(axis=0))
+    def __init__(self, peak: Site, outer: NDArray) -> None:
+        self._peak, self._space, self._outer = peak, peak.space, outer
+        self._held, self._columns = peak.maxima.fixed | outer, np.flatnonzero(outer.any(axis=0))
 
     def points(self, cov: NDArray, nodes: int) -> NDArray:
         """On an outer axis the other coordinates follow their maximum, and on the rest the outer ones stay."""
@@ -83,10 +83,10 @@ class _Posterior:
         points[:, axes] = np.where(is_outer[..., None], found.point[:, 1:], points[:, axes])
         return points
 
-    def _maxima(self, flat: NDArray) -> Outcome:
+    def _maxima(self, flat: NDArray) -> Maxima:
         """Over the other coordinates, at values of shape (series, nodes, coordinates)."""
         peak, owners = self._peak, np.repeat(np.arange(len(flat)), flat.shape[1])
-        starts = np.where(self._outer[:, None], _from_flat(self._space, flat), peak.findings.outcome.point[:, None])
+        starts = np.where(self._outer[:, None], _from_flat(self._space, flat), peak.point[:, None])
         task = take(peak.task._replace(fixed=self._held, budget=np.full(len(flat), 1.0 * _ITERATIONS)), owners)
         found = peak.engine.maximise(peak.series[owners], task._replace(start=starts.reshape(len(owners), -1)))
         return take(found, np.arange(len(owners)).reshape(flat.shape[:2]))
@@ -112,11 +112,11 @@ class _Posterior:
 
     def _proposals(self, cov: NDArray, nodes: int) -> tuple[NDArray, NDArray]:
         """Nodes from Cauchy distributions around the estimates, and minus their log density."""
-        space, outcome = self._space, self._peak.findings.outcome
-        by_slope = 1 / np.maximum(abs(outcome.gradient), np.sqrt(abs(outcome.jet.diagonal)))
+        space, maxima = self._space, self._peak.maxima
+        by_slope = 1 / np.maximum(abs(maxima.gradient), np.sqrt(abs(maxima.jet.diagonal)))
         least = np.where(space.boxed, space.upper - space.lower, 0) / self._peak.task.nobs[:, None]
         errors = np.fmax(np.fmax(np.sqrt(cov.diagonal(0, 1, 2)), by_slope), least)
-        centre, behind, ahead = (_to_flat(space, outcome.point + side * errors) for side in (0, -1, 1))
+        centre, behind, ahead = (_to_flat(space, maxima.point + side * errors) for side in (0, -1, 1))
         scale = np.maximum(abs(ahead - centre), abs(centre - behind))
         low, high = (np.arctan((end - centre) / scale)[:, None] for end in (0.0, np.where(space.boxed, 1.0, np.inf)))
         shares = np.zeros((nodes, space.size))

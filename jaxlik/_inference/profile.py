@@ -1,25 +1,20 @@
 """Profile likelihoods. Each point of one is another member of the batch, over the same data."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._backends.engine import Engine
 from jaxlik._data.batch import Column
 from jaxlik._inference.covariance import of_coordinates
-from jaxlik._inference.jacobians import linearised
+from jaxlik._inference.jacobians import VectorFunction, linearised
+from jaxlik._inference.refits import heights, refit, restart
 from jaxlik._inference.uncertainty import Uncertainty
-from jaxlik._objective.objective import Function
-from jaxlik._search.search import search
-from jaxlik._solver.members import take
-from jaxlik._solver.task import Task
-from jaxlik._status import LAST_WITH_CRITERIA, Status
-from jaxlik._verdict.findings import Findings
+from jaxlik._objective.combinators import tethered
+from jaxlik._search.strategy import Strategy
+from jaxlik._status import Status
+from jaxlik._verdict.site import Site
 
 HIGHER = 1e-4  # a gain in log-likelihood that shows the fit not to be the maximum
 _SLACK = 0.05  # of the penalty that holds a function near its value, in standard errors
@@ -28,96 +23,66 @@ _FURTHEST = 1e6  # standard errors, at which an end counts as infinite
 _FURTHEST_GROWTH, _FURTHEST_SHRINKAGE = 18.0, 40.0  # the same for the logarithm of a scale
 
 
-class Peak(NamedTuple):
-    """Some series, with their tasks and the maxima that were found for them."""
-
-    engine: Engine
-    series: NDArray
-    task: Task
-    findings: Findings
-
-    def part(self, members: Any) -> "Peak":
-        return Peak(self.engine, self.series[members], take(self.task, members), take(self.findings, members))
-
-    @property
-    def fixed(self) -> NDArray:
-        """A coordinate that is not identified stays held. One that ran off may come back."""
-        return self.task.fixed | self.findings.fixed & (self.findings.outcome.status == Status.NOT_IDENTIFIED)[:, None]
-
-    def restart(self, findings: Findings, members: Any = slice(None)) -> NDArray:
-        """The points, but off any plateau, from which no search would return."""
-        away = findings.void & (findings.outcome.status == Status.NO_FINITE_MAXIMUM)[:, None]
-        return np.where(away & self.engine.space.one_sided, self.task.start[members], findings.outcome.point)
-
-    def search(self, members: NDArray, starts: NDArray, hold: Any = False, engine: Engine | None = None) -> Findings:
-        """With another engine, member i is its series i."""
-        task = take(self.task._replace(fixed=self.fixed), members)
-        task = task._replace(start=starts, fixed=task.fixed | hold)
-        return search(engine or self.engine, np.arange(len(members)) if engine else self.series[members], task)
-
-
-def heights(findings: Findings) -> NDArray:
-    """-inf where the data are impossible, and NaN where no maximum was found."""
-    status = findings.outcome.status
-    known = np.where(status <= LAST_WITH_CRITERIA, findings.outcome.loglik, np.nan)
-    return np.where(status == Status.BAD_START, -np.inf, known)
-
-
 @dataclasses.dataclass
 class Profiles:
     """The profiles of some quantities in some series. A pair of one series and one quantity is a line."""
 
-    peak: Peak
+    peak: Site  # the fits
+    strategy: Strategy
     elements: NDArray  # the quantities: coordinates, or with a function, elements of its value
-    function: Callable[[Any], Any] | None = None
+    function: VectorFunction | None = None
 
     def __post_init__(self) -> None:
         peak, count = self.peak, len(self.elements)
-        point, space = peak.findings.outcome.point, peak.engine.space
+        point, space = peak.point, peak.space
         self.owner, self.element = np.repeat(np.arange(len(point)), count), np.tile(self.elements, len(point))
         values, jacobian = linearised(self.function, point) if self.function else (point, np.eye(space.size)[None])
         jacobian = jacobian[:, self.elements]
-        inner = of_coordinates(peak.engine, peak.series, peak.findings, Uncertainty()).matrix
+        inner = of_coordinates(peak.engine, peak.series, peak.maxima, Uncertainty()).matrix
         with np.errstate(all="ignore"):
             loadings = np.nan_to_num(jacobian) @ inner
             variance = (loadings * jacobian).sum(axis=2).ravel()
             self.slope = np.nan_to_num(loadings.reshape(-1, space.size) / variance[:, None], posinf=0, neginf=0)
-        self.estimate, self.loglik = values[:, self.elements].ravel(), peak.findings.outcome.loglik[self.owner]
-        self.adrift = ((jacobian != 0) & peak.findings.void[:, None]).any(axis=2).ravel()
+        self.estimate, self.loglik = values[:, self.elements].ravel(), peak.maxima.loglik[self.owner]
+        self.adrift = ((jacobian != 0) & peak.maxima.void[:, None]).any(axis=2).ravel()
         self.constant = ~((jacobian != 0) & ~peak.task.fixed[:, None]).any(axis=2).ravel()
         self.se = np.where((variance > 0) & ~self.adrift, np.sqrt(abs(variance)), np.nan)
         self.unit = np.where(self.se > 0, self.se, 0.1 * np.where(self.estimate == 0, 0.1, abs(self.estimate)))
         self.slope[np.isnan(self.se)] = 0
         self.better = np.full(point.shape, np.nan)  # for each series, a point above its fit if one turns up
 
-    def at(self, lines: NDArray, values: NDArray, starts: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        """The log-likelihood, the value that the quantity took, and a start for nearby values."""
-        peak, owner, element = self.peak, self.owner[lines], self.element[lines]
+    def at(self, lines: NDArray, values: NDArray, starts: NDArray, widely: bool = False) -> tuple[NDArray, ...]:
+        """The log-likelihood, the value that the quantity took, and a start for nearby values.
+
+        `widely` tries the model's own starts too.
+        """
+        peak = self.peak
+        owner = self.owner[lines]
+        element = self.element[lines]
+        strategy = self.strategy if widely else None
         if self.function is None:
-            hold = np.arange(peak.engine.space.size) == element[:, None]
-            found = peak.search(owner, np.where(hold, values[:, None], starts), hold)
+            hold = np.arange(peak.space.size) == element[:, None]
+            found = refit(peak, owner, np.where(hold, values[:, None], starts), hold, strategy)
             loglik = heights(found)
         else:
-            found = peak.search(owner, starts, engine=self._penalised(lines, values))
+            found = refit(peak, owner, starts, strategy=strategy, engine=self._tethered(lines, values))
             loglik = heights(found)
-            loglik = np.where(np.isfinite(loglik), peak.engine.totals(peak.series[owner], found.outcome.point), loglik)
-            values = linearised(self.function, found.outcome.point)[0][np.arange(len(lines)), element]
+            loglik = np.where(np.isfinite(loglik), peak.engine.totals(peak.series[owner], found.point), loglik)
+            values = linearised(self.function, found.point)[0][np.arange(len(lines)), element]
         higher = loglik > self.loglik[lines] + HIGHER
-        self.better[owner[higher]] = found.outcome.point[higher]
-        return loglik, values, peak.restart(found, owner)
+        self.better[owner[higher]] = found.point[higher]
+        return loglik, values, restart(peak, found, owner)
 
-    def _penalised(self, lines: NDArray, values: NDArray) -> Engine:
+    def _tethered(self, lines: NDArray, values: NDArray) -> Engine:
         """A maximum under any penalty on the quantity is a point of its profile."""
-        engine, own = self.peak.engine, np.arange(len(lines))
+        engine = self.peak.engine
         settings = np.column_stack([self.element[lines], values, 1 / (_SLACK * self.unit[lines])])
-        batch = engine.batch.take(self.peak.series[self.owner[lines]])
-        column = Column("penalty=", settings, own, settings.dtype, along_rows=False)
-        likelihood = _with_penalty(engine.likelihood, self.function)
-        return dataclasses.replace(engine, likelihood=likelihood, batch=batch.plus(column), obstacles={})
+        batch = engine.batch.take(self.peak.series[self.owner[lines]]).plus(Column.of_series("tether=", settings))
+        return engine.given(batch, tethered(engine.objective, self.function))
 
     def moved(self, points: NDArray, slopes: NDArray, distances: NDArray) -> NDArray:
-        """Along the slopes, but only halfway to any bound in the way."""
-        space, ahead = self.peak.engine.space, points + slopes * distances[:, None]
+        """The points moved along the slopes, but only halfway to any bound in the way."""
+        space, ahead = self.peak.space, points + slopes * distances[:, None]
         inside = np.clip(ahead, space.lower, space.upper)
         return np.where(inside == ahead, ahead, (points + inside) / 2)
 
@@ -126,19 +91,19 @@ class Profiles:
         (lower, upper), loglik = self.bounds(), np.full(values.shape, np.nan)
         lines, columns = np.nonzero((values >= lower[:, None]) & (values <= upper[:, None]))
         if len(lines):
-            wanted, points = values[lines, columns], self.peak.restart(self.peak.findings)[self.owner[lines]]
+            wanted, points = values[lines, columns], restart(self.peak, self.peak.maxima)[self.owner[lines]]
             starts = self.moved(points, self.slope[lines], wanted - self.estimate[lines])
-            found, taken, _ = self.at(lines, wanted, starts)
+            found, taken, starts_found = self.at(lines, wanted, starts, widely=True)
             for _ in range(2 * bool(self.function)):  # aim off by as much as the penalty gave way
                 wanted = wanted + values[lines, columns] - taken
-                found, taken, _ = self.at(lines, wanted, starts)
+                found, taken, _ = self.at(lines, wanted, starts_found)
             loglik[lines, columns] = np.where(
                 abs(taken - values[lines, columns]) < 1e-3 * self.unit[lines], found, np.nan
             )
         return loglik
 
     def bounds(self) -> tuple[NDArray, NDArray]:
-        space, unlimited = self.peak.engine.space, np.full(len(self.owner), np.inf)
+        space, unlimited = self.peak.space, np.full(len(self.owner), np.inf)
         return (-unlimited, unlimited) if self.function else (space.lower[self.element], space.upper[self.element])
 
     def intervals(self, z: NDArray) -> NDArray:
@@ -146,27 +111,19 @@ class Profiles:
         with np.errstate(all="ignore"):
             search = _Ends(self, z)
             ends = search.found()
+            if self.strategy.looks_further and (beaten := search.beaten(ends)).any():
+                ends[beaten] = search.found(beaten)[beaten]
             search.look_inside(ends)
         ends = ends.reshape(len(self.better), len(self.elements), 2)
         ends[~np.isnan(self.better[:, 0])] = np.nan
         return ends
 
 
-@functools.lru_cache(maxsize=8)
-def _with_penalty(likelihood: Function, function: Callable[[Any], Any]) -> Function:
-    def call(x: Any, *data: Any) -> Any:
-        (element, target, stiffness), values = data[-1], function(x)
-        value = jnp.where(np.arange(len(values)) == element, values, 0.0).sum()
-        return likelihood.call(x, *data[:-1]).sum() - 0.5 * ((value - target) * stiffness) ** 2
-
-    return Function(call, likelihood.size, likelihood.role)
-
-
 class _Ends:
     """A safeguarded secant search for both ends of every line, in distances t from the estimate."""
 
     def __init__(self, profiles: Profiles, z: NDArray) -> None:
-        self._profiles, self._z, space = profiles, z, profiles.peak.engine.space
+        self._profiles, self._z, space = profiles, z, profiles.peak.space
         self._lines = lines = np.repeat(np.arange(len(profiles.owner)), 2)
         self._side, self._centre = np.resize([-1.0, 1.0], len(lines)), profiles.estimate[lines]
         self._bound = np.column_stack(profiles.bounds()).ravel()
@@ -197,32 +154,45 @@ class _Ends:
         is_far = (reach > 2 * self._z[owner]) & np.isfinite(profiles.se[self._lines])
         at, which = np.nonzero(is_far[:, None] & (distances < reach[:, None]))
         if len(at):
-            values, lines = self._value(distances[at, which], at), self._lines[at]
-            points = profiles.peak.restart(profiles.peak.findings)[owner[at]]
-            profiles.at(lines, values, profiles.moved(points, profiles.slope[lines], values - self._centre[at]))
+            self._from_the_fit(at, self._value(distances[at, which], at))
 
-    def found(self) -> NDArray:
+    def _from_the_fit(self, at: NDArray, values: NDArray, widely: bool = False) -> NDArray:
+        profiles, lines = self._profiles, self._lines[at]
+        points = restart(profiles.peak, profiles.peak.maxima)[profiles.owner[lines]]
+        return profiles.at(
+            lines, values, profiles.moved(points, profiles.slope[lines], values - self._centre[at]), widely
+        )[0]
+
+    def beaten(self, ends: NDArray) -> NDArray:
+        """The ends at which the model's own starts find a higher ridge than the one that was followed from the fit."""
+        beaten = np.isfinite(ends) & (ends != self._bound) & (ends != self._centre)
+        if len(at := np.flatnonzero(beaten)):
+            fall = self._profiles.loglik[self._lines[at]] - self._from_the_fit(at, ends[at], widely=True)
+            beaten[at] = 2 * fall < (self._z[self._profiles.owner[self._lines[at]]] - _SLACK) ** 2
+        return beaten
+
+    def found(self, again: NDArray | None = None) -> NDArray:
+        """The ends that are marked `again` are sought alone, and with the model's own starts at every step."""
         profiles, lines = self._profiles, self._lines
         peak, owner = profiles.peak, profiles.owner[lines]
-        status, first = (
-            peak.findings.outcome.status[owner],
-            peak.task.start[owner, profiles.element[lines] * self._by_factor],
-        )
+        status = peak.maxima.status[owner]
+        first = peak.task.start[owner, profiles.element[lines] * self._by_factor]
         # The fit has already shown these to be level all the way.
         outwards = self._by_factor & (self._side * (self._centre - first) > 0) & (status == Status.NO_FINITE_MAXIMUM)
-        outwards &= peak.findings.fixed[owner, profiles.element[lines] * self._by_factor]
+        outwards &= peak.maxima.fixed[owner, profiles.element[lines] * self._by_factor]
         level = profiles.adrift[lines] & (outwards | (status == Status.NOT_IDENTIFIED) & (profiles.function is None))
         ends = np.select([profiles.constant[lines], level | (self._furthest == 0)], [self._centre, self._bound], np.nan)
 
-        at = np.flatnonzero(np.isnan(ends))
+        at = np.flatnonzero(np.isnan(ends) if again is None else again)
         zeros, z = np.zeros(len(at)), self._z[owner[at]]
         t, inside, outside, last_t, last_root = np.minimum(z, self._furthest[at]), zeros, zeros + np.inf, zeros, zeros
-        point, value, slope = peak.restart(peak.findings)[owner[at]], self._centre[at], profiles.slope[lines[at]]
+        point, value, slope = restart(peak, peak.maxima)[owner[at]], self._centre[at], profiles.slope[lines[at]]
         for turn in range(_MOST_ROUNDS):
             if not len(at):
                 break
             wanted, z = self._value(t, at), self._z[owner[at]]
-            loglik, taken, reached = profiles.at(lines[at], wanted, profiles.moved(point, slope, wanted - value))
+            starts = profiles.moved(point, slope, wanted - value)
+            loglik, taken, reached = profiles.at(lines[at], wanted, starts, again is not None)
             root = np.sqrt(2 * np.maximum(profiles.loglik[lines[at]] - loglik, 0))
             within = root < z
             inside, outside = np.where(within, t, inside), np.where(within, outside, t)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +11,13 @@ from jaxlik._backends.engine import Engine
 from jaxlik._data.batch import Batch, Column, chunks, starts_of
 from jaxlik._data.digest import row_hashes
 from jaxlik._data.extras import WEIGHTS, repeated_rows, with_weights
-from jaxlik._inference.profile import Peak
+from jaxlik._inference.refits import refit, restart
 from jaxlik._inference.uncertainty import Uncertainty
 from jaxlik._objective.combinators import weighted
-from jaxlik._objective.objective import Function
+from jaxlik._objective.objective import Objective
 from jaxlik._progress import counting
 from jaxlik._status import LAST_CONVERGED, LAST_WITH_CRITERIA, Status
+from jaxlik._verdict.site import Site
 
 _ROWS_AT_ONCE = 2**22
 Draw = Callable[[int, int, np.random.Generator], NDArray]  # (series, replicates, generator) -> (replicates, rows)
@@ -27,17 +28,17 @@ class Scheme(NamedTuple):
 
     batch: Batch
     draw: Draw
-    apply: Callable[[Batch, NDArray], tuple[Function, Batch]]  # to some series, with the draws for all their rows
+    apply: Callable[[Batch, NDArray], tuple[Objective, Batch]]  # to some series, with the draws for all their rows
 
 
 def by_simulation(engine: Engine, draw: Draw, response: str) -> Scheme:
-    return Scheme(engine.batch, draw, lambda batch, flat: (engine.likelihood, batch.with_flat(response, flat)))
+    return Scheme(engine.batch, draw, lambda batch, flat: (engine.objective, batch.with_flat(response, flat)))
 
 
 def by_resampling(engine: Engine, uncertainty: Uncertainty, series: NDArray) -> Scheme:
-    """Of rows or clusters. A replicate is one count for each row, times any weight that is not itself resampled."""
+    """Resampling of rows or clusters. A replicate counts each row, times any weight that is not itself resampled."""
     whole, cluster, has_weights = engine.batch, uncertainty.cluster, bool(engine.batch.named(WEIGHTS))
-    separable = engine.likelihood.is_separable(whole.signature)
+    separable = engine.objective.is_separable(whole.signature)
     merged, places = _distinct_rows(whole, series) if separable and not (has_weights or cluster) else (whole, {})
 
     def draw(series: int, replicates: int, random: np.random.Generator) -> NDArray:
@@ -46,23 +47,24 @@ def by_resampling(engine: Engine, uncertainty: Uncertainty, series: NDArray) -> 
         weights = None if column is None else batch.flat(column)
         if weights is not None and cluster is None and not uncertainty.sampled:
             return random.multinomial(max(round(weights.sum()), 1), weights / weights.sum(), replicates).astype(float)
-        units: Any = slice(None)
+        units = np.arange(rows)
         if cluster is not None:
             units = np.unique(cluster.values[cluster.starts[series] :][:rows], return_inverse=True)[1]
-        size = rows if cluster is None else units.max() + 1
+        size = rows if cluster is None else int(units.max()) + 1
         picks = random.integers(0, size, (replicates, size))
         if series in places:
             picks, size = places[series][picks], merged.lengths[series]
         picks += size * np.arange(replicates)[:, None]
-        counts = np.bincount(picks.ravel(), minlength=replicates * size).reshape(replicates, size)[:, units]
+        counts = np.bincount(picks.ravel(), minlength=replicates * size).reshape(replicates, size)
+        counts = counts if cluster is None else counts[:, units]
         return counts * (1.0 if weights is None else weights)
 
-    def apply(batch: Batch, counts: NDArray) -> tuple[Function, Batch]:
+    def apply(batch: Batch, counts: NDArray) -> tuple[Objective, Batch]:
         if has_weights:
-            return engine.likelihood, with_weights(batch.minus(WEIGHTS), counts)
+            return engine.objective, with_weights(batch.minus(WEIGHTS), counts)
         if separable:
-            return weighted(engine.likelihood), with_weights(batch, counts)
-        return engine.likelihood, repeated_rows(batch, counts)  # a total, or terms that read sums over the rows
+            return weighted(engine.objective), with_weights(batch, counts)
+        return engine.objective, repeated_rows(batch, counts)  # a total, or terms that read sums over the rows
 
     return Scheme(merged, draw, apply)
 
@@ -86,13 +88,13 @@ def _distinct_rows(batch: Batch, series: NDArray) -> tuple[Batch, dict[int, NDAr
     return Batch(tuple(distinct(c) if c.along_rows else c for c in batch.columns), lengths), places
 
 
-def replicated(peak: Peak, scheme: Scheme, replicates: int, seed: int) -> tuple[NDArray, NDArray]:
+def replicated(peak: Site, scheme: Scheme, replicates: int, seed: int) -> tuple[NDArray, NDArray]:
     """The reported parameters of each replicate of each series, and whether it converged.
 
     A parameter that ran off is infinite, so that it keeps its rank. Each series draws the same random numbers.
     """
     engine, owners = peak.engine, np.repeat(np.arange(len(peak.series)), replicates)
-    original, starts = peak.findings.outcome.estimate, peak.restart(peak.findings)
+    original, starts = peak.maxima.estimate, restart(peak, peak.maxima)
     estimates, converged = np.empty((len(owners), original.shape[1])), np.empty(len(owners), bool)
     lengths = engine.batch.lengths[peak.series]
     blocks = [
@@ -109,17 +111,16 @@ def replicated(peak: Peak, scheme: Scheme, replicates: int, seed: int) -> tuple[
             ]
             place = some[0][0] * replicates + some[0][1] + np.arange(sum(count for *_, count in some))
             members = owners[place]
-            likelihood, batch = scheme.apply(scheme.batch.take(peak.series[members]), np.concatenate(flat))
-            other = dataclasses.replace(engine, likelihood=likelihood, batch=batch, obstacles={})
-            outcome = peak.search(members, starts[members], engine=other).outcome
-            off = np.copysign(np.inf, outcome.estimate - original[members])
-            ran_off = (outcome.status == Status.NO_FINITE_MAXIMUM)[:, None]
+            objective, batch = scheme.apply(scheme.batch.take(peak.series[members]), np.concatenate(flat))
+            maxima = refit(peak, members, starts[members], engine=engine.given(batch, objective))
+            off = np.copysign(np.inf, maxima.estimate - original[members])
+            ran_off = (maxima.status == Status.NO_FINITE_MAXIMUM)[:, None]
             values = np.where(
-                outcome.voided & (outcome.status > LAST_CONVERGED)[:, None],
+                maxima.voided & (maxima.status > LAST_CONVERGED)[:, None],
                 np.where(ran_off, off, np.nan),
-                outcome.estimate,
+                maxima.estimate,
             )
-            estimates[place] = np.where((outcome.status <= LAST_WITH_CRITERIA)[:, None], values, np.nan)
-            converged[place] = outcome.status <= LAST_CONVERGED
+            estimates[place] = np.where((maxima.status <= LAST_WITH_CRITERIA)[:, None], values, np.nan)
+            converged[place] = maxima.status <= LAST_CONVERGED
             progress.done += len(place)
     return estimates.reshape(len(original), replicates, -1), converged.reshape(len(original), replicates)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._backends.engine import Engine, Rows
+from jaxlik._backends.backend import Rows
+from jaxlik._backends.engine import Engine
 from jaxlik._data.batch import chunks, row_positions, sums_by_series
 from jaxlik._data.extras import WEIGHTS
 from jaxlik._errors import ModelError
@@ -60,10 +61,8 @@ def _meat(engine: Engine, curved: Engine, members: Members, uncertainty: Uncerta
         return found[0] if len(found) == 1 else _two_way(found[0], found[1], found[2], members.units)
     weights = batch.named(WEIGHTS)
     copies = 1.0 if weights is None or uncertainty.sampled else batch.flat(weights)
-    rows, count = (
-        scores.values / np.expand_dims(np.sqrt(copies), -1),
-        sums_by_series(copies + 0 * scores.values[:, 0], scores.counts),
-    )
+    rows = scores.values / np.expand_dims(np.sqrt(copies), -1)
+    count = sums_by_series(copies + 0 * scores.values[:, 0], scores.counts)
     df = np.where(_is_seen_twice(scores.values != 0, scores.counts, copies) | (members.units == 0), np.inf, np.nan)
     if uncertainty.cov == "hac":
         matrix, widths = _autocorrelated(scores, uncertainty.lags)

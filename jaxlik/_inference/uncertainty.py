@@ -6,17 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.batch import Column
-from jaxlik._verdict.findings import Findings
+from jaxlik._solver.maxima import Maxima
 
 METHODS = ("observed", "opg", "sandwich", "cluster", "adjusted", "hc3", "hac")
 ROBUST = ("sandwich", "hc3", "hac")
 
 
 class Scale(NamedTuple):
-    """Masks over the coordinates of a regression whose errors share a scale, which the coefficients bias downwards."""
+    """The scale that the errors of a regression share, and which its coefficients bias downwards."""
 
-    own: NDArray  # those of the scale
-    others: NDArray  # all that are no coefficients of the main formula
+    own: NDArray
+    """A mask of the coordinates that describe the scale."""
+    others: NDArray
+    """A mask of all that are no coefficients of the main formula."""
+    powers: NDArray
+    """For each coordinate, the power of the variance with which it grows: 0.5 for a standard deviation, or 0."""
 
 
 class Uncertainty(NamedTuple):
@@ -34,16 +38,16 @@ class Uncertainty(NamedTuple):
     def has_df(self) -> bool:
         return self.scale is not None or self.cluster is not None or self.cov in ("hc3", "hac")
 
-    def uses_scores(self, findings: Findings) -> NDArray:
+    def uses_scores(self, maxima: Maxima) -> NDArray:
         """At a kink the Hessian says nothing."""
-        return findings.rough | (self.is_robust or self.cov == "opg")
+        return maxima.rough | (self.is_robust or self.cov == "opg")
 
-    def methods(self, findings: Findings) -> NDArray:
+    def methods(self, maxima: Maxima) -> NDArray:
         """Each member's position in `METHODS`."""
         if self.is_robust or self.cov == "opg":
             chosen = "cluster" if self.cluster is not None else self.cov or "sandwich"
-            return np.full(len(findings.k), METHODS.index(chosen), np.int8)
-        methods = np.where(findings.rough, np.int8(METHODS.index("opg")), np.int8(METHODS.index("observed")))
-        if self.scale is not None and findings.df is not None:
-            methods[~findings.rough & (findings.df[:, 0] < np.inf)] = METHODS.index("adjusted")
+            return np.full(len(maxima.k), METHODS.index(chosen), np.int8)
+        methods = np.where(maxima.rough, np.int8(METHODS.index("opg")), np.int8(METHODS.index("observed")))
+        if self.scale is not None and maxima.df is not None:
+            methods[~maxima.rough & (maxima.df[:, 0] < np.inf)] = METHODS.index("adjusted")
         return methods

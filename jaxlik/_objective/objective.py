@@ -1,15 +1,18 @@
-"""A user's function of parameters and data, traced on demand and remembered."""
+"""What is maximised: a function of coordinates and data, traced once and remembered with all that is made from it."""
 
 import dataclasses
+import functools
+import hashlib
 import operator
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from jaxlik._errors import InputError, ModelError
 from jaxlik._trace.integers import guard_integers
@@ -20,6 +23,7 @@ from jaxlik._trace.run import run
 from jaxlik._trace.symbolic import evaluate_size, is_symbolic, trace_for_any_length
 
 _MAKING = threading.RLock()  # threads that need the same program wait for one of them to compile it
+_RULES = ("custom_jvp_call", "custom_vjp_call")
 _REMEDIES: dict[type[Exception], str] = {
     jax.errors.TracerArrayConversionError: "calls NumPy or SciPy on a traced value. Use jax.numpy or jax.scipy",
     jax.errors.TracerBoolConversionError: "has a Python `if`, `and`, `or`, `min` or `max` on a traced value. "
@@ -37,11 +41,11 @@ class Argument(NamedTuple):
 
     name: str
     shape: tuple[int, ...]  # of one row if `along_rows`, else of the whole
-    dtype: Any
+    dtype: np.dtype
     along_rows: bool
-    static: tuple[Any, ...] = ()  # a Python value that the function gets as it is
+    static: tuple[object, ...] = ()  # a Python value that the function gets as it is
 
-    def spec(self, rows: Any) -> jax.ShapeDtypeStruct:
+    def spec(self, rows: object) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((rows, *self.shape) if self.along_rows else self.shape, self.dtype)
 
 
@@ -53,22 +57,27 @@ class Traced(NamedTuple):
 
     program: Program
     shortest: int
+    rows: object  # the symbol that stands for the length
 
 
 @dataclasses.dataclass(eq=False)
-class Function:
-    """`call(x, *data)` returns one array, where x is a vector of `size` coordinates."""
+class Objective:
+    """`call(x, *data)` returns its terms or their total, where x is a vector of `size` coordinates.
 
-    call: Callable[..., Any]
+    Back ends take values and derivatives from its `program`. Other functions of a fit, such as a model's start values,
+    are objectives too, though nobody maximises them.
+    """
+
+    call: Callable[..., jax.Array]
     size: int
     role: str  # how error messages name it
     is_guess: bool = False  # so that nothing turns on the last digit of what it computes
-    cache: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict, init=False)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.call, self.size, self.role, self.is_guess)  # compiled code does not travel
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"cache": {}}  # compiled code does not travel
 
-    def remember(self, key: Any, make: Callable[[], Any]) -> Any:
+    def remember[Made](self, key: Hashable, make: Callable[[], Made]) -> Made:
         """Keep what was derived from this function, compiled code included, as long as it lives."""
         try:
             return self.cache[key]
@@ -80,7 +89,7 @@ class Function:
     def for_any_length(self, signature: Signature) -> Traced | None:
         def attempt() -> Traced | None:
             try:
-                return Traced(*trace_for_any_length(lambda n: self._trace(signature, n)))
+                return self._trace_for_any_length(signature)
             except Exception:  # a real fault shows again, with its message, at a concrete length
                 return None
 
@@ -131,16 +140,41 @@ class Function:
         distinct, positions = np.unique(lengths, return_inverse=True)
         return np.array(list(map(count, distinct.tolist())), int)[positions]
 
-    def evaluate(self, signature: Signature, rows: int, x: Any, *data: Any) -> jax.Array:
+    def evaluate(self, signature: Signature, rows: int, x: jax.Array | NDArray, *data: jax.Array) -> jax.Array:
         """The repaired function, as JAX operations."""
         return jnp.asarray(run(self.for_length(signature, rows), x, *data)[0])
 
-    def _trace(self, signature: Signature, rows: Any) -> Program:
-        def flat(x: jax.Array, *data: Any) -> Any:
+    def digest(self, signature: Signature, rows: int) -> str:
+        """A hash of what it computes. That covers all that it closes over, and no names of its variables."""
+        call = self._with_static_arguments(signature)
+
+        def with_gradient(x: jax.Array, *data: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return call(x, *data), (jax.jacrev if "custom_vjp_call" in rules else jax.jacfwd)(call)(x, *data)
+
+        # The user's own rules of differentiation show only in a derivative.
+        steps = self.program(signature, rows).walk()
+        rules = {step.name for step in steps if step.name in _RULES and not step.params.get("from_jax")}
+        specs = np.zeros(self.size), *(argument.spec(rows) for argument in signature)
+        return self.remember((signature, rows, "digest"), lambda: digest_of(with_gradient if rules else call, *specs))
+
+    def _with_static_arguments(self, signature: Signature) -> Callable[..., jax.Array]:
+        def flat(x: jax.Array, *data: jax.Array) -> jax.Array:
             return self.call(x, *(a.static[0] if a.static else d for a, d in zip(signature, data, strict=True)))
 
-        x = jax.ShapeDtypeStruct((self.size,), np.float64)
-        program = trace(flat, x, *(argument.spec(rows) for argument in signature), whole=REPLACEMENTS)
+        return flat
+
+    def _trace_for_any_length(self, signature: Signature) -> Traced | None:
+        symbols: list[object] = []
+
+        def trace_at(rows: object) -> Program:
+            symbols.append(rows)
+            return self._trace(signature, rows)
+
+        return Traced(*trace_for_any_length(trace_at), symbols[-1])
+
+    def _trace(self, signature: Signature, rows: object) -> Program:
+        specs = jax.ShapeDtypeStruct((self.size,), np.float64), *(argument.spec(rows) for argument in signature)
+        program = trace(self._with_static_arguments(signature), *specs, whole=REPLACEMENTS)
         guard_integers(program)
         return repaired(program, {program.inputs[0]})
 
@@ -153,3 +187,24 @@ class Function:
             if isinstance(error, kind):
                 return f"{self.role} {remedy}. The parameters and the data ({data}) are traced.{place}"
         return f"{self.role} fails on the data ({data}) with {type(error).__name__}: {error}.{place}"
+
+
+def digest_of(function: Callable[..., object], *arguments: object) -> str:
+    """A hash of the text that JAX compiles for a function."""
+    text = jax.jit(lambda *a: function(*a)).trace(*arguments).lower(lowering_platforms=("cpu",)).as_text()
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def of_data(function: Callable[..., ArrayLike] | int, role: str, is_guess: bool = False) -> Objective:
+    """The objective of a function of the data alone, or of a number. It ignores its one coordinate."""
+    return Objective(functools.partial(_of_data, function, role), 1, role, is_guess)
+
+
+def _of_data(function: Callable[..., ArrayLike] | int, role: str, _: jax.Array, *data: jax.Array) -> jax.Array:
+    return as_real(function(*data) if callable(function) else function, role)
+
+
+def as_real(result: object, role: str) -> jax.Array:
+    if isinstance(result, tuple | Mapping | str | None) or jnp.iscomplexobj(result):
+        raise ModelError(f"{role} must return one real array or number, not {type(result).__name__}.")
+    return jnp.asarray(result, float)

@@ -19,6 +19,7 @@ Shapes = dict[str, tuple[int, ...]]
 Key = str | tuple[str, ...]  # a tuple gives each element of a vector a name of its own
 Declarations = Mapping[Key, Declared] | Mapping[str, Declared]  # both, since the keys of a Mapping are invariant
 Report = Callable[[dict[str, jax.Array]], Mapping[str, ArrayLike]]
+Params = Mapping[str, Any]  # by name; JAX arrays while a function is traced, and otherwise NumPy arrays or numbers
 
 
 def label(name: str, index: tuple[int, ...]) -> str:

@@ -1,1 +1,1 @@
-"""What a model is, and the steps from its data to the record of its results."""
+"""What a model is, and the problem that it makes of some data."""

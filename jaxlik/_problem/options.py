@@ -19,7 +19,7 @@ class Options(NamedTuple):
     fixed: Any = None
     starts: int | None = None
     seed: int = 0
-    optimizer: Any = None  # None is Newton's method
+    optimizer: Any = "newton"  # once checked, None stands for Newton's method
     max_iterations: int | None = None
     backend: str = "auto"
     cov: str | None = None
@@ -28,7 +28,7 @@ class Options(NamedTuple):
     series: int = 1  # of the whole call, so that all of its chunks take the same back end
 
     def checked(self) -> "Options":
-        """From the values that the user gave."""
+        """The options as the user gave them, or an error that names the wrong one."""
         if self.backend not in ("auto", "kernel", "xla", "host"):
             raise ModelError(f"backend={self.backend!r} must be 'auto', 'kernel', 'xla' or 'host'.")
         if self.cov not in (None, "observed", "opg", *ROBUST):
@@ -48,12 +48,12 @@ class Options(NamedTuple):
         return self
 
     def resolved(self, space: Space, keys: NDArray | None) -> "Options":
-        """`keys` is None where values cannot be given per series."""
+        """The options with `start` and `fixed` as coordinates. Without `keys`, they cannot be given per series."""
         start, fixed = (given_values(space, getattr(self, name), name, keys) for name in ("start", "fixed"))
         return self._replace(start=start, fixed=fixed, series=self.series if keys is None else len(keys))
 
-    def take(self, series: Any) -> "Options":
-        """Of resolved options."""
+    def take(self, series: NDArray | slice) -> "Options":
+        """The resolved options of some of the series."""
         start, fixed = (v if v is None or len(v) == 1 else v[series] for v in (self.start, self.fixed))
         return self._replace(start=start, fixed=fixed)
 

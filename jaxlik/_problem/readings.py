@@ -12,25 +12,25 @@ import numpy as np
 
 from jaxlik._data.batch import Batch, Column
 from jaxlik._errors import ModelError
-from jaxlik._objective.objective import Function
+from jaxlik._objective.objective import Objective
 
 _MOST_READINGS = 40
 _FLOAT, _INT = np.dtype(float), np.dtype(np.int64)
 
 
-def interpret(likelihood: Function, batch: Batch) -> Batch:
+def interpret(objective: Objective, batch: Batch) -> Batch:
     first = batch.mapped(_plain)
-    if likelihood.for_any_length(first.signature):
+    if objective.for_any_length(first.signature):
         return first
     # Where there are too many to try, the last resort is that every shared argument has its other meaning.
     others = (next(iter(_alternatives(c, batch.lengths)), c) if c.shared else c for c in batch.columns)
     readings = [*itertools.islice(_readings(batch), _MOST_READINGS), Batch(tuple(others), batch.lengths)]
     for reading in readings:
-        if likelihood.for_any_length(reading.signature):
+        if objective.for_any_length(reading.signature):
             return reading
     for reading in readings:
         try:
-            likelihood.for_length(reading.signature, int(batch.lengths.max(initial=1)))
+            objective.for_length(reading.signature, int(batch.lengths.max(initial=1)))
         except ModelError:
             continue
         return reading

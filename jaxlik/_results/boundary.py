@@ -3,15 +3,17 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._results.nesting import CLUSTERED, IRREGULAR, NOT_NESTED, UNCHECKED, UNVERIFIED
+from jaxlik._results.nesting import Nesting
 
 _NO_GAIN = 1e-6  # a statistic below this is the mass at 0
-_WITHOUT_DISTRIBUTION = {
-    IRREGULAR: "the null lies on a boundary where some parameters of the alternative have no meaning, so no "
-    "chi-squared distribution holds. Simulate the statistic with jl.lrt(null, alternative, replicates=999)",
-    NOT_NESTED: "the alternative does not contain the null. Use jl.vuong or jl.compare",
-    UNVERIFIED: "without their data, the alternative is not seen to contain the null. If it does, pass boundary=0",
-    CLUSTERED: "the likelihood ratio takes no account of correlation between the rows. Use jl.wald_test",
+_WITHOUT_DISTRIBUTION: dict[int, str] = {
+    Nesting.IRREGULAR: "the null lies on a boundary where some parameters of the alternative have no meaning, "
+    "so no chi-squared distribution holds. Simulate the statistic with "
+    "jl.lrt(null, alternative, replicates=999)",
+    Nesting.NOT_NESTED: "the alternative does not contain the null. Use jl.vuong or jl.compare",
+    Nesting.UNVERIFIED: "without their data, the alternative is not seen to contain the null. "
+    "If it does, pass boundary=0",
+    Nesting.CLUSTERED: "the likelihood ratio takes no account of correlation between the rows. Use jl.wald_test",
 }
 
 
@@ -32,7 +34,7 @@ def tail(
         return chances
 
     pvalue, fewer = above(np.maximum(df, 1)), np.where(df > 1, above(np.maximum(df - 1, 1)), statistic < _NO_GAIN)
-    pvalue = np.select([boundary == 1, boundary <= UNVERIFIED], [(pvalue + fewer) / 2, np.nan], pvalue)
+    pvalue = np.select([boundary == 1, boundary <= Nesting.UNVERIFIED], [(pvalue + fewer) / 2, np.nan], pvalue)
     kinds, codes = np.unique(
         np.column_stack([df, boundary, np.nan_to_num(below, posinf=np.inf).round(1)]), return_inverse=True, axis=0
     )
@@ -48,7 +50,7 @@ def _reference(df: int, boundary: int, below: float) -> str:
         return f"an equal mixture of {name} on {df - 1} and {df}{rest} df, since the null lies on a boundary"
     caveats = {
         0: "",
-        UNCHECKED: ", which is conservative if the null lies on a boundary. If it does, say so with boundary=",
+        Nesting.UNCHECKED: ", which is conservative if the null lies on a boundary. If it does, say so with boundary=",
     }
     unknown = (
         f", which is conservative: the null puts {boundary} parameters on a boundary, and the mixture is not known"

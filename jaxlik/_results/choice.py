@@ -1,7 +1,7 @@
 """Ranks fits of the same observations by an information criterion."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,23 +33,19 @@ class Comparison:
     def __init__(self, fits: Mapping[Any, Fit | Fits], criterion: str) -> None:
         self.fits, self.criterion = dict(fits), checked_criterion(criterion)
         self._first, results = next(iter(fits.values())), list(fits.values())
-        self._positions = [paired(self._first, fit, "compare")[1] for fit in results]
+        self._views = [paired(self._first, fit, "compare")[1] for fit in results]
         self._names = np.fromiter(fits, object, len(fits))
         self._ranked = self._column("converged")
         for i, j in itertools.combinations(range(len(results)), 2):
             if (both := self._ranked[i] & self._ranked[j]).any():
-                check_comparable(
-                    results[i]._record, results[j]._record, self._positions[i][both], self._positions[j][both]
-                )
+                check_comparable(self._views[i].take(both), self._views[j].take(both))
         self._differences = self._behind(criterion)
         support = np.exp(-self._differences / 2)
         self._weights = support / np.nansum(support, axis=0).clip(min=1)
 
     def _column(self, name: str) -> NDArray:
-        """With shape (models, series)."""
-        return np.array(
-            [f._record.columns[name][at] for f, at in zip(self.fits.values(), self._positions, strict=True)]
-        )
+        """A column of every fit, with shape (models, series)."""
+        return np.array([view.column(name) for view in self._views])
 
     def _values(self, criterion: str) -> NDArray:
         return np.where(self._ranked, self._column(criterion), np.nan)
@@ -60,7 +56,7 @@ class Comparison:
             return values - np.fmin.reduce(values, axis=0)
 
     def _by_model(self, values: NDArray) -> dict[Any, Any]:
-        return dict(zip(self.fits, map(self._first._own, values), strict=True))
+        return dict(zip(self.fits, map(self._first.view.own, values), strict=True))
 
     @property
     def differences(self) -> dict[Any, Any]:
@@ -77,7 +73,7 @@ class Comparison:
         return np.where(self._winners(), "best", np.where(self._differences >= 0, grades, ""))
 
     def _winners(self) -> NDArray:
-        """Of models that tie, the first."""
+        """Marks each series' best model. Of models that tie, it is the first."""
         leads = self._differences == 0
         return leads & (leads.cumsum(axis=0) == 1)
 
@@ -93,14 +89,13 @@ class Comparison:
     def best(self) -> Any:
         """The name of the best model, or None if none converged."""
         leads = self._winners()
-        return self._first._own(np.where(leads.any(axis=0), self._names[leads.argmax(axis=0)], np.array(None)))
+        return self._first.view.own(np.where(leads.any(axis=0), self._names[leads.argmax(axis=0)], np.array(None)))
 
-    def best_fit(self, key: Any = None) -> Any:
+    def best_fit(self, key: Hashable = None) -> Fit:
         """The `Fit` of the best model. For a batch, give the key of one series."""
-        if self._first._is_batch == (key is None):
+        if self._first.view.is_batch == (key is None):
             raise InputError(f"best_fit takes the key of a series for a batch, and none for one fit, not key={key!r}.")
-        first: Any = self._first
-        name = self.best if key is None else self.best[first[key]._where]
+        name = self.best if key is None else self.best[self._first.view._record.place_of_key(key)]
         if name is None:
             raise InputError("No model converged, so none is the best. See the status of each in .fits.")
         return self.fits[name] if key is None else self.fits[name][key]
@@ -111,39 +106,37 @@ class Comparison:
         pairs = zip(
             np.argsort(self._differences, axis=0, kind="stable").T, (self._differences >= 0).sum(axis=0), strict=True
         )
-        return self._first._own([self._names[order[:count]].tolist() for order, count in pairs])
+        return self._first.view.own([self._names[order[:count]].tolist() for order, count in pairs])
 
     def _table(self) -> list[tuple[str, NDArray]]:
-        count = len(self._positions[0])
-        order, series = (
-            np.argsort(self._differences, axis=0, kind="stable").T.ravel(),
-            np.repeat(np.arange(count), len(self.fits)),
-        )
+        count = len(self._views[0])
+        order = np.argsort(self._differences, axis=0, kind="stable").T.ravel()
+        series = np.repeat(np.arange(count), len(self.fits))
         columns = {name: self._column(name) for name in _SHOWN}
         columns |= {"difference": self._differences, "weight": self._weights, "bic_difference": self._behind("bic")}
         columns["evidence"] = self._evidence()
         rest = [(name, values[order, series]) for name, values in columns.items()]
-        return [*self._first._key_columns(series), ("model", self._names[order]), *rest]
+        return [*self._first.view.key_columns(series), ("model", self._names[order]), *rest]
 
     def to_frame(self) -> Any:
         """One row for each model, and for each series, best first."""
-        return self._first._frame(self._table())
+        return self._first.view.frame(self._table())
 
     def summary(self) -> summary.Summary:
         """The ranking as text. For a batch, it counts the series in which each model is the best."""
-        if self._first._is_batch:
+        if self._first.view.is_batch:
             wins, weights = self._winners().sum(axis=1), np.nan_to_num(self._weights).mean(axis=1)
             rows = sorted(
                 zip(self._names, wins, weights, (~self._ranked).sum(axis=1), strict=True), key=lambda row: -row[1]
             )
-            title = f"{len(self._positions[0])} series, by {self.criterion}"
-            return summary.Summary.of(title, summary.Table(["", "best in", "mean weight", "failed in"], rows))
+            title = f"{len(self._views[0])} series, by {self.criterion}"
+            return summary.Summary.of(title, summary.TextTable(["", "best in", "mean weight", "failed in"], rows))
         table = dict(self._table())
         header = ["model", "status", "loglik", "k", "deviance", *dict.fromkeys([self.criterion, "bic"])]
         header += ["difference", "weight", "evidence"]
         shown = [[f"{x:.3f}" if isinstance(x, float) else x for x in table[name]] for name in header]
         title = f"best by {self.criterion}: {self.best}" if self.best is not None else "no fit converged"
-        return summary.Summary.of(title, summary.Table(["", *header[1:]], list(zip(*shown, strict=True))))
+        return summary.Summary.of(title, summary.TextTable(["", *header[1:]], list(zip(*shown, strict=True))))
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -151,35 +144,30 @@ class Comparison:
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
-    def predict(self, table: Any = None, level: float = 0.95) -> Any:
+    def predict(self, table: object = None, level: float = 0.95) -> Any:
         """The built-in models' predicted means, averaged by weight.
 
         The standard error allows for their disagreement (Buckland, Burnham and Augustin, 1997).
         """
         z, results = normal_quantile(level), list[tuple[str, NDArray]]()
-        for name, fit in self.fits.items():
-            if not hasattr(fit, "_predicted"):
-                raise InputError(f"Only built-in models predict, and {name!r} is none.")
-        if (
-            any(not np.array_equal(positions, self._positions[0]) for positions in self._positions)
-            and self._first._is_batch
-        ):
+        if self._first.view.is_batch and any(np.any(view.series != self._views[0].series) for view in self._views):
             raise InputError("To average predictions, the fits must have their series in the same order.")
         used = np.flatnonzero(np.nansum(self._weights, axis=1) > 0)
         if not len(used):
             raise InputError("No fit converged, so there is nothing to average.")
-        found = [list(self.fits.values())[i]._predicted(table, level, False) for i in used]
-        members, first, library = found[0]
-        weights = np.nan_to_num(self._weights[used][:, members])
+        views = [list(self.fits.values())[i].view for i in used]
+        query = views[0].query(table, level)._replace(means_only=True)
+        found = [view.description.predict(view, query) for view in views]
+        weights = np.nan_to_num(self._weights[used][:, query.members])
 
-        def averaged(values: Any) -> NDArray:
+        def averaged(values: NDArray) -> NDArray:
             return np.where(
                 weights.any(axis=0), np.where(weights > _NEGLIGIBLE_WEIGHT, weights * values, 0).sum(axis=0), np.nan
             )
 
-        for name, error, lower, upper in np.reshape(list(first), (-1, 4)).tolist():
+        for name, error, lower, upper in np.reshape(list(found[0]), (-1, 4)).tolist():
             keys = name, error, lower, upper
-            means, errors, lows, highs = (np.array([columns[key] for _, columns, _ in found]) for key in keys)
+            means, errors, lows, highs = (np.array([columns[key] for columns in found]) for key in keys)
             with np.errstate(invalid="ignore"):
                 mean = averaged(means)
                 se = averaged(np.hypot(errors, means - mean))
@@ -187,7 +175,7 @@ class Comparison:
                 down, up = (averaged(np.hypot(ends - means, z * (means - mean))) for ends in (lows, highs))
                 ends = np.maximum(mean - down, np.fmin.reduce(lows)), np.minimum(mean + up, np.fmax.reduce(highs))
             results += zip(keys, (mean, se, *ends), strict=True)
-        return self._first._frame(self._first._key_columns(members) + results, library)
+        return self._first.view.frame(self._first.view.key_columns(query.members) + results, query.table.library)
 
 
 def compare(fits: Mapping[Any, Fit | Fits], criterion: str = "aic") -> Comparison:

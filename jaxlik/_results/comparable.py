@@ -4,27 +4,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._errors import NotComparableError
-from jaxlik._results.record import Record
+from jaxlik._results.fit import Result
 from jaxlik._results.view import View
 
 
-def paired(first: View, second: View, caller: str) -> tuple[NDArray, NDArray]:
-    """The positions of the same series in both records."""
-    if not (isinstance(first, View) and isinstance(second, View)) or first._is_batch != second._is_batch:
+def paired(one: Result, other: Result, caller: str) -> tuple[View, View]:
+    """The series of both results in the same order, with a leading series axis."""
+    if not (isinstance(one, Result) and isinstance(other, Result)) or one.view.is_batch != other.view.is_batch:
         raise NotComparableError(f"{caller} takes two results of fit, or two of fit_many.")
+    first, second = one.view, other.view
     for record in (first._record, second._record):
         if record.observations.sampled:
             raise NotComparableError(f"{caller} is not valid under sampling weights. Use jl.wald_test.")
     keys = first._record.labels.keys, second._record.labels.keys
-    if not first._is_batch or (len(keys[0]) == len(keys[1]) and keys[0].tolist() == keys[1].tolist()):
-        return first._series, second._series
+    if not first.is_batch or (len(keys[0]) == len(keys[1]) and keys[0].tolist() == keys[1].tolist()):
+        return first.take(slice(None)), second.take(slice(None))
     ours, theirs = first._record.positions, second._record.positions
     for key in ours.keys() ^ theirs.keys():
         raise NotComparableError(f"The fits are not comparable: only one of them has the series {key!r}.")
-    return np.arange(len(ours)), np.array([theirs[key] for key in ours], int)
+    return first, second.take(np.array([theirs[key] for key in ours], int))
 
 
-def check_comparable(first: Record, second: Record, ours: NDArray, theirs: NDArray, in_order: bool = False) -> None:
+def check_comparable(one: View, other: View, in_order: bool = False) -> None:
+    """The views hold the same series in the same order."""
+    first, second, ours, theirs = one._record, other._record, one.series, other.series
+
     def refuse(differs: NDArray, what: str) -> None:
         for position in np.flatnonzero(differs)[:1]:
             series = f" in series {first.labels.keys[ours[position]]!r}" * (len(first.labels.keys) > 1)
@@ -36,10 +40,11 @@ def check_comparable(first: Record, second: Record, ours: NDArray, theirs: NDArr
     def differ(x: str, y: str, ordered: bool = False) -> NDArray:
         return first.digest(x)[ours, int(ordered)] != second.digest(y)[theirs, int(ordered)]
 
-    if first.about is not None and second.about is not None and first.about.measure != second.about.measure:
+    measures = one.description.measure, other.description.measure
+    if all(measures) and measures[0] != measures[1]:
         raise NotComparableError(
-            f"The fits are not comparable (not_comparable): one is {first.about.measure} and the other is "
-            f"{second.about.measure}. Their terms are probabilities or densities of different things."
+            f"The fits are not comparable (not_comparable): one is {measures[0]} and the other is "
+            f"{measures[1]}. Their terms are probabilities or densities of different things."
         )
     counts = first.columns["nobs"][ours], second.columns["nobs"][theirs]
     unequal = ~np.isclose(*counts, rtol=1e-12, atol=0)

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxlik._errors import ModelError
 from jaxlik._inference import delta
-from jaxlik._inference.jacobians import linearised
+from jaxlik._inference.jacobians import VectorFunction, linearised
 from jaxlik._inference.lines import Lines
 from jaxlik._params.ranges import scattered
 from jaxlik._params.space import labels, unflatten
@@ -23,18 +23,19 @@ from jaxlik._results.intervals import (
     ends_by_name,
     percentiles,
 )
-from jaxlik._results.record import Record
 from jaxlik._results.view import View
 from jaxlik._trace import lapack
 from jaxlik._trace.snapshot import frozen
 
 _NEAR_ZERO = 0.01  # as a share of the estimate
 
+type OfParams = Callable[[dict[str, jax.Array]], ArrayLike | Mapping[str, ArrayLike]]
 
-def propagate(record: Record, series: NDArray, function: Callable[[Any], Any]) -> tuple[NDArray, NDArray, delta.Errors]:
+
+def propagate(view: View, function: VectorFunction) -> tuple[NDArray, NDArray, delta.Errors]:
     """A vector function of the flat parameters, with its covariance and its errors by the delta method."""
-    spread = record.known(series)
-    values, jacobian = linearised(function, record.columns["limit"][series])
+    spread = view.spread()
+    values, jacobian = linearised(function, view.column("limit"))
     errors = spread.errors(jacobian)
     void = np.isnan(errors.se)
     cov = np.where(void[:, :, None] | void[:, None], np.nan, delta.covariance(jacobian, spread.cov))
@@ -44,12 +45,12 @@ def propagate(record: Record, series: NDArray, function: Callable[[Any], Any]) -
 class Derived:
     """A function of the parameters, with delta-method errors. It has the shape that the function returns."""
 
-    def __init__(self, view: View, function: Callable[[dict[str, Any]], Any]) -> None:
+    def __init__(self, view: View, function: OfParams) -> None:
         shapes, self._view, self._shapes = view._record.shapes, view, dict[Any, tuple[int, ...]]()
 
         function = frozen(function)
 
-        def flat(parameters: Any) -> Any:
+        def flat(parameters: jax.Array) -> jax.Array:
             result = function(unflatten(parameters, shapes))
             parts = {
                 k: jnp.asarray(v, float) for k, v in (result if isinstance(result, Mapping) else {None: result}).items()
@@ -59,13 +60,13 @@ class Derived:
 
         self._flat = flat
         try:
-            self._values, cov, self._errors = propagate(view._record, view._series, flat)
+            self._values, cov, self._errors = propagate(view, flat)
         except KeyError as error:
             raise ModelError(f"The function reads {error}, but the parameters are {list(shapes)}.") from error
         except jax.errors.JAXTypeError as error:
             text = "The function must be JAX code: use jax.numpy in place of NumPy or math, and jnp.where for if."
             raise ModelError(text) from error
-        self.cov = view._own(cov)
+        self.cov = view.own(cov)
         """The covariance matrix of the flattened values."""
 
     def _shaped(self, by_name: dict[Any, Any]) -> Any:
@@ -74,21 +75,21 @@ class Derived:
     @property
     def estimate(self) -> Any:
         """The function's value at the maximum. It is NaN where the data do not determine it."""
-        return self._shaped(unflatten(self._view._own(self._values), self._shapes))
+        return self._shaped(unflatten(self._view.own(self._values), self._shapes))
 
     @property
     def se(self) -> Any:
         """The standard errors by the delta method, from the fit's own covariance."""
-        return self._shaped(unflatten(self._view._own(self._errors.se), self._shapes))
+        return self._shaped(unflatten(self._view.own(self._errors.se), self._shapes))
 
     def __repr__(self) -> str:
         return f"Derived(estimate={self.estimate}, se={self.se})"
 
-    def confint(self, level: float = 0.95, method: str = "wald", **options: Any) -> Any:
+    def confint(self, level: float = 0.95, method: str = "wald", **options: int | str) -> Any:
         """Confidence intervals, with the two ends on the last axis. The arguments are those of `Fit.confint`."""
-        return self._shaped(ends_by_name(self._view._own(self._ends(level, method, options)), self._shapes))
+        return self._shaped(ends_by_name(self._view.own(self._ends(level, method, options)), self._shapes))
 
-    def to_frame(self, level: float = 0.95, method: str = "wald", **options: Any) -> Any:
+    def to_frame(self, level: float = 0.95, method: str = "wald", **options: int | str) -> Any:
         """A table of `estimate`, `se`, `lower` and `upper`, with the arguments of `confint`.
 
         It has a row for each value, which `name` labels unless the function returns a single number. For a batch
@@ -96,21 +97,20 @@ class Derived:
         """
         view, ends = self._view, self._ends(level, method, options).reshape(-1, 2)
         members, elements = (index.ravel() for index in np.indices(self._values.shape))
-        columns = view._key_columns(members)
+        columns = view.key_columns(members)
         if self._shapes != {None: ()}:
             names = labels({"" if name is None else str(name): shape for name, shape in self._shapes.items()})
             columns.append(("name", np.array(names, object)[elements]))
         columns += [("estimate", self._values.ravel()), ("se", self._errors.se.ravel())]
         columns += [("lower", ends[:, 0]), ("upper", ends[:, 1])]
-        return view._frame(columns + ([("status", view._get("status")[members])] if view._is_batch else []))
+        return view.frame(columns + ([("status", view._value("status")[members])] if view.is_batch else []))
 
     def _ends(self, level: float, method: str, options: Mapping[str, Any]) -> NDArray:
-        """With shape (series, values, 2)."""
-        record, series = self._view._record, self._view._series
+        """The intervals, with shape (series, values, 2)."""
+        view = self._view
         if checked_method(method, options) == "wald":
             steps = self._errors.directions * delta.critical_values(level, self._errors.df)[..., None]
-            centres = record.columns["limit"][series]
-            return Lines(self._flat, record.ranges, centres, steps, record.debiasing(series)).intervals()
+            return Lines(self._flat, view._record.ranges, view.column("limit"), steps, view._debiasing()).intervals()
         if method == "profile":
             return self._profile_ends(self._view._profile_roots(level))
         estimates = bootstrap(self._view, **{**BOOTSTRAP_DEFAULTS, **options})._estimates
@@ -142,18 +142,18 @@ class Derived:
         return np.where(determined[..., None], ends, np.nan)
 
     @functools.cached_property
-    def _of_coordinates(self) -> Callable[[Any], Any]:
-        space = self._view._record.live("A profile").engine.space
+    def _of_coordinates(self) -> VectorFunction:
+        space = self._view.space
         return lambda x: self._flat(space.reported(x))
 
     @functools.cached_property
-    def _logarithms(self) -> tuple[NDArray, Callable[[Any], Any]]:
+    def _logarithms(self) -> tuple[NDArray, VectorFunction]:
         """Which values seem never to be negative, and the function with those as their logarithms."""
         function = self._of_coordinates
-        points = scattered(self._view._record.live("A profile").engine.space)
-        logged: Any = ~(linearised(function, points)[0] < 0).any(axis=0)
+        points = scattered(self._view.space)
+        logged: NDArray = ~(linearised(function, points)[0] < 0).any(axis=0)
 
-        def in_logarithms(x: Any) -> Any:
+        def in_logarithms(x: jax.Array) -> jax.Array:
             values = function(x)
             return jnp.where(logged, jnp.log(jnp.where(logged, values, 1.0)), values)
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from jaxlik._errors import FileError
 
-FORMAT, VERSION = "jaxlik", 2
+FORMAT, VERSION = "jaxlik", 3
 _HEADER = "header.json"
 _DAMAGE = (zipfile.BadZipFile, EOFError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 # For each type that JSON lacks: how it becomes a value that JSON has, and back.
@@ -36,7 +36,7 @@ _TAGS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 
 
-def encoded(value: Any) -> Any:
+def encoded(value: object) -> object:
     if isinstance(value, np.generic):
         value = (value.astype("datetime64[us]") if isinstance(value, np.datetime64) else value).item()
     if isinstance(value, float) and not np.isfinite(value):
@@ -87,7 +87,7 @@ def remove_partial(folder: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def write(path: str | os.PathLike, header: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> None:
+def write(path: str | os.PathLike, header: Mapping[str, object], arrays: Mapping[str, NDArray]) -> None:
     text = json.dumps(
         {name: encoded(value) for name, value in {**header, "format": FORMAT, "version": VERSION}.items()}
     )
@@ -129,6 +129,8 @@ def read(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, NDArray]]:
         header = {name: decoded(value) for name, value in header.items()}
         if header["version"] == 1:
             _from_version_1(header, arrays)
+        if header["version"] <= 2:
+            _from_version_2(header, arrays)
         return header, arrays
 
 
@@ -146,3 +148,14 @@ def _from_version_1(header: dict[str, Any], arrays: dict[str, NDArray]) -> None:
 
 def _as_tenth_power(code: str) -> str:
     return re.sub(r"\bexp10\(", "tenth_power(", code)
+
+
+def _from_version_2(header: dict[str, Any], arrays: dict[str, NDArray]) -> None:
+    """It kept no diagnoses, and its model was told by its fields."""
+    model = header["model"] or {}
+    header["kind"] = "series" if "series" in model else "regression" if model.get("formula") else "family" * bool(model)
+    header["texts"]["diagnoses"], arrays["diagnoses"] = [()], np.zeros(len(arrays["se"]), int)
+    for design in model.get("designs", {}).values():
+        design["obstacle"] = model["obstacle"]
+    for name in [name for name in arrays if name.startswith("search.findings.")]:
+        arrays[name.replace("findings.", "").replace("outcome.", "")] = arrays.pop(name)

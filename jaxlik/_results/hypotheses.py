@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxlik._data.batch import chunks, sums_by_series
 from jaxlik._errors import InputError, ModelError, NotComparableError, check_count
@@ -17,11 +17,12 @@ from jaxlik._params.space import labels, unflatten
 from jaxlik._results import nesting
 from jaxlik._results.boundary import tail
 from jaxlik._results.comparable import check_comparable, paired
-from jaxlik._results.derived import propagate
+from jaxlik._results.derived import OfParams, propagate
 from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.intervals import elements_named, simulator
-from jaxlik._results.live import LiveRecord
-from jaxlik._results.record import Record
+from jaxlik._results.live import Live
+from jaxlik._results.nesting import Nesting
+from jaxlik._results.view import View
 from jaxlik._solver.members import take
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_WITH_CRITERIA, Status
@@ -69,25 +70,26 @@ class LikelihoodRatioTest(HypothesisTest):
     """-statistic + df ln n. Below zero it favours the alternative."""
 
 
-def _fields(view: Fit | Fits, statistic: NDArray, df: NDArray, boundary: NDArray, as_f: Any = None) -> list[Any]:
+def _fields(view: View, statistic: NDArray, df: NDArray, boundary: NDArray, as_f: tuple[NDArray, NDArray]) -> list[Any]:
     pvalue, plain, reference = tail(statistic, df, boundary, as_f)
-    return list(map(view._own, (statistic, df, pvalue, reference, plain)))
+    return list(map(view.own, (statistic, df, pvalue, reference, plain)))
 
 
 def _both_fitted(
     first: Fit | Fits, second: Fit | Fits, caller: str, in_order: bool = False
-) -> tuple[Any, NDArray, Any]:
-    """A function for both fits' values of a column; the series that both have fitted; and their positions."""
+) -> tuple[Callable[[str], tuple[NDArray, NDArray]], NDArray, tuple[View, View]]:
+    """A function for both fits' values of a column; a mask of the series that both have fitted; and their views."""
     ours, theirs = paired(first, second, caller)
 
     def both(name: str) -> tuple[NDArray, NDArray]:
-        return first._record.columns[name][ours], second._record.columns[name][theirs]
+        return ours.column(name), theirs.column(name)
 
     fitted = ~np.isnan(np.add(*both("aic")))
-    if not first._is_batch and not fitted[0]:
+    if not first.view.is_batch and not fitted[0]:
         raise NotComparableError(f"A test needs two maxima, but the fits end as {first.status} and {second.status}.")
-    check_comparable(first._record, second._record, ours[fitted], theirs[fitted], in_order)
-    return both, fitted, (ours[fitted], theirs[fitted])
+    views = ours.take(fitted), theirs.take(fitted)
+    check_comparable(*views, in_order)
+    return both, fitted, views
 
 
 def lrt(
@@ -107,12 +109,12 @@ def lrt(
             refitted to each, with as many starts as they had.
         seed: For that simulation.
     """
-    both, fitted, positions = _both_fitted(null, alternative, "lrt")
+    both, fitted, views = _both_fitted(null, alternative, "lrt")
     df, statistic = -np.subtract(*both("k")), -2 * np.subtract(*both("loglik"))
     if fitted.any() and np.all(df[fitted] <= 0):
         sizes = " and ".join(str(k[fitted][0]) for k in both("k"))
         raise NotComparableError(f"The alternative must have more free parameters than the null, but k is {sizes}.")
-    if not null._is_batch and statistic[0] < -_ROUNDING:
+    if not null.view.is_batch and statistic[0] < -_ROUNDING:
         raise NotComparableError(
             f"The alternative's log-likelihood, {alternative.loglik:.4f}, is below the null's, {null.loglik:.4f}. "
             "Either it does not contain the null, or it stopped at a lower maximum: refit it with starts=."
@@ -120,43 +122,35 @@ def lrt(
     # An alternative that only approaches the null, in a limit, ends just below it.
     statistic = np.where(fitted & (df > 0) & (statistic >= -_ROUNDING), np.maximum(statistic, 0), np.nan)
     edges, methods = np.zeros(len(df), int), both("cov_method")[1]
-    edges[fitted] = nesting.edges(null._record, alternative._record, *positions)
+    edges[fitted] = nesting.edges(*views)
     if boundary is not None:
-        edges[edges >= nesting.UNVERIFIED] = check_count(boundary, "boundary", 0)
-    edges[np.isin(methods, ("cluster", "hac"))] = nesting.CLUSTERED
+        edges[edges >= Nesting.UNVERIFIED] = check_count(boundary, "boundary", 0)
+    edges[np.isin(methods, ("cluster", "hac"))] = Nesting.CLUSTERED
     # Where only coefficients are tested, the ratio is that of two sums of squares, and least squares has its F test.
     nobs, (before, left) = both("nobs")[0], (values[:, 0] for values in both("df"))
     with np.errstate(all="ignore"):
         left = np.where((methods == "adjusted") & (np.isclose(before - left, df) | (before == np.inf)), left, np.inf)
         as_f = np.where(left < np.inf, left * np.expm1(statistic / nobs), statistic), left
-    bic_prime = null._own(df * np.log(np.maximum(nobs, 1)) - statistic)
-    test = LikelihoodRatioTest(*[*_fields(null, statistic, df, edges, as_f), bic_prime])
+    bic_prime = null.view.own(df * np.log(np.maximum(nobs, 1)) - statistic)
+    test = LikelihoodRatioTest(*[*_fields(null.view, statistic, df, edges, as_f), bic_prime])
     if replicates is not None:
-        if np.any(edges == nesting.CLUSTERED):
+        if np.any(edges == Nesting.CLUSTERED):
             raise InputError("Simulated data would lack the correlation between the rows. Use jl.wald_test.")
         pvalue, count = np.full(len(df), np.nan), check_count(replicates, "replicates", 1)
-        pvalue[fitted] = _simulated(
-            null, alternative, positions, statistic[fitted], count, check_count(seed, "seed", 0)
-        )
+        pvalue[fitted] = _simulated(*views, statistic[fitted], count, check_count(seed, "seed", 0))
         reference = np.full(len(df), f"{count} data sets simulated from the null's fit", object)
-        return dataclasses.replace(test, pvalue=null._own(pvalue), reference=null._own(reference))
+        return dataclasses.replace(test, pvalue=null.view.own(pvalue), reference=null.view.own(reference))
     is_robust = np.isin(methods, ("sandwich", "hc3")).any()
     return dataclasses.replace(
         test, reference=test.reference + "; it assumes that the model is right, unlike jl.wald_test" * bool(is_robust)
     )
 
 
-def _simulated(
-    null: Fit | Fits,
-    alternative: Fit | Fits,
-    positions: tuple[NDArray, NDArray],
-    observed: NDArray,
-    replicates: int,
-    seed: int,
-) -> NDArray:
+def _simulated(null: View, alternative: View, observed: NDArray, replicates: int, seed: int) -> NDArray:
     """The share of the simulated statistics, and the observed one, that are no lower than it."""
-    records, (ours, theirs) = [fit._record.live("A simulated p-value") for fit in (null, alternative)], positions
-    if (draw := simulator(records[0])) is None or records[0].weights(ours[:1]) is not None or not records[1].response:
+    records = [view._record.live("A simulated p-value") for view in (null, alternative)]
+    (ours, theirs) = (null.series, alternative.series)
+    if (draw := simulator(null)) is None or records[0].weights(ours[:1]) is not None or not records[1].response:
         raise InputError(
             "A simulated p-value needs a null that can simulate, as by Model(simulate=), no weights or censoring, and "
             "an alternative that names its response."
@@ -175,12 +169,13 @@ def _simulated(
     return np.where(np.isnan(observed), np.nan, pvalues)
 
 
-def _refitted(record: LiveRecord, series: NDArray, responses: NDArray) -> NDArray:
+def _refitted(record: Live, series: NDArray, responses: NDArray) -> NDArray:
     """The maxima of some series with new responses, or NaN."""
     batch = record.engine.batch.take(series).with_flat(record.response[0], responses)
-    engine = dataclasses.replace(record.engine, batch=batch, obstacles={})
-    outcome = record.search(engine, np.arange(len(series)), take(record.task, series)).outcome
-    return np.where(outcome.status <= LAST_WITH_CRITERIA, outcome.loglik, np.nan)
+    found = record.strategy.maximise(
+        record.engine.given(batch), np.arange(len(series)), take(record.maxima.task, series)
+    )
+    return np.where(found.status <= LAST_WITH_CRITERIA, found.loglik, np.nan)
 
 
 def _quadratic_form(values: NDArray, cov: NDArray, left_out: NDArray) -> NDArray:
@@ -188,25 +183,23 @@ def _quadratic_form(values: NDArray, cov: NDArray, left_out: NDArray) -> NDArray
     return np.einsum("si,sij,sj->s", values, inverse(cov, left_out), values)
 
 
-def wald_test(
-    fit: Fit | Fits, null: str | Sequence[str] | Mapping[str, Any] | Callable[[dict[str, Any]], Any]
-) -> HypothesisTest:
+def wald_test(fit: Fit | Fits, null: str | Sequence[str] | Mapping[str, ArrayLike] | OfParams) -> HypothesisTest:
     """The Wald test, with the fit's own covariance.
 
     Args:
         null: Names of parameters that are 0; a dict of their values; or a JAX function of the parameters that is 0.
     """
-    record, series = fit._record, fit._series
-    edges = np.zeros(len(series), int)
+    view, record = fit.view, fit.view._record
+    edges = np.zeros(len(view), int)
     if callable(null):
         function = frozen(null)
 
-        def restrictions(flat: Any) -> Any:
+        def restrictions(flat: jax.Array) -> jax.Array:
             return jnp.concatenate(
                 [jnp.ravel(part) for part in jax.tree.leaves(function(unflatten(flat, record.shapes)))]
             )
 
-        values, cov, errors = propagate(record, series, restrictions)
+        values, cov, errors = propagate(view, restrictions)
         own_df = errors.df
     else:
         given = null if isinstance(null, Mapping) else dict.fromkeys([null] if isinstance(null, str) else null, 0.0)
@@ -215,14 +208,11 @@ def wald_test(
         places = [elements_named(record.shapes, name) for name in given]
         targets = np.concatenate([np.resize(value, len(p)) for value, p in zip(given.values(), places, strict=True)])
         place = np.concatenate(places)
-        values, cov = (
-            record.columns["estimate"][series][:, place] - targets,
-            record.columns["cov"][series][:, place][:, :, place],
-        )
-        own_df = record.columns["df"][series][:, place]
-        edges += _edges(record, series, place, targets)
+        values, cov = view.column("estimate")[:, place] - targets, view.column("cov")[:, place][:, :, place]
+        own_df = view.column("df")[:, place]
+        edges += _edges(view, place, targets)
     statistic = _quadratic_form(values, cov, np.zeros(values.shape, bool))
-    if not fit._is_batch and np.isnan(statistic[0]):
+    if not fit.view.is_batch and np.isnan(statistic[0]):
         cause = (
             "they are fixed, repeat each other, or outnumber the clusters"
             if fit.status == "ok"
@@ -233,24 +223,24 @@ def wald_test(
     with np.errstate(all="ignore"):
         below = count / (1 / own_df).sum(axis=1)
         # A covariance that is itself estimated from few clusters or windows makes this Hotelling's statistic.
-        fewer = np.where(np.isin(record.columns["cov_method"][series], ("cluster", "hac")), below - count + 1, below)
+        fewer = np.where(np.isin(view.column("cov_method"), ("cluster", "hac")), below - count + 1, below)
         as_f = statistic * np.where(below < np.inf, fewer / below, 1), np.where(fewer > 0, fewer, np.nan)
-    return HypothesisTest(*_fields(fit, statistic, np.full(len(series), count), edges, as_f))
+    return HypothesisTest(*_fields(fit.view, statistic, np.full(len(view), count), edges, as_f))
 
 
-def _edges(record: Record, series: NDArray, place: NDArray, targets: NDArray) -> int:
+def _edges(view: View, place: NDArray, targets: NDArray) -> int:
     """As `nesting.edges`, for the null that these parameters have these values."""
-    fitted = series[~np.isnan(record.columns["limit"][series, 0])]
-    if not record.is_live or not len(fitted):
-        return nesting.UNCHECKED
-    ((live, (one,)),) = record.live_parts("A test", fitted[[(record.columns["status"][fitted] == "ok").argmax()]])
-    space, point = live.engine.space, live.findings.outcome.point[one].copy()
+    fitted = view.take(~np.isnan(view.column("limit")[:, 0]))
+    if not view.is_live or not len(fitted):
+        return Nesting.UNCHECKED
+    (one,) = fitted.take(np.array([(fitted.column("status") == "ok").argmax()])).parts()
+    space, point = one.space, one.maxima.point[0]
     coordinates = space.coordinates_of_reported[place]
     own, values = coordinates[coordinates >= 0], targets[coordinates >= 0]
     point[own] = np.clip(values, space.lower[own], space.upper[own])
-    is_plain = getattr(live.about, "formula", "") and space.unbounded[own].all()  # coefficients keep their meaning
-    if len(own) and not is_plain and nesting.loses_meaning(live, one, point):
-        return nesting.IRREGULAR
+    is_plain = view.description.is_linear and space.unbounded[own].all()
+    if len(own) and not is_plain and nesting.loses_meaning(one, point):
+        return Nesting.IRREGULAR
     return np.sum((values == space.lower[own]) | (values == space.upper[own]))
 
 
@@ -261,39 +251,33 @@ def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> Hypot
     It uses the kind of covariance that the fit does, so it is robust if that is a sandwich. Otherwise, where the
     observed information under the null is not definite, the outer product of the scores takes its place.
     """
-    record = null._record.live("score_test")
-    places, peak = record.peak(null._series)
-    space, point, tested = (
-        record.engine.space,
-        peak.findings.outcome.point,
-        peak.task.fixed & ~record.engine.space.pinned,
-    )
-    findings, series = peak.findings, peak.series
+    record = null.view._record.live("score_test")
+    places, peak = record.peak(null.view.series)
+    space, point, tested = peak.space, peak.point, peak.task.fixed & ~peak.space.pinned
+    maxima, series = peak.maxima, peak.series
     if alternative is not None:
         record, series, point, tested = _embedded(null, alternative, places, point)
-        space, findings = record.engine.space, record.peak(series)[1].findings
+        space, maxima = record.engine.space, record.peak(series)[1].maxima
     if len(places) and not tested.any():
         raise ModelError("score_test needs a fit with fixed= parameters to test, or a larger model as alternative.")
-    statistic = np.full(len(null._series), np.nan)
+    statistic = np.full(len(null.view.series), np.nan)
     df, edges = np.zeros((2, len(statistic)), int)
     adjusted, below = statistic.copy(), np.full(len(df), np.inf)
-    if findings.rough.any() or np.isin(findings.outcome.status, (Status.NOT_SMOOTH, Status.SUPPORT_EDGE)).any():
+    if maxima.rough.any() or np.isin(maxima.status, (Status.NOT_SMOOTH, Status.SUPPORT_EDGE)).any():
         raise ModelError(
             "score_test needs a smooth log-likelihood, but this fit lies on a kink or an edge. Use jl.lrt."
         )
     if len(places):
-        outcome = record.engine.maximise(series, Task.to_evaluate(point))
-        at_null = findings._replace(
-            outcome=outcome._replace(point=point, gradient=0 * point), fixed=findings.fixed & ~tested
-        )
+        evaluated = record.engine.maximise(series, Task.to_evaluate(point))
+        at_null = maxima._replace(point=point, gradient=0 * point, fixed=maxima.fixed & ~tested)
         held = at_null.fixed | space.idle(point) | ~tested & ((point <= space.lower) | (point >= space.upper))
         robust, uncertainty = record.uncertainty.is_robust, record.uncertainty
         # Under the null the residuals are not too small, so they need no adjustment.
         plain = uncertainty._replace(
             scale=None, cov="sandwich" if robust and uncertainty.cov != "hac" else uncertainty.cov
         )
-        information = _made_definite(-outcome.hessian, held, tested) if robust else -outcome.hessian
-        at_null = at_null._replace(fixed=held, outcome=at_null.outcome._replace(hessian=-information))
+        information = _made_definite(-evaluated.hessian, held, tested) if robust else -evaluated.hessian
+        at_null = at_null._replace(fixed=held, hessian=-information)
         cov = of_coordinates(record.engine, series, at_null, plain).matrix
         bread = inverse(information, held) if robust else cov
         by_scores = np.isnan(bread).any(axis=(1, 2))
@@ -301,7 +285,7 @@ def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> Hypot
             cov = bread = np.where(
                 np.isnan(cov), of_coordinates(record.engine, series, at_null, Uncertainty("opg")).matrix, cov
             )
-        step = (bread @ np.where(held, 0.0, outcome.gradient)[:, :, None])[..., 0]
+        step = (bread @ np.where(held, 0.0, evaluated.gradient)[:, :, None])[..., 0]
         blocked = tested & ((point <= space.lower) & (step < 0) | (point >= space.upper) & (step > 0))
         edges[places] = (tested & ((point <= space.lower) | (point >= space.upper))).sum(axis=1)
         tested = tested & ~held
@@ -310,12 +294,14 @@ def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> Hypot
         df[places] = tested.sum(axis=1)
         if uncertainty.scale is not None and not robust and not (tested & uncertainty.scale.others).any():
             # For least squares, each form of the statistic is a function of the F statistic.
-            nobs, score = null._record.columns["nobs"][null._series[places]], statistic[places]
-            below[places] = null._record.columns["df"][null._series[places], 0] - df[places]
+            nobs, score = null.view.column("nobs")[places], statistic[places]
+            below[places] = null.view.column("df")[places, 0] - df[places]
             shares = score / np.maximum(np.where(by_scores, nobs - score, nobs + score), 1e-300)
             adjusted[places] = np.where(below[places] < np.inf, shares * np.minimum(below[places], nobs), score)
     statistic = np.where(df > 0, statistic, np.nan)
-    return HypothesisTest(*_fields(null, statistic, df, edges, (np.where(below < np.inf, adjusted, statistic), below)))
+    return HypothesisTest(
+        *_fields(null.view, statistic, df, edges, (np.where(below < np.inf, adjusted, statistic), below))
+    )
 
 
 def _made_definite(information: NDArray, held: NDArray, tested: NDArray) -> NDArray:
@@ -328,22 +314,23 @@ def _made_definite(information: NDArray, held: NDArray, tested: NDArray) -> NDAr
     return np.where(indefinite[:, None, None] & tested[:, :, None] & tested[:, None], block, information)
 
 
-def _embedded(null: Fit | Fits, alternative: Fit | Fits, places: NDArray, point: NDArray) -> tuple[Any, ...]:
+def _embedded(
+    null: Fit | Fits, alternative: Fit | Fits, places: NDArray, point: NDArray
+) -> tuple[Live, NDArray, NDArray, NDArray]:
     """The alternative's record and series, the null's estimates as points of it, and what is tested there."""
-    small, large = null._record.live("score_test"), alternative._record.live("score_test")
-    ours, theirs = (positions[places] for positions in paired(null, alternative, "score_test"))
-    check_comparable(small, large, ours, theirs)
+    small, large = null.view._record.live("score_test"), alternative.view._record.live("score_test")
+    first, second = (view.take(places) for view in paired(null, alternative, "score_test"))
+    check_comparable(first, second)
+    ours, theirs = first.series, second.series
     space, names = large.engine.space, small.engine.space.labels
     shared, own = np.isin(space.labels, names), [names.index(label) for label in space.labels if label in names]
     points, tested = np.zeros((len(places), space.size)), np.tile(~shared, (len(places), 1))
-    points[:, shared], tested[:, shared] = point[:, own], small.task.fixed[ours][:, own]
-    points, tested = (
-        np.where(large.task.fixed[theirs], large.task.start[theirs], points),
-        tested & ~large.task.fixed[theirs],
-    )
+    points[:, shared], tested[:, shared] = point[:, own], small.maxima.task.fixed[ours][:, own]
+    points = np.where(large.maxima.task.fixed[theirs], large.maxima.task.start[theirs], points)
+    tested = tested & ~large.maxima.task.fixed[theirs]
     usable = len(large.peak(theirs)[0]) == len(theirs)
     if len(places) and not (
-        usable and np.allclose(large.engine.totals(theirs, points), small.columns["loglik"][ours], 0, _SAME_LOGLIK)
+        usable and np.allclose(large.engine.totals(theirs, points), first.column("loglik"), 0, _SAME_LOGLIK)
     ):
         raise NotComparableError(
             f"The null is not the alternative with {[n for n in labels(space.shapes) if n not in names]} at 0, "
@@ -373,15 +360,15 @@ def vuong(a: Fit | Fits, b: Fit | Fits, correction: str | None = None) -> VuongT
     if correction not in (None, "aic", "bic"):
         raise InputError(f"correction={correction!r} must be None, 'aic' or 'bic'.")
     both, fitted, (ours, theirs) = _both_fitted(a, b, "vuong", in_order=True)
-    statistic, terms = np.full(len(fitted), np.nan), (a._record.terms(ours), b._record.terms(theirs))
+    statistic, terms = np.full(len(fitted), np.nan), [view._record.terms(view.series) for view in (ours, theirs)]
     lengths, others = (np.array(list(map(len, part)), int) for part in terms)
     if not np.array_equal(lengths, others):
         raise NotComparableError("vuong needs a term of each model for each observation, but their numbers differ.")
     if fitted.any():
-        gaps, weights = np.concatenate(terms[0]) - np.concatenate(terms[1]), a._record.weights(ours)
+        gaps, weights = np.concatenate(terms[0]) - np.concatenate(terms[1]), ours._record.weights(ours.series)
         nobs, total = both("nobs")[0][fitted], sums_by_series(gaps, lengths)
         squares = sums_by_series(gaps**2 / (1 if weights is None else np.concatenate(weights)), lengths)
         spread = np.sqrt((squares - total**2 / nobs).clip(min=0))
         lead = total if correction is None else -np.subtract(*both(correction))[fitted] / 2
         statistic[fitted] = lead / np.where(spread > _SAME_LOGLIK, spread, np.nan)
-    return VuongTest(a._own(statistic), a._own(2 * ndtr(-abs(statistic))))
+    return VuongTest(a.view.own(statistic), a.view.own(2 * ndtr(-abs(statistic))))

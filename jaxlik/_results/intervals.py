@@ -2,18 +2,20 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxlik._errors import FitWarning, InputError, ModelError, check_count
 from jaxlik._inference import resampling
 from jaxlik._inference.delta import normal_quantile
+from jaxlik._inference.jacobians import VectorFunction
 from jaxlik._inference.profile import Profiles
+from jaxlik._inference.refits import refit, restart
+from jaxlik._inference.resampling import Draw
 from jaxlik._params.space import Shapes, labels, unflatten
-from jaxlik._results.live import LiveRecord
 from jaxlik._results.view import View
 
 _MEMBERS_AT_ONCE = 2**15
@@ -22,11 +24,11 @@ _BELOW_ZERO = 0.1  # standard errors
 
 
 def ends_by_name(ends: NDArray, shapes: Shapes) -> dict[str, NDArray]:
-    """From an array whose last axes are (parameters, 2)."""
+    """The ends by name, from an array whose last axes are (parameters, 2)."""
     return {name: np.moveaxis(pair, 0, -1) for name, pair in unflatten(np.moveaxis(ends, -1, 0), shapes).items()}
 
 
-def elements_named(shapes: Shapes, names: Any) -> NDArray:
+def elements_named(shapes: Shapes, names: str | Iterable[str]) -> NDArray:
     """The places among the flat labels of some parameters or elements."""
     flat, found = [label.replace(" ", "") for label in labels(shapes)], list[int]()
     places = unflatten(np.arange(len(flat)), shapes)
@@ -40,31 +42,33 @@ def elements_named(shapes: Shapes, names: Any) -> NDArray:
 class Profiler:
     """Profiles of the reported parameters, or of a function of them, in the series of a result."""
 
-    def __init__(self, view: View, function: Callable[[Any], Any] | None = None, wanted: Any = True) -> None:
+    def __init__(self, view: View, function: VectorFunction | None = None, wanted: NDArray | bool = True) -> None:
         """`wanted` marks the series to profile. The others get NaN."""
-        self._view, self._record, self._function = view, view._record.live("A profile"), function
-        if self._record.uncertainty.sampled or self._record.uncertainty.cluster is not None:
+        self._view, self._live, self._function = view, view._record.live("A profile"), function
+        if self._live.uncertainty.sampled or self._live.uncertainty.cluster is not None:
             raise InputError("A profile is not valid under sampling weights or clusters. Use method='bootstrap'.")
-        columns = self._record.columns
+        columns = view._record.columns
         if np.any(np.isnan(columns["aic"]) & columns["converged"]):
             raise InputError("A fractional response has no likelihood to profile. Use method='bootstrap'.")
-        chosen = np.flatnonzero(np.broadcast_to(wanted, len(view._series)))
-        places, self._peak = self._record.peak(view._series[chosen])
+        chosen = np.flatnonzero(np.broadcast_to(wanted, len(view.series)))
+        places, self._peak = self._live.peak(view.series[chosen])
         self._places = chosen[places]
-        self._better = np.full((len(view._series), self._peak.engine.space.size), np.nan)
+        self._better = np.full((len(view.series), self._peak.space.size), np.nan)
 
     def _each(
         self, elements: NDArray, members_per_line: int, work: Callable[[Profiles, NDArray], NDArray], size: int
     ) -> NDArray:
-        """With shape (series, elements, size). `work` also gets the places of its series."""
-        space, results = self._peak.engine.space, np.full((len(self._better), len(elements), size), np.nan)
+        """What `work` gives, with shape (series, elements, size). `work` also gets the places of its series."""
+        space, results = self._peak.space, np.full((len(self._better), len(elements), size), np.nan)
         coordinates = np.full(len(elements), -1) if self._function else space.coordinates_of_reported[elements]
         step = max(_MEMBERS_AT_ONCE // (members_per_line * max(len(elements), 1)), 1)
         for first in range(0, len(self._places), step):
-            peak, places = self._peak.part(slice(first, first + step)), self._places[first : first + step]
+            peak, places = self._peak[first : first + step], self._places[first : first + step]
             for chosen, function in ((coordinates >= 0, None), (coordinates < 0, self._function or space.reported)):
                 if chosen.any():
-                    profiles = Profiles(peak, (elements if function else coordinates)[chosen], function)
+                    profiles = Profiles(
+                        peak, self._live.strategy, (elements if function else coordinates)[chosen], function
+                    )
                     results[np.ix_(places, chosen)] = work(profiles, places).reshape(len(places), -1, size)
                     self._better[places] = np.where(np.isnan(profiles.better), self._better[places], profiles.better)
         return results
@@ -88,7 +92,7 @@ class Profiler:
         """Whether each quantity can be 0 or less, when it is pulled that way."""
 
         def pulled(profiles: Profiles, _: NDArray) -> NDArray:
-            starts = profiles.peak.restart(profiles.peak.findings)[profiles.owner]
+            starts = restart(profiles.peak, profiles.peak.maxima)[profiles.owner]
             return profiles.at(np.arange(len(starts)), -_BELOW_ZERO * profiles.unit, starts)[1]
 
         return self._each(elements, 1, pulled, 1)[..., 0] <= 0
@@ -98,12 +102,12 @@ class Profiler:
         members = np.flatnonzero(self.surpassed[self._places])
         if not len(members):
             return None
-        found, series = self._peak.search(members, self._better[self._places[members]]).outcome, self._view._series
-        points = self._record.findings.outcome.point[series]
+        found, series = refit(self._peak, members, self._better[self._places[members]]), self._view.series
+        points = self._live.maxima.point[series]
         points[self._places[members]] = found.point
-        start = {name: self._view._own(v) for name, v in self._peak.engine.space.natural(points).items()}
-        if self._view._is_batch:
-            keys = self._record.labels.keys[series[self._places[members[:5]]]].tolist()
+        start = {name: self._view.own(v) for name, v in self._peak.space.natural(points).items()}
+        if self._view.is_batch:
+            keys = self._view._record.labels.keys[series[self._places[members[:5]]]].tolist()
             text = f"in {len(members)} series, first {keys}. Refit with this warning's `start`, or with more starts="
         else:
             values = {name: np.asarray(value).tolist() for name, value in start.items()}
@@ -132,7 +136,7 @@ class Profile:
     """The parameters of a higher maximum than the fit's, if the profile found one."""
 
 
-def profile(view: View, name: str, values: Any, level: float) -> Profile:
+def profile(view: View, name: str, values: ArrayLike | None, level: float) -> Profile:
     elements, z, profiler = elements_named(view._record.shapes, name), view._profile_roots(level), Profiler(view)
     if len(elements) != 1:
         raise ModelError(
@@ -140,22 +144,22 @@ def profile(view: View, name: str, values: Any, level: float) -> Profile:
         )
     interval = profiler.intervals(elements, z)[:, 0]
     if values is None:
-        centre = view._record.columns["limit"][view._series, elements[0]]
+        centre = view.column("limit")[:, elements[0]]
         values = _grid(
             centre,
             profiler.intervals(elements, 1.5 * z)[:, 0],
             interval,
-            view._record.columns["se"][view._series, elements[0]],
+            view.column("se")[:, elements[0]],
         )
-    values = np.array(np.broadcast_to(np.asarray(values, float), (len(interval), np.shape(np.atleast_1d(values))[-1])))
-    loglik = profiler.curve(elements[0], values)
+    grid = np.array(np.broadcast_to(np.asarray(values, float), (len(interval), np.shape(np.atleast_1d(values))[-1])))
+    loglik = profiler.curve(elements[0], grid)
     better = profiler.better_start()
     interval = profiler.intervals(elements, z)[:, 0] if better else interval
-    return Profile(name, view._own(values), view._own(loglik), view._own(interval), better)
+    return Profile(name, view.own(grid), view.own(loglik), view.own(interval), better)
 
 
 def _grid(centre: NDArray, wide: NDArray, narrow: NDArray, se: NDArray) -> NDArray:
-    """Out to the wide interval. An infinite end gets ten times the reach of the other."""
+    """Values out to the wide interval. An infinite end gets ten times the reach of the other."""
     with np.errstate(all="ignore"):
         lower, upper = np.where(np.isfinite(wide), wide, narrow).T
         unit = np.where(se > 0, 3 * se, np.where(centre == 0, 1, abs(centre)))
@@ -168,7 +172,7 @@ def _grid(centre: NDArray, wide: NDArray, narrow: NDArray, se: NDArray) -> NDArr
 
 
 def percentiles(replicates: NDArray, level: float) -> NDArray:
-    """Over axis 1, with the two ends on a new last axis. It needs half of the replicates to have a value."""
+    """Intervals over axis 1, with the two ends on a new last axis. Half of the replicates must have a value."""
     normal_quantile(level)
     ordered, counts = np.sort(np.moveaxis(replicates, 1, -1)), np.sum(~np.isnan(replicates), axis=1)[..., None]
     ranks = np.clip((counts + 1) * np.array([1 - level, 1 + level]) / 2 - 1, 0, np.maximum(counts - 1, 0))
@@ -194,34 +198,29 @@ class Bootstrap:
     @property
     def params(self) -> dict[str, NDArray]:
         """The estimates by name, with an axis of replicates."""
-        return unflatten(self._view._own(self._estimates), self._view._record.shapes)
+        return unflatten(self._view.own(self._estimates), self._view._record.shapes)
 
     @property
     def se(self) -> dict[str, Any]:
         """The standard deviation of the finite estimates."""
         finite = np.ma.masked_invalid(self._estimates)
-        return self._view._named(self._view._own(finite.std(axis=1, ddof=1).filled(np.nan)))
+        return self._view._named(self._view.own(finite.std(axis=1, ddof=1).filled(np.nan)))
 
     def confint(self, level: float = 0.95) -> dict[str, NDArray]:
         """Percentile intervals by name."""
-        return ends_by_name(self._view._own(percentiles(self._estimates, level)), self._view._record.shapes)
+        return ends_by_name(self._view.own(percentiles(self._estimates, level)), self._view._record.shapes)
 
 
-def simulator(record: LiveRecord) -> resampling.Draw | None:
-    """Draws new responses from a series' fit, if the model can."""
-    if record.about is not None:
-        return record.about.simulator(record)
+def simulator(view: View) -> Draw | None:
+    """Draws new responses from the fit of a series of the whole batch, if the model can."""
+    record = view._record.live("A simulation")
     if (simulate := record.simulate) is None:
-        return None
+        return view.description.simulator(view.whole())
 
     def draw(series: int, replicates: int, random: np.random.Generator) -> NDArray:
-        batch, params = record.engine.batch, record.engine.space.natural(record.findings.outcome.point[series])
-        data = [a for c, a in zip(batch.columns, batch.arguments(series), strict=True) if not c.name.endswith("=")]
-        draws, column = (
-            np.array([simulate(random, params, *data) for _ in range(replicates)], float),
-            batch.named(record.response[0]),
-        )
-        assert column
+        batch, params = record.engine.batch, record.engine.space.natural(record.maxima.point[series])
+        data, column = batch.without_extras().arguments(series), batch.column(record.response[0])
+        draws = np.array([simulate(random, params, *data) for _ in range(replicates)], float)
         if draws.shape[1:] != (shape := (int(batch.lengths[series]), *column.values.shape[1:])):
             raise ModelError(f"simulate= returns shape {draws.shape[1:]}, but {column.name} has shape {shape}.")
         return draws
@@ -232,13 +231,13 @@ def simulator(record: LiveRecord) -> resampling.Draw | None:
 def bootstrap(view: View, replicates: int, seed: int, resample: str | None) -> Bootstrap:
     record, count = view._record.live("The bootstrap"), len(labels(view._record.shapes))
     replicates, seed = check_count(replicates, "replicates", 2), check_count(seed, "seed", 0)
-    if len(view._series) * replicates * count > _MOST_BOOTSTRAP_NUMBERS:
-        raise InputError(f"{replicates} replicates of {len(view._series)} series need over 2 GB. Take fewer at a time.")
+    if len(view.series) * replicates * count > _MOST_BOOTSTRAP_NUMBERS:
+        raise InputError(f"{replicates} replicates of {len(view.series)} series need over 2 GB. Take fewer at a time.")
     engine, clustered = record.engine, record.uncertainty.cluster is not None
     own = "clusters" if clustered else "rows"
     if record.uncertainty.cov == "hac" or (record.uncertainty.cluster and record.uncertainty.cluster.values.ndim > 1):
         raise InputError("The bootstrap cannot keep the correlation that cov='hac' or two-way clusters allow for.")
-    resample = resample or (own if record.independent or not simulator(record) else "simulate")
+    resample = resample or (own if record.independent or not simulator(view) else "simulate")
     if resample not in (own, "simulate"):
         raise InputError(f"resample={resample!r} must be {own!r} or 'simulate'. Clusters come from fit(cluster=).")
     if resample == own and not record.independent:
@@ -246,28 +245,26 @@ def bootstrap(view: View, replicates: int, seed: int, resample: str | None) -> B
             "Rows cannot be resampled, because the terms may depend on their order. Give the model a simulate= "
             "function, or say Model(independent=True) if the order does not matter."
         )
-    places, peak = record.peak(view._series)
+    places, peak = record.peak(view.series)
     if resample == own:
         scheme = resampling.by_resampling(engine, record.uncertainty, peak.series) if len(places) else None
-    elif (draw := simulator(record)) and record.weights(view._series[:1]) is None:
+    elif (draw := simulator(view)) and record.weights(view.series[:1]) is None:
         scheme = resampling.by_simulation(engine, draw, record.response[0])
     else:
         raise InputError(
             "This fit cannot simulate its data. That needs Model(simulate=), no weights, and no censoring or entry."
         )
-    estimates, converged = (
-        np.full((len(view._series), replicates, count), np.nan),
-        np.zeros((len(view._series), replicates), bool),
-    )
+    estimates = np.full((len(view.series), replicates, count), np.nan)
+    converged = np.zeros((len(view.series), replicates), bool)
     if scheme and len(places):
         estimates[places], converged[places] = resampling.replicated(peak, scheme, replicates, seed)
-    estimates = np.where(np.isnan(record.columns["estimate"][view._series])[:, None], np.nan, estimates)
+    estimates = np.where(np.isnan(view.column("estimate"))[:, None], np.nan, estimates)
     if failed := np.count_nonzero(~converged[places]):
         text = (
             f"{failed} of {converged[places].size} bootstrap replicates did not converge. See fit.bootstrap().failed."
         )
         warnings.warn(text, FitWarning, stacklevel=4)
-    return Bootstrap(view, estimates, resample, view._own((~converged).sum(axis=1)))
+    return Bootstrap(view, estimates, resample, view.own((~converged).sum(axis=1)))
 
 
 BOOTSTRAP_DEFAULTS: dict[str, Any] = {"replicates": 1999, "seed": 0, "resample": None}

@@ -1,137 +1,128 @@
-"""Everything that one call found, with its function and its data."""
+"""Maxima together with their function and their data, from which more can be computed."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping
-from typing import Any
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxlik._backends.engine import Engine
+from jaxlik._data.dataset import Fault
 from jaxlik._data.digest import digest
 from jaxlik._data.extras import WEIGHTS
 from jaxlik._data.missing import Missing
-from jaxlik._data.tables import Labels
 from jaxlik._errors import ModelError
 from jaxlik._inference.covariance import spread_and_freedom
-from jaxlik._inference.profile import Peak
 from jaxlik._inference.uncertainty import Uncertainty
-from jaxlik._params.ranges import Ranges
-from jaxlik._params.space import Shapes
-from jaxlik._results.columns import Columns, Solved
-from jaxlik._results.record import Observations, Record, Texts
-from jaxlik._solver.members import take
-from jaxlik._solver.task import Task
+from jaxlik._search.strategy import Strategy
+from jaxlik._solver.maxima import Maxima
+from jaxlik._solver.members import put, take
 from jaxlik._status import LAST_WITH_CRITERIA, LAST_WITH_POINT, Status
-from jaxlik._verdict.findings import Findings
 from jaxlik._verdict.messages import explain
+from jaxlik._verdict.site import Site
+
+
+class Texts(NamedTuple):
+    """A few distinct values, and which one each series has."""
+
+    values: list[Hashable]
+    codes: NDArray
+
+    @staticmethod
+    def joined(parts: Sequence["Texts"]) -> "Texts":
+        distinct: dict[Hashable, int] = {}
+        codes = [np.array([distinct.setdefault(v, len(distinct)) for v in p.values], int)[p.codes] for p in parts]
+        return Texts(list(distinct), np.concatenate(codes))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class LiveRecord(Record):
+class Live:
     engine: Engine
-    findings: Findings
-    task: Task  # as the user set it
+    maxima: Maxima
+    uncertainty: Uncertainty
     missing: Missing
-    labels: Labels
+    faults: Mapping[int, Fault]
+    fingerprint: bytes
+    strategy: Strategy  # with all the starts that the call tried
     response: tuple[str, ...]
     has_terms: bool
     independent: bool
-    simulate: Callable[..., Any] | None
-    fingerprint: bytes
-    uncertainty: Uncertainty
-    faults: Mapping[int, str]  # why some series could not be fitted
-    about: Any
-    search: Callable[[Engine, NDArray, Task], Findings]  # with all the starts that the call tried
+    simulate: Callable[..., ArrayLike] | None
 
-    def live(self, feature: str) -> "LiveRecord":
+    def checked(self) -> "Live":
         self.engine.batch.check_unchanged(self.fingerprint)
         return self
 
-    def peak(self, series: NDArray) -> tuple[NDArray, Peak]:
+    def peak(self, series: NDArray) -> tuple[NDArray, Site]:
         """Those of the series that have a maximum, if only in the limit: their places among them, and their fits."""
-        usable = np.flatnonzero(self.findings.outcome.status[series] <= LAST_WITH_CRITERIA)
-        return usable, Peak(
-            self.engine, series[usable], take(self.task, series[usable]), take(self.findings, series[usable])
-        )
+        usable = np.flatnonzero(self.maxima.status[series] <= LAST_WITH_CRITERIA)
+        maxima = take(self.maxima, series[usable])
+        return usable, Site(self.engine, series[usable], maxima.task, maxima)
 
-    @property
-    def shapes(self) -> Shapes:
-        return self.engine.space.reported_shapes
-
-    @property
-    def ranges(self) -> Ranges:
-        return Ranges.of(self.engine.space)
-
-    @property
-    def observations(self) -> Observations:
-        names = [c.name for c in self.engine.batch.columns if not c.python and c.name != WEIGHTS]
-        return Observations(self.response, tuple(names), self.uncertainty.sampled)
-
-    @functools.cached_property
-    def columns(self) -> Columns:
-        solved = Solved.of(self.engine, self.findings, self.task, self.missing, self.uncertainty)
-        return Columns(solved, self.labels.keys, self.uncertainty.sampled)
+    def refit(self, series: NDArray, fixed: NDArray) -> Maxima:
+        """See `View.refit`."""
+        old, space = take(self.maxima, series), self.engine.space
+        held = old.task.fixed | ~np.isnan(fixed)
+        k = old.task.k + space.degrees_of_freedom(held) - space.degrees_of_freedom(old.task.fixed)
+        task = old.task._replace(start=np.where(np.isnan(fixed), old.task.start, fixed), fixed=held, k=k)
+        found = Maxima.unfitted(space, task, old.status, self.engine.plan.backend)
+        if len(usable := np.flatnonzero(old.status < Status.BAD_START)):
+            put(found, usable, self.strategy.maximise(self.engine, series[usable], take(task, usable)))
+        return found._replace(task=task, dropped=old.dropped)
 
     def texts(self, name: str, series: NDArray) -> Texts:
-        findings, lengths = self.findings, self.engine.batch.lengths
+        maxima = self.maxima
 
-        def describe(one: int) -> Any:
+        def describe(one: int) -> Hashable:
             if name == "backend_reason":
-                return self.engine.obstacles.get(int(lengths[one]), "")
-            suspects = tuple(self.engine.space.labels[i] for i in np.flatnonzero(findings.suspects[one]))
+                return maxima.obstacle[one]
+            if name == "diagnoses":
+                return tuple(diagnosis for diagnosis, _ in itertools.groupby(maxima.trail[one].split()))
+            suspects = tuple(self.engine.space.labels[i] for i in np.flatnonzero(maxima.suspects[one]))
             if name == "suspects":
                 return suspects
-            return self.faults.get(one) or explain(self.engine, findings, self.missing, one, suspects)
+            return (
+                self.faults[one].message
+                if one in self.faults
+                else explain(self.engine, maxima, self.missing, one, suspects)
+            )
 
         # Most series are alike, and each kind is described once.
-        status = findings.outcome.status[series]
-        plain = (status == Status.OK) & (findings.detail[series] == 0) & ~findings.rough[series]
-        kinds = lengths[series] if name == "backend_reason" else np.where(plain, -1, series)
-        _, firsts, codes = np.unique(kinds, return_index=True, return_inverse=True)
-        distinct: dict[Any, int] = {}
-        places = [distinct.setdefault(describe(one), len(distinct)) for one in series[firsts].tolist()]
-        return Texts(list(distinct), np.array(places, int)[codes])
+        if name in ("backend_reason", "diagnoses"):
+            plain = (maxima.trail if name == "diagnoses" else maxima.obstacle)[series] == ""
+        else:
+            plain = (maxima.status[series] == Status.OK) & (maxima.detail[series] == 0) & ~maxima.rough[series]
+        _, firsts, codes = np.unique(np.where(plain, -1, series), return_index=True, return_inverse=True)
+        return Texts.joined([Texts(list(map(describe, series[firsts].tolist())), codes)])
 
     def spread(self, series: NDArray) -> tuple[NDArray, NDArray]:
-        cov = self.columns["cov"][series]
-        freedom, irregular = np.zeros_like(cov), np.flatnonzero(np.isnan(self.columns["se"][series]).any(axis=1))
-        if len(irregular):
-            some, engine = series[irregular], self.live("This").engine
-            found = spread_and_freedom(engine, some, take(self.findings, some), self.task.fixed[some], self.uncertainty)
-            cov[irregular], freedom[irregular] = found
-        return cov, freedom
+        """See `Record.spread`."""
+        return spread_and_freedom(self.checked().engine, series, take(self.maxima, series), self.uncertainty)
 
     def terms(self, series: NDArray) -> list[NDArray]:
         if not self.has_terms:
             raise ModelError("pointwise needs one term per observation, but the log-likelihood returns their total.")
         terms = [np.full(count, np.nan) for count in self._observed_rows()[series]]
-        found = np.flatnonzero(self.findings.outcome.status[series] <= LAST_WITH_POINT)
-        rows = self.live("pointwise").engine.rows(series[found], self.findings.outcome.point[series[found]])
+        found = np.flatnonzero(self.maxima.status[series] <= LAST_WITH_POINT)
+        rows = self.checked().engine.rows(series[found], self.maxima.point[series[found]])
         for position, values in zip(found, rows.split(), strict=True):
             terms[position] = values
         return terms
 
     def weights(self, series: NDArray) -> list[NDArray] | None:
         batch = self.engine.batch.take(series)
-        column = batch.named(WEIGHTS)
-        return None if column is None else np.split(batch.flat(column), np.cumsum(batch.lengths))[:-1]
+        return batch.split(batch[WEIGHTS]) if batch.named(WEIGHTS) else None
+
+    def digest(self, column: str) -> NDArray:
+        """See `Record.digest`. A further response is hashed together with the first."""
+        others = [name for name in self.response[:1] if name != column and column in self.response]
+        return digest(self.checked().engine.batch, [column, *others, WEIGHTS], self._observed_rows())
 
     def _observed_rows(self) -> NDArray:
         """How many of each series' last rows have a term. The first may be lost to lags."""
-        batch = self.engine.batch
-        return (
-            batch.lengths
-            if batch.named(WEIGHTS)
-            else np.minimum(self.task.nobs + self.missing.gaps, batch.lengths).astype(int)
-        )
-
-    def digest(self, column: str) -> NDArray:
-        batch = self.live("A comparison").engine.batch
-        others = [
-            name
-            for name in (*self.response[:1], WEIGHTS)
-            if name != column and (column in self.response or name == WEIGHTS)
-        ]
-        return self.remember((digest, column), lambda: digest(batch, [column, *others], self._observed_rows()))
+        lengths = self.engine.batch.lengths
+        if self.engine.batch.named(WEIGHTS):
+            return lengths
+        return np.minimum(self.maxima.task.nobs + self.missing.gaps, lengths).astype(int)

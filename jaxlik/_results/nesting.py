@@ -3,73 +3,77 @@
 That is a matter of the two models and not of the data, so a few series stand for a whole batch.
 """
 
+import enum
 import itertools
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._params.space import Space
-from jaxlik._results.live import LiveRecord
-from jaxlik._results.record import Record
+from jaxlik._params.space import labels
+from jaxlik._results.view import View
+from jaxlik._solver.members import take
 
-# In place of a count of parameters on a boundary. From `UNVERIFIED` down, no chi-squared distribution is known to hold.
-UNCHECKED, UNVERIFIED, IRREGULAR, NOT_NESTED, CLUSTERED = -1, -2, -3, -4, -5
 _FAR, _MOST_COMBINED = 1e9, 4  # a stand-in for infinity, and how many parameters are tried in all combinations
 _SAME = 1e-3  # how near a limit's log-likelihood is known
 _NO_EFFECT = 1e-2
 _EXAMINED, _MOST_MOVED, _MOST_STEPS = 3, 64, 100
 
 
-def edges(null: Record, alternative: Record, ours: NDArray, theirs: NDArray) -> NDArray:
-    """For each series, how many of the tested parameters the null puts on a bound or at infinity; or a code."""
-    if not len(ours):
+class Nesting(enum.IntEnum):
+    """What stands in place of a count of parameters on a boundary. From `UNVERIFIED` down there is no p-value."""
+
+    UNCHECKED = -1
+    UNVERIFIED = -2
+    """Without their data, the alternative is not seen to contain the null."""
+    IRREGULAR = -3
+    """Under the null, some parameters of the alternative have no meaning."""
+    NOT_NESTED = -4
+    CLUSTERED = -5
+
+
+def edges(null: View, alternative: View) -> NDArray:
+    """For each series, how many of the tested parameters the null puts on a bound or at infinity; or a `Nesting`."""
+    if not len(null):
         return np.zeros(0, int)
-    few = np.argsort(alternative.columns["status"][theirs] != "ok", kind="stable")[:_EXAMINED]
-    pairs = [(_live_part(null, ours[i]), _live_part(alternative, theirs[i])) for i in few]
-    declared = None
-    if null.about is not None and type(null.about) is type(alternative.about):
-        declared = alternative.about.limits_beyond(null, ours[few[0]], pairs[0])
-    if (declared or 0) <= UNVERIFIED or None in pairs[0]:
-        return np.full(len(ours), declared or UNCHECKED)
-    found = [_Pair(*small, *large).edges(declared) for small, large in pairs if small and large]
+    few = np.argsort(alternative.column("status") != "ok", kind="stable")[:_EXAMINED, None]
+    pairs = [[next(view.take(one).parts()) for view in (null, alternative)] for one in few]
+    declared = alternative.description.limits_beyond(*pairs[0])
+    if (declared or 0) <= Nesting.UNVERIFIED or not (null.is_live and alternative.is_live):
+        return np.full(len(null), declared or Nesting.UNCHECKED)
+    found = [_Pair(*pair).edges(declared) for pair in pairs]
     if min(found) < 0:
-        return np.full(len(ours), IRREGULAR if IRREGULAR in found else max(found))
+        return np.full(len(null), Nesting.IRREGULAR if Nesting.IRREGULAR in found else max(found))
     # `fixed=` may differ between series, and so may lie on a bound in only some of them.
-    held = _held_on_bounds(null, alternative, ours, theirs, pairs[0][1][0].engine.space)  # type: ignore[index]
+    held = _held_on_bounds(null, alternative)
     return np.maximum(found[0] - held[few[0]], 0) + held
 
 
-def _live_part(record: Record, series: int) -> tuple[LiveRecord, int] | None:
-    if not record.is_live:
-        return None
-    ((live, own),) = record.live_parts("A test", np.array([series]))
-    return live, int(own[0])
-
-
-def _held_on_bounds(null: Record, alternative: Record, ours: NDArray, theirs: NDArray, space: Space) -> NDArray:
-    counts, shared = (
-        np.zeros(len(ours), int),
-        [name for name, shape in null.shapes.items() if name in alternative.shapes],
-    )
-    for name in (name for name in shared if not null.shapes[name] and name in space.labels):
-        small, large, own = null.place_of(name), alternative.place_of(name), space.labels.index(name)
-        is_tested = (null.columns["se"][ours, small] == 0) & (alternative.columns["se"][theirs, large] != 0)
-        counts += is_tested & np.isin(null.columns["limit"][ours, small], (space.lower[own], space.upper[own]))
+def _held_on_bounds(null: View, alternative: View) -> NDArray:
+    counts, space = np.zeros(len(null), int), alternative.space
+    ours, theirs = (labels(view._record.shapes) for view in (null, alternative))
+    for name in (
+        name for name, shape in null._record.shapes.items() if not shape and name in theirs and name in space.labels
+    ):
+        small, large, own = ours.index(name), theirs.index(name), space.labels.index(name)
+        is_tested = (null.column("se")[:, small] == 0) & (alternative.column("se")[:, large] != 0)
+        counts += is_tested & np.isin(null.column("limit")[:, small], (space.lower[own], space.upper[own]))
     return counts
 
 
 class _Pair:
     """The two fits of one series."""
 
-    def __init__(self, null: LiveRecord, ours: int, alternative: LiveRecord, theirs: int) -> None:
-        self._null, self._ours, self._alternative, self._theirs = null, ours, alternative, theirs
-        self._space, small = alternative.engine.space, null.engine.space
-        self._free = ~alternative.task.fixed[theirs]
-        shared = np.isin(self._space.labels, small.labels)
-        places = [small.labels.index(label) for label in self._space.labels if label in small.labels]
-        self._point, self._held = alternative.findings.outcome.point[theirs].copy(), np.zeros(self._space.size, bool)
-        self._point[shared & self._free] = null.findings.outcome.point[ours, places][self._free[shared]]
-        self._held[shared] = null.task.fixed[ours, places]
+    def __init__(self, null: View, alternative: View) -> None:
+        self._null, self._alternative, self._space = null, alternative, alternative.space
+        self._engine, self._series = alternative._record.live("A test").engine, alternative.series
+        ours, theirs, names = null.maxima, alternative.maxima, null.space.labels
+        self._free = ~theirs.task.fixed[0]
+        self._start = theirs.task.start[0]
+        shared = np.isin(self._space.labels, names)
+        places = [names.index(label) for label in self._space.labels if label in names]
+        self._point, self._held = theirs.point[0], np.zeros(self._space.size, bool)
+        self._point[shared & self._free] = ours.point[0, places][self._free[shared]]
+        self._held[shared] = ours.task.fixed[0, places]
         self._held &= self._free
         self._extra = np.flatnonzero(~shared & self._free)
 
@@ -79,9 +83,9 @@ class _Pair:
         if declared is not None and not self._held.any():
             return declared
         if (point := self._by_names()) is None and (point := self._by_terms()) is None:
-            return UNCHECKED if declared is None else declared
-        if loses_meaning(self._alternative, self._theirs, point):
-            return IRREGULAR
+            return Nesting.UNCHECKED if declared is None else declared
+        if loses_meaning(self._alternative, point):
+            return Nesting.IRREGULAR
         at_end = (point <= space.lower) | (point >= space.upper) | (abs(point) >= _FAR)
         return int((at_end & self._held).sum() + (at_end[self._extra].sum() if declared is None else declared))
 
@@ -91,18 +95,18 @@ class _Pair:
         options = [0.0, 1.0, -_FAR, _FAR, np.nan] if len(extra) <= _MOST_COMBINED else [0.0]
         values = np.array(list(itertools.product(options, repeat=len(extra))))
         points = np.tile(self._point, (len(values), 1))
-        points[:, extra] = np.where(np.isnan(values), self._alternative.task.start[self._theirs, extra], values)
+        points[:, extra] = np.where(np.isnan(values), self._start[extra], values)
         points = np.clip(points, space.lower, space.upper)
-        heights = self._alternative.engine.totals(np.full(len(points), self._theirs), points)
-        matches = abs(heights - self._null.findings.outcome.loglik[self._ours]) < _SAME
+        heights = self._engine.totals(self._series.repeat(len(points)), points)
+        matches = abs(heights - self._null.column("loglik")) < _SAME
         return points[matches.argmax()] if matches.any() else None
 
     def _by_terms(self) -> NDArray | None:
         """The point at which the alternative has the null's terms, by damped least squares."""
-        if not (self._null.has_terms and self._alternative.has_terms) or self._space.size > _MOST_MOVED:
+        if not (self._null._record.has_terms and self._alternative._record.has_terms) or self._space.size > _MOST_MOVED:
             return None
-        space, engine, series = self._space, self._alternative.engine, np.array([self._theirs])
-        (wanted,), point, damping = self._null.terms(np.array([self._ours])), self._point, 1e-3
+        space, engine, series = self._space, self._engine, self._series
+        (wanted,), point, damping = self._null._record.terms(self._null.series), self._point, 1e-3
         if len(errors := engine.rows(series, point[None]).values) != len(wanted):
             return None
         errors = errors - wanted
@@ -125,12 +129,13 @@ class _Pair:
         return point if errors @ errors < _SAME**2 else None
 
 
-def loses_meaning(record: LiveRecord, series: int, point: NDArray) -> bool:
+def loses_meaning(fit: View, point: NDArray) -> bool:
     """Whether some free parameter has no effect at this point, though it has one at the start or at the maximum."""
-    space, outcome, start = record.engine.space, record.findings.outcome, record.task.start[series]
-    moved = np.flatnonzero(~record.task.fixed[series] & ~space.idle(point))[-_MOST_MOVED:]
+    space, maxima = fit.space, take(fit.maxima, 0)
+    start = maxima.task.start
+    moved = np.flatnonzero(~maxima.task.fixed & ~space.idle(point))[-_MOST_MOVED:]
     with np.errstate(all="ignore"):
-        estimate, reach = outcome.point[series], 3 * np.nan_to_num(abs(outcome.jet.diagonal[series]) ** -0.5, posinf=0)
+        estimate, reach = maxima.point, 3 * np.nan_to_num(abs(maxima.jet.diagonal) ** -0.5, posinf=0)
     sizes = np.where(space.boxed, (space.upper - space.lower) / 3, np.maximum(abs(start - space.anchor), 1) / 2)
     values = np.clip(
         [start, start - sizes, start + sizes, estimate - reach, estimate + reach], space.lower, space.upper
@@ -138,7 +143,9 @@ def loses_meaning(record: LiveRecord, series: int, point: NDArray) -> bool:
     bases = np.array([point, estimate, np.where(start == 0, values[2], start)])
     points = np.tile(bases[:, None, None], (1, len(moved), len(values) + 1, 1))
     points[:, np.arange(len(moved)), 1:, moved] = values.T[moved, None]
-    heights = record.engine.totals(np.full(points[..., 0].size, series), points.reshape(-1, space.size))
+    heights = fit._record.live("A test").engine.totals(
+        fit.series.repeat(points[..., 0].size), points.reshape(-1, space.size)
+    )
     heights = heights.reshape(points.shape[:3])
     with np.errstate(invalid="ignore"):
         is_idle = (abs(heights - heights[..., :1]) < _NO_EFFECT).all(axis=2)

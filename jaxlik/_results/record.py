@@ -3,32 +3,18 @@
 import abc
 import functools
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._data.tables import Labels
-from jaxlik._inference.delta import Spread
+from jaxlik._data.dataset import Labels
 from jaxlik._params.ranges import Ranges
-from jaxlik._params.space import Shapes, labels
+from jaxlik._params.space import Shapes
+from jaxlik._results.live import Live, Texts
 
-if TYPE_CHECKING:
-    from jaxlik._results.live import LiveRecord
-
-
-class Texts(NamedTuple):
-    """A few distinct values, and which one each series has."""
-
-    values: list[Any]
-    codes: NDArray
-
-    @staticmethod
-    def joined(parts: Sequence["Texts"]) -> "Texts":
-        distinct: dict[Any, int] = {}
-        codes = [np.array([distinct.setdefault(v, len(distinct)) for v in p.values], int)[p.codes] for p in parts]
-        return Texts(list(distinct), np.concatenate(codes))
+TEXTS = ("suspects", "message", "backend_reason", "diagnoses")
 
 
 class Observations(NamedTuple):
@@ -41,19 +27,13 @@ class Observations(NamedTuple):
 
 class Record(abc.ABC):
     labels: Labels
-    has_terms: bool
+    shapes: Shapes  # of the reported parameters
+    columns: Mapping[str, NDArray]  # read-only, with a leading series axis; NaN where the status voids a number
     is_live: ClassVar[bool] = True  # it has the function and the data, or can read them again
-    about: Any  # what a built-in model knows beyond its likelihood
 
     @property
     @abc.abstractmethod
-    def shapes(self) -> Shapes:
-        """Of the reported parameters."""
-
-    @property
-    @abc.abstractmethod
-    def columns(self) -> Mapping[str, NDArray]:
-        """Read-only arrays with a leading series axis. A number that means nothing under its status is NaN."""
+    def ranges(self) -> Ranges: ...
 
     @property
     @abc.abstractmethod
@@ -61,12 +41,11 @@ class Record(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def ranges(self) -> Ranges:
-        """Of the reported parameters."""
+    def has_terms(self) -> bool: ...
 
     @abc.abstractmethod
     def texts(self, name: str, series: NDArray) -> Texts:
-        """`"suspects"`, `"message"` or `"backend_reason"`."""
+        """The texts of a name in `TEXTS`."""
 
     @abc.abstractmethod
     def spread(self, series: NDArray) -> tuple[NDArray, NDArray]:
@@ -85,47 +64,32 @@ class Record(abc.ABC):
         """Two hashes for each series, of a column's observed rows with their weights: in any order, and in order."""
 
     @abc.abstractmethod
-    def live(self, feature: str) -> "LiveRecord":
-        """Itself, if it has the function and the data that a feature needs."""
+    def live(self, feature: str) -> Live:
+        """The function and the data of all series, or an error that names the feature which needs them."""
 
-    def place_of(self, label: str) -> int:
-        """Among the flat parameters."""
-        return labels(self.shapes).index(label)
+    def parts(self, series: NDArray) -> Iterator[tuple["Record", NDArray]]:
+        """Records whose data can be held at once, each with its own places for some of these increasing series."""
+        yield self, series
 
-    def known(self, series: NDArray) -> Spread:
-        """All that the errors of functions of the parameters follow from."""
-        se, df, status = (self.columns[name][series] for name in ("se", "df", "status"))
-        return Spread(*self.spread(series), se, df, status == "on_bound")
-
-    def bias(self, series: NDArray) -> NDArray:
-        """n / (n - k) where the errors are adjusted for a regression's scale, and otherwise 1."""
-        df = self.columns["df"][series, 0]
-        if np.all(df == np.inf):
-            return np.ones(len(series))
-        return np.where(self.columns["cov_method"][series] == "adjusted", self.columns["nobs"][series] / df, 1.0)
-
-    def debiasing(self, series: NDArray) -> NDArray:
-        """For each parameter, the factor that undoes this bias. It is 1 for all but the scale."""
-        powers = np.zeros(self.columns["se"].shape[1])
-        if np.any((bias := self.bias(series)) != 1):
-            powers[:] = [-self.about.layout.precision.get(name, 0) for name in self.shapes]
-        return bias[:, None] ** powers
-
-    def live_parts(self, feature: str, series: NDArray) -> Iterator[tuple["LiveRecord", NDArray]]:
-        """The same for series in increasing order, without holding the data of all at once."""
-        yield self.live(feature), series
+    def place_of_key(self, key: Hashable) -> int:
+        keys = self.labels.keys
+        if keys.dtype != object and isinstance(key, int | np.integer) and -len(keys) <= key < len(keys):
+            return int(key) % len(keys)
+        if key not in self.positions:
+            raise KeyError(f"There is no series {key!r}. The keys begin {keys[:5].tolist()}.")
+        return self.positions[key]
 
     @functools.cached_property
-    def positions(self) -> dict[Any, int]:
+    def positions(self) -> dict[Hashable, int]:
         return {key: position for position, key in enumerate(self.labels.keys.tolist())}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """Its functions are private copies, which plain pickle would look for in the user's module."""
         import cloudpickle
 
         return _unpickled, (type(self), cloudpickle.dumps(vars(self)))
 
-    def remember(self, key: Any, make: Callable[[], Any]) -> Any:
+    def remember[Made](self, key: Hashable, make: Callable[[], Made]) -> Made:
         cache = vars(self).setdefault("_cache", {})
         if key not in cache:
             cache[key] = make()

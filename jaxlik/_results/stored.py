@@ -8,16 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.batch import row_positions, starts_of
+from jaxlik._data.dataset import Labels
 from jaxlik._data.keys import key_order
-from jaxlik._data.tables import Labels
-from jaxlik._errors import InputError
+from jaxlik._errors import FileError, InputError
 from jaxlik._params.ranges import Ranges, Tie
-from jaxlik._params.space import Shapes
-from jaxlik._results.live import LiveRecord
-from jaxlik._results.record import Observations, Record, Texts
-from jaxlik._results.view import View
+from jaxlik._results.files import encoded
+from jaxlik._results.live import Live, Texts
+from jaxlik._results.record import TEXTS, Observations, Record
+from jaxlik._results.view import Description, View
 
-_TEXTS = ("suspects", "message", "backend_reason")
 _WORDS = ("status", "backend", "cov_method")
 _COUNTS = ("k", "nobs", "dropped", "clusters", "converged", "iterations", "starts", "starts_at_best", "starts_diverged")
 _FIGURES = ("loglik", "deviance", "aic", "aicc", "bic", "bicc", "hqic", "bic_deviance")
@@ -33,9 +32,9 @@ class Packed(NamedTuple):
 
 
 def packed(view: View, pointwise: bool) -> Packed:
-    record, series = view._record, view._series
+    record, series = view._record, view.series
     arrays = {name: record.columns[name][series] for name in (*_COUNTS, *_FIGURES, *_OF_PARAMETERS)}
-    texts = {name: record.texts(name, series) for name in _TEXTS}
+    texts = {name: record.texts(name, series) for name in TEXTS}
     for name in _WORDS:
         words = sorted(set(column := record.columns[name][series]))
         texts[name] = Texts(
@@ -52,9 +51,9 @@ def packed(view: View, pointwise: bool) -> Packed:
         arrays |= {"terms": np.concatenate([[], *terms]), "term_counts": np.array(list(map(len, terms)), int)}
         arrays |= {} if weights is None else {"weights": np.concatenate([[], *weights])}
     keys = record.labels.keys[series]
-    model, more = (None, {}) if record.about is None else record.about.saved(record, series)
+    model, more = view.description.saved(view)
     header = {
-        "batch": view._is_batch,
+        "batch": view.is_batch,
         "shapes": record.shapes,
         "ranges": (*record.ranges[:3], list(map(tuple, record.ranges.ties))),
         "keys": keys.tolist() if keys.dtype == object else None,
@@ -62,6 +61,7 @@ def packed(view: View, pointwise: bool) -> Packed:
         "library": record.labels.library,
         "texts": {name: text.values for name, text in texts.items()},
         "observations": (response, columns, sampled),
+        "kind": view.description.kind,
         "model": model,
     }
     return Packed(header, arrays | more)
@@ -74,10 +74,16 @@ def end_to_end(parts: Sequence[NDArray]) -> NDArray:
 
 
 def concatenated(parts: Sequence[Packed]) -> Packed:
-    """Of batches with one model and without their terms, in the order of their keys."""
+    """Batches with one model and without their terms as one, in the order of their keys.
+
+    What the parts say differently of their model, such as the period of their times, becomes None.
+    """
     keys = [key for part in parts for key in part.header["keys"]]
     order, firsts = key_order(keys), starts_of(np.array([len(part.header["keys"]) for part in parts]))
     header: dict[str, Any] = parts[0].header | {"keys": [keys[i] for i in order.tolist()], "texts": {}}
+    if model := header["model"]:
+        alike = {name for name in model if len({repr(encoded(part.header["model"].get(name))) for part in parts}) == 1}
+        header["model"] = {name: value if name in alike else None for name, value in model.items()}
     arrays = {}
     # A checkpoint may hold parts of an older format, which lack some arrays.
     for name in (name for name in parts[0].arrays if all(name in part.arrays for part in parts)):
@@ -92,27 +98,31 @@ def concatenated(parts: Sequence[Packed]) -> Packed:
     return Packed(header, {name: a[by_place if name in _OF_IRREGULAR else order] for name, a in arrays.items()})
 
 
+def unpacked(contents: Packed, context: Mapping[str, object]) -> View:
+    header, arrays = contents
+    if (kind := Description.kinds.get(header["kind"])) is None:
+        raise FileError(f"This result is of a model of the kind {header['kind']!r}. Import the module that defines it.")
+    view = View(StoredRecord(header, arrays), kind.loaded(header["model"], arrays, context))
+    return view if header["batch"] else view.one(0)
+
+
 class StoredRecord(Record):
     is_live = False
 
-    def __init__(self, header: Mapping[str, Any], arrays: Mapping[str, NDArray], about: Any) -> None:
-        self._header, self._arrays, self.about, self.has_terms = header, arrays, about, "terms" in arrays
+    def __init__(self, header: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> None:
+        self._header, self._arrays, self.shapes = header, arrays, header["shapes"]
         count, keys, library = len(arrays["loglik"]), header["keys"], header["library"]
         keys = np.arange(count) if keys is None else np.fromiter(keys, object, len(keys))
         self.labels = Labels(keys, tuple(header["by"]), library if library in ("polars", "pyarrow") else None)
-        self._columns = {name: arrays[name] for name in (*_COUNTS, *_FIGURES, *_OF_PARAMETERS)} | {"keys": keys}
-        self._columns |= {name: np.array(header["texts"][name], object)[arrays[name]] for name in _WORDS}
+        columns = {name: arrays[name] for name in (*_COUNTS, *_FIGURES, *_OF_PARAMETERS)} | {"keys": keys}
+        self.columns = columns | {name: np.array(header["texts"][name], object)[arrays[name]] for name in _WORDS}
         size = sum(int(np.prod(shape)) for shape in self.shapes.values())
-        for name, array in (self._columns | {name: arrays[name] for name in _TEXTS}).items():
+        for name, array in (self.columns | {name: arrays[name] for name in TEXTS}).items():
             if array.shape != (count, *[size] * _OF_PARAMETERS.get(name, 0)):
                 raise ValueError(f"{name} has shape {array.shape}")
             array.flags.writeable = False
         if not header["batch"] and count != 1:
             raise ValueError(f"one fit has {count} series")
-
-    @property
-    def shapes(self) -> Shapes:
-        return self._header["shapes"]
 
     @functools.cached_property
     def ranges(self) -> Ranges:
@@ -120,18 +130,18 @@ class StoredRecord(Record):
         return Ranges(lower, upper, is_open, tuple(Tie(*fields) for fields in ties))
 
     @property
-    def columns(self) -> Mapping[str, NDArray]:
-        return self._columns
-
-    @property
     def observations(self) -> Observations:
         return Observations(*self._header["observations"])
+
+    @property
+    def has_terms(self) -> bool:
+        return "terms" in self._arrays
 
     def texts(self, name: str, series: NDArray) -> Texts:
         return Texts(self._header["texts"][name], self._arrays[name][series])
 
     def spread(self, series: NDArray) -> tuple[NDArray, NDArray]:
-        cov, irregular = self._columns["cov"][series], self._arrays["irregular"]
+        cov, irregular = self.columns["cov"][series], self._arrays["irregular"]
         freedom, stored = np.zeros_like(cov), np.isin(series, irregular)
         places = np.searchsorted(irregular, series[stored])
         cov[stored], freedom[stored] = self._arrays["spread"][places], self._arrays["freedom"][places]
@@ -153,7 +163,7 @@ class StoredRecord(Record):
     def digest(self, column: str) -> NDArray:
         return self._arrays[f"digest{self.observations.columns.index(column)}"]
 
-    def live(self, feature: str) -> LiveRecord:
+    def live(self, feature: str) -> Live:
         raise InputError(
             f"{feature} needs the data and the function, which a saved or streamed result lacks. "
             "Refit with start=fit.params."

@@ -19,9 +19,9 @@ _METHODS = {
 }
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     header: Sequence[str]
-    rows: Sequence[Sequence[Any]]
+    rows: Sequence[Sequence[object]]
 
     def cells(self) -> list[list[str]]:
         body = ([f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in row] for row in self.rows)
@@ -50,10 +50,10 @@ class Summary(str):
     _html: str
 
     @staticmethod
-    def of(verdict: str, *parts: str | Table) -> "Summary":
-        texts = [part.text() if isinstance(part, Table) else part for part in parts]
+    def of(verdict: str, *parts: str | TextTable) -> "Summary":
+        texts = [part.text() if isinstance(part, TextTable) else part for part in parts]
         summary = Summary("\n".join([*textwrap.wrap(verdict, 90), *texts]).rstrip())
-        body = "".join(p.html() if isinstance(p, Table) else f"<div>{html.escape(p)}</div>" for p in parts)
+        body = "".join(p.html() if isinstance(p, TextTable) else f"<div>{html.escape(p)}</div>" for p in parts)
         # The classes keep a notebook from reading dollar signs as mathematics.
         summary._html = f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(verdict)}</b></p>{body}</div>'
         return summary
@@ -77,10 +77,10 @@ def of_one(fit: Any, table: Mapping[str, Any]) -> Summary:
     dropped = f" ({_left_out(fit.dropped)})" if fit.dropped else ""
     reason = f" (no kernel: {fit.backend_reason})" if fit.backend_reason else ""
     criteria = f"deviance {fit.deviance:.3f}, AIC {fit.aic:.3f}, AICc {fit.aicc:.3f}, BIC {fit.bic:.3f}"
-    without = "under sampling weights" if fit._record.observations.sampled else "for a fractional response"
+    without = "under sampling weights" if fit.view._record.observations.sampled else "for a fractional response"
     starts = f"{fit.starts} starts: {fit.starts_at_best} reached this point, {fit.starts_diverged} diverged"
     header = ["", "estimate", "std. error", "2.5%", "97.5%"]
-    df = np.where(table["se"] > 0, fit._get("df"), np.nan)
+    df = np.where(table["se"] > 0, fit.view._value("df"), np.nan)
     distinct = np.unique(np.round(df[np.isfinite(df)], 1))
     if "pvalue" in table:
         header, table = [*header, "p"], {**table, "pvalue": [f"{p:.2g}" if p == p else "" for p in table["pvalue"]]}
@@ -94,11 +94,11 @@ def of_one(fit: Any, table: Mapping[str, Any]) -> Summary:
     )
     return Summary.of(
         f"{fit.status}: {fit.message}",
-        *fit._description(),
-        Table(header, list(zip(*table.values(), strict=True))),
+        *fit.view.description.title(),
+        TextTable(header, list(zip(*table.values(), strict=True))),
         f"loglik {fit.loglik:.4f}, k {fit.k}, n {fit.nobs}{dropped}",
         f"no criteria {without}" if fit.converged and np.isnan(fit.aic) else criteria,
-        *fit._figures(),
+        *fit.view.description.figures(fit.view),
         *(line + details for line in _errors(fit.cov_method)),
         f"{fit.iterations} iterations on the {fit.backend} back end{reason}",
         *[starts] * int(fit.starts > 1),
@@ -116,15 +116,15 @@ def _errors(*methods: str) -> list[str]:
 def of_many(fits: Any, estimates: NDArray) -> Summary:
     if not len(fits):
         return Summary.of("0 series")
-    parts: list[Any] = fits._description()
+    parts: list[str | TextTable] = [*fits.view.description.title()]
     if len(estimates):
         names = fits.names
         spread = np.quantile(estimates[:, :_MOST_BATCH_ROWS], [0, 0.25, 0.5, 0.75, 1], axis=0)
-        parts.append(Table(["", "min", "25%", "median", "75%", "max"], list(zip(names, *spread, strict=False))))
+        parts.append(TextTable(["", "min", "25%", "median", "75%", "max"], list(zip(names, *spread, strict=False))))
         parts += [f"and {len(names) - _MOST_BATCH_ROWS} more parameters"] * (len(names) > _MOST_BATCH_ROWS)
     if dropped := fits.dropped.sum():
         parts.append(_left_out(dropped))
-    reasons = "; ".join(sorted(filter(None, fits._record.texts("backend_reason", fits._series).values))[:3])
+    reasons = "; ".join(sorted(filter(None, fits.view._record.texts("backend_reason", fits.view.series).values))[:3])
     counts = np.unique(fits.clusters[fits.clusters > 0])
     clusters = f", {' to '.join(map(str, np.unique(counts[[0, -1]])))} clusters" if len(counts) else ""
     parts += [line + clusters for line in _errors(*sorted(set(fits.cov_method)))]

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax import Device
 from numpy.typing import NDArray
 
 from jaxlik._data.batch import chunks
@@ -21,13 +22,13 @@ _STORED_CHUNKS, _FEWEST_NUMBERS = 16, 2**15
 
 
 class Size(NamedTuple):
-    """Of a batch."""
+    """What the choice of a device and of chunks needs to know about a batch."""
 
     lengths: NDArray
     numbers_per_row: int  # of the data that series do not share
     parameters: int
     starts: int
-    homes: list[Any]  # the accelerators that hold the data
+    homes: list[Device]  # the accelerators that hold the data
 
     @property
     def work(self) -> float:
@@ -35,7 +36,7 @@ class Size(NamedTuple):
         return float(self.lengths.sum()) * self.starts * max(self.parameters**2, 16)
 
 
-def homes_of(arrays: Iterable[Any]) -> list[Any]:
+def homes_of(arrays: Iterable[object]) -> list[Device]:
     found = {device for array in arrays if isinstance(array, jax.Array) for device in array.devices()}
     return sorted((device for device in found if device.platform != "cpu"), key=lambda device: device.id)
 
@@ -45,7 +46,7 @@ def suits_gpu(size: Size, rival_cores: int = 1) -> bool:
     return len(size.lengths) * size.starts >= _FEWEST_MEMBERS_FOR_GPU and size.work >= least_work
 
 
-def chosen(device: Any, size: Size | None) -> list[Any]:
+def chosen(device: object, size: Size | None) -> list[Device]:
     """The devices that `device=` stands for. A stream has no known size."""
     if isinstance(device, jax.Device):
         return [device]
@@ -60,17 +61,17 @@ def chosen(device: Any, size: Size | None) -> list[Any]:
     return [home for home in (size.homes if size else ()) if home in devices] or devices
 
 
-def is_auto(device: Any) -> bool:
+def is_auto(device: object) -> bool:
     return device is None or (isinstance(device, str) and device == "auto")
 
 
-def slots(devices: list[Any]) -> list[Any]:
+def slots(devices: list[Device]) -> list[Device]:
     """A device for each chunk that may be under way at once."""
     each = _CHUNKS_AT_ONCE.get(devices[0].platform, 2)
     return devices * (1 if devices[0].platform == "cpu" and len(devices) >= each else each)
 
 
-def local_cut(size: Size, devices: list[Any]) -> tuple[int, int]:
+def local_cut(size: Size, devices: list[Device]) -> tuple[int, int]:
     """Into how many chunks, and of at most how many numbers."""
     if devices[0].platform == "cpu":
         count, numbers = size.work / (_WORK_PER_CORE * cores()), NUMBERS_PER_CHUNK * (2 if cores() > 4 else 1)

@@ -14,7 +14,7 @@ from jaxlik._errors import ModelError
 Payload = Sequence[Any]  # a pickle, and then the bytes of its large arrays, which are not copied into it
 _APART_FROM = 2**16  # bytes
 _KEPT = 8  # parcels on a worker
-_opened: dict[str, list[Any]] = {}  # the latest last
+_opened: dict[str, list[object]] = {}  # the latest last
 _OPENING = threading.Lock()
 
 
@@ -23,14 +23,14 @@ class Parcel(NamedTuple):
     contents: bytes | None
 
     def label(self) -> "Parcel":
-        """For a worker that is thought to have it."""
+        """The parcel without its contents, for a worker that is thought to have it."""
         return Parcel(self.token, None)
 
 
 class Common:
     """Each group of objects makes one parcel. A group that an earlier call sent is recognised by its hash."""
 
-    def __init__(self, *groups: list[Any]) -> None:
+    def __init__(self, *groups: list[object]) -> None:
         import cloudpickle  # it takes functions that were defined in a notebook
 
         self._groups = groups  # alive, so that no other object takes their ids
@@ -41,14 +41,14 @@ class Common:
             raise ModelError(f"The model cannot be sent to a worker: {error}. What does it close over?") from error
         self.parcels = [Parcel(hashlib.sha256(one).hexdigest(), one) for one in contents]
 
-    def packed(self, chunk: Any) -> Payload:
-        """With a reference in place of each shared object."""
+    def packed(self, chunk: object) -> Payload:
+        """The chunk with a reference in place of each shared object."""
         import cloudpickle
 
         places, arrays = self._places, []
 
         class Pickler(cloudpickle.Pickler):
-            def persistent_id(self, item: Any) -> Any:
+            def persistent_id(self, item: object) -> tuple[int, int] | None:
                 return places.get(id(item))
 
         def keeps_inside(buffer: pickle.PickleBuffer) -> bool:
@@ -73,7 +73,7 @@ def opened(payload: Payload, parcels: Sequence[Parcel]) -> Any:
             del _opened[token]
 
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, place: Any) -> Any:
+        def persistent_load(self, place: tuple[int, int]) -> object:
             return groups[place[0]][place[1]]
 
     return Unpickler(io.BytesIO(payload[0]), buffers=payload[1:]).load()

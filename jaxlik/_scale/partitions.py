@@ -18,7 +18,7 @@ from jaxlik._scale.workers import Cluster, fit_on_worker
 _MOST_MOVES_PER_PARTITION = 8  # series; in sorted data there is one at most
 
 
-def partitions_of(frame: Any, by: list[Any], select: Selection) -> list[Any]:
+def partitions_of(frame: Any, by: list[str], select: Selection) -> list[Any]:
     """Delayed tables. A frame that was indexed by its key gets it back as a column."""
     frame = frame.reset_index() if frame.index.name in set(by) - set(frame.columns) else frame
     for name in set(by) - set(frame.columns):
@@ -27,7 +27,7 @@ def partitions_of(frame: Any, by: list[Any], select: Selection) -> list[Any]:
 
 
 def fit_partitions(
-    client: Any, parts: list[Any], by: list[Any], chunk: Chunk, common: Common, stored: frozenset[int]
+    client: Any, parts: list[object], by: list[str], chunk: Chunk, common: Common, stored: frozenset[int]
 ) -> Iterator[tuple[int, Done]]:
     """A series belongs to the first partition that has it, and its rows in later ones are moved there."""
     from dask import delayed
@@ -40,7 +40,7 @@ def fit_partitions(
             f"Many series are spread over several partitions. Gather them with frame.shuffle(on={by}), "
             "and give order= if the order of their rows matters."
         )
-    gifts: list[list[Any]] = [[] for _ in parts]
+    gifts: list[list[object]] = [[] for _ in parts]
     for part, moved in zip(parts, moves, strict=True):
         for owner, keys in moved.items():
             gifts[owner].append(delayed(_rows)(part, by, keys, True))
@@ -58,7 +58,7 @@ def fit_partitions(
         client.cancel(list(indices))
 
 
-def _keys(table: Any, by: list[Any]) -> tuple[NDArray, int]:
+def _keys(table: Any, by: list[str]) -> tuple[NDArray, int]:
     return np.unique(Piece.of(wrapped(table), by).hashes), len(table)
 
 
@@ -73,7 +73,7 @@ def _moves(hashes: tuple[NDArray, ...]) -> list[dict[int, NDArray]]:
     return moves
 
 
-def _rows(table: Any, by: list[Any], keys: NDArray, among: bool) -> Any:
+def _rows(table: Any, by: list[str], keys: NDArray, among: bool) -> Any:
     piece = Piece.of(wrapped(table), by)
     return piece.take(np.isin(piece.hashes, keys) == among).frame.to_native()
 
@@ -82,9 +82,9 @@ def _fit(
     payload: Payload,
     shared: Any,
     table: Any,
-    by: list[Any],
+    by: list[str],
     gone: NDArray,
-    gifts: list[Any],
+    gifts: list[object],
     first_row: int,
     stored: bool,
 ) -> Done:

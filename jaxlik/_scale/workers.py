@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, Future
 from typing import Any, Protocol
 
+from jax import Device
+
 from jaxlik._errors import ModelError
 from jaxlik._scale import parcels
 from jaxlik._scale.chunks import Chunk, Done, fit_chunk
@@ -29,8 +31,8 @@ class Workers(Protocol):
 
 
 def completed(workers: Workers, chunks: Iterable[tuple[int, Chunk]]) -> Iterator[tuple[int, Done]]:
-    """As they finish. If the source or a chunk fails, the others that are under way are delivered first."""
-    finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    """The chunks as they finish. If the source or a chunk fails, the others that are under way are delivered first."""
+    finished: queue.SimpleQueue[int] = queue.SimpleQueue()
     running: dict[int, tuple[Chunk, Any, bool]] = {}
     waiting, failure = iter(chunks), None
 
@@ -73,9 +75,9 @@ def _result_of(future: Any, again: bool) -> Done | None:
 
 
 class Threads:
-    """One for each slot on a device. They are daemons, which an executor's are not, so that Ctrl-C ends a call."""
+    """A thread for each slot on a device. They are daemons, which an executor's are not, so that Ctrl-C ends a call."""
 
-    def __init__(self, slots: Sequence[Any]) -> None:
+    def __init__(self, slots: Sequence[Device]) -> None:
         self.width, self._unused, self._cancelled = len(slots) + 1, list(slots), ctypes.c_bool(False)
         self._waiting: queue.SimpleQueue[tuple[Chunk, Future] | None] = queue.SimpleQueue()
 
@@ -85,13 +87,13 @@ class Threads:
             threading.Thread(target=self._work, args=(self._unused.pop(0),), daemon=True).start()
         return future
 
-    def _work(self, device: Any) -> None:
+    def _work(self, device: Device) -> None:
         with working_for(self._cancelled):
             while self._fit_next(device):
                 pass
         self.stop()  # for the next thread
 
-    def _fit_next(self, device: Any) -> bool:
+    def _fit_next(self, device: Device) -> bool:
         if (job := self._waiting.get()) is None:
             return False
         chunk, future = job
@@ -118,7 +120,7 @@ def _fit_sent(payload: Payload, *sent: Parcel) -> Done | None:
     return chunk and fit_on_worker(chunk)
 
 
-def is_dask(executor: Any) -> bool:
+def is_dask(executor: object) -> bool:
     return hasattr(executor, "scatter") and hasattr(executor, "nthreads")
 
 

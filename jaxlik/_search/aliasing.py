@@ -1,7 +1,6 @@
 """Finds linearly dependent columns in a design before the fit, where probing for them afterwards would be slow."""
 
 import contextlib
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +19,7 @@ _INVOLVED, _HEAVY = 1e-6, 0.3  # a column's weight in the dependences, and its s
 def aliased(engine: Engine, series: NDArray, fixed: NDArray) -> tuple[NDArray, NDArray]:
     """Masks of the coordinates to hold, one for each dependence, and of all that are involved."""
     hold, involved = np.zeros_like(fixed), np.zeros_like(fixed)
-    split = linear_split(engine.likelihood, engine.batch.signature)
+    split = linear_split(engine.objective, engine.batch.signature)
     if not split or not split.predictors:
         return hold, involved
     uses = np.bincount(np.concatenate([p.coordinates for p in split.predictors]), minlength=engine.space.size)
@@ -46,7 +45,7 @@ def _dependences(design: NDArray, free: NDArray) -> NDArray:
         products /= np.sqrt(np.outer(products.diagonal(), products.diagonal()))
     if np.isfinite(products).all() and np.linalg.eigvalsh(products)[0] > _CLEARLY_INDEPENDENT:
         return masks
-    root: Any = np.zeros((0, free.sum()))
+    root = np.zeros((0, free.sum()))
     for first in range(0, len(design), _ROWS_AT_ONCE):
         root = np.linalg.qr(np.concatenate([root, design[first : first + _ROWS_AT_ONCE, free]]), "r")
     if not np.isfinite(root).all():

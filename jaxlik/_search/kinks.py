@@ -1,24 +1,20 @@
 """Maximises a log-likelihood with marked kinks, by Newton's method on ever sharper roundings of them."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._backends.engine import Engine
-from jaxlik._data.batch import Column
-from jaxlik._objective.combinators import rounded
 from jaxlik._search.starts import fit_from_starts
-from jaxlik._solver.conclude import Outcome
+from jaxlik._solver.maxima import Maxima
 from jaxlik._solver.members import put, take
 from jaxlik._solver.newton import has_run_away
 from jaxlik._solver.task import Task
 from jaxlik._status import LAST_WITH_CRITERIA, Status
 from jaxlik._verdict.examine import examine
-from jaxlik._verdict.findings import Findings
 from jaxlik._verdict.measures import geometry
-from jaxlik._verdict.site import Site, best_of
+from jaxlik._verdict.site import Site, best_of, sound_heights
 
 WIDEST = 0.1
 _WIDTHS = WIDEST / 10.0 ** np.arange(9)
@@ -28,26 +24,19 @@ _CUSP_POWER = 0.95  # a lower power of the distance is a cusp
 _ON_KINK, _NEAR_KINK = 0.7, 0.02  # changes in the logarithm of the curvature between two widths
 
 
-def at_width(engine: Engine, width: Any) -> Engine:
-    """`width` is one number, or one for each series."""
-    count = len(engine.batch)
-    column = Column("width", np.full(count, width), np.arange(count), np.dtype(float), along_rows=False)
-    return dataclasses.replace(engine, likelihood=rounded(engine.likelihood), batch=engine.batch.plus(column))
-
-
-def fit_with_kinks(engine: Engine, series: NDArray, task: Task, starts: int, seed: int) -> Findings:
+def fit_with_kinks(engine: Engine, series: NDArray, task: Task, starts: int, seed: int) -> Maxima:
     """Every other fault is diagnosed on the smoothest surface, and what it holds stays held."""
-    findings = fit_from_starts(at_width(engine, WIDEST), series, task, starts, seed)
-    if (members := np.flatnonzero(findings.outcome.status <= LAST_WITH_CRITERIA)).size:
-        first, newton = take(findings, members), dataclasses.replace(engine, optimizer=None)
-        task = take(task, members)._replace(start=first.outcome.point, fixed=first.fixed, void=first.void, k=first.k)
+    maxima = fit_from_starts(engine.at_width(WIDEST), series, task, starts, seed)
+    if (members := np.flatnonzero(maxima.status <= LAST_WITH_CRITERIA)).size:
+        first, newton = take(maxima, members), engine.by_newton()
+        task = take(task, members)._replace(start=first.point, fixed=first.fixed, void=first.void, k=first.k)
         with np.errstate(all="ignore"):
-            put(findings, members, _sharpened(Site(newton, series[members], task, first.outcome), first, seed))
-    return findings
+            put(maxima, members, _sharpened(Site(newton, series[members], task, first), seed))
+    return maxima
 
 
-def _sharpened(site: Site, first: Findings, seed: int) -> Findings:
-    engine, series, task = site.engine, site.series, site.task
+def _sharpened(site: Site, seed: int) -> Maxima:
+    engine, series, task, first = site.engine, site.series, site.task, site.maxima
     before, last = _follow(engine, series, task, _WIDTHS[1:])
     power = _power(site, last.point)
     if (cusps := np.flatnonzero(power < _CUSP_POWER)).size:
@@ -56,30 +45,29 @@ def _sharpened(site: Site, first: Findings, seed: int) -> Findings:
         higher = (again[1].loglik > last.loglik[cusps]) & ~has_run_away(again[1].point, again[1].jet)
         put((before, last), cusps[higher], take(again, higher))
 
-    def changes(other: Outcome) -> NDArray:
+    def changes(other: Maxima) -> NDArray:
         change = np.nan_to_num(abs(np.log(other.jet.diagonal / last.jet.diagonal)), nan=np.inf)
         return np.where(site.movable & ~has_run_away(last.point, last.jet)[:, None], change, 0)
 
     # On a kink the curvature grows as the width shrinks; along a level edge between two, it vanishes.
     kinks = changes(before) > _ON_KINK
-    blunt = at_width(engine, _PROBING_WIDTH).maximise(series, Task.to_evaluate(last.point))
+    blunt = engine.at_width(_PROBING_WIDTH).maximise(series, Task.to_evaluate(last.point))
     rough = kinks | (changes(blunt) > _NEAR_KINK)
     held = task._replace(start=last.point, fixed=task.fixed | rough, void=task.void | rough)
-    final = examine(at_width(engine, _EXACT), series, held)
+    final = examine(engine.at_width(_EXACT), series, held)
 
-    earlier = np.where(first.outcome.status > Status.SUPPORT_EDGE, first.outcome.status, Status.OK)
+    earlier = np.where(first.status > Status.SUPPORT_EDGE, first.status, Status.OK)
     own = np.where(kinks.any(axis=1), Status.NOT_SMOOTH, Status.OK)
     own[(last.status == Status.MAX_ITERATIONS) & rough.any(axis=1)] = Status.MAX_ITERATIONS
-    statuses = [earlier, own, final.outcome.status]
+    statuses = [earlier, own, final.status]
     gravest = np.argmax(statuses, axis=0)
+    rough_point = rough.any(axis=1)
     rough &= bool(engine.program().outputs[0].shape)  # without terms there are no scores, and so no errors
-    outcome = final.outcome._replace(
-        status=np.choose(gravest, statuses),
-        iterations=first.outcome.iterations + last.iterations + final.outcome.iterations,
-        voided=first.outcome.voided | final.outcome.voided & (final.outcome.status > Status.SUPPORT_EDGE)[:, None],
-    )
     return final._replace(
-        outcome=outcome,
+        status=np.choose(gravest, statuses),
+        iterations=first.iterations + last.iterations + final.iterations,
+        voided=first.voided | final.voided & (final.status > Status.SUPPORT_EDGE)[:, None],
+        trail=first.trail + np.where(rough_point, " marked_kink", "").astype(object) + final.trail,
         suspects=np.choose(gravest[:, None], [first.suspects & (earlier > 0)[:, None], kinks, final.suspects]),
         detail=np.choose(gravest, [first.detail, 0 * first.detail, final.detail]),
         starts=first.starts,
@@ -91,21 +79,21 @@ def _sharpened(site: Site, first: Findings, seed: int) -> Findings:
 
 def _power(site: Site, point: NDArray) -> NDArray:
     """The power of the distance with which the log-likelihood falls from the point: 1 on a kink, less on a cusp."""
-    first, second = np.diff([at_width(site.engine, width).totals(site.series, point) for width in _WIDTHS[4:7]], axis=0)
-    return np.where(second > 1e-9 + 1e-13 * abs(site.outcome.loglik), np.log10(first / second), np.inf)
+    first, second = np.diff([site.engine.at_width(width).totals(site.series, point) for width in _WIDTHS[4:7]], axis=0)
+    return np.where(second > 1e-9 + 1e-13 * abs(site.maxima.loglik), np.log10(first / second), np.inf)
 
 
-def _follow(engine: Engine, series: NDArray, task: Task, widths: NDArray) -> tuple[Outcome, Outcome]:
+def _follow(engine: Engine, series: NDArray, task: Task, widths: NDArray) -> tuple[Maxima, Maxima]:
     """The maxima at the last two widths. They lie nearly on a line, which gives each start."""
-    found: list[Outcome] = []
+    found: list[Maxima] = []
     for width in widths:
         start = last = found[-1].point if found else task.start
         if len(found) > 1:
             start = np.clip(last + 0.1 * (last - found[-2].point), engine.space.lower, engine.space.upper)
-        outcome = at_width(engine, width).maximise(series, task._replace(start=start))
-        if (lost := np.flatnonzero(~(outcome.loglik > (found[-1].loglik - 1 if found else -np.inf)))).size:
-            put(outcome, lost, at_width(engine, width).maximise(series[lost], take(task._replace(start=last), lost)))
-        found = [*found[-1:], outcome._replace(iterations=outcome.iterations + (found[-1].iterations if found else 0))]
+        maxima = engine.at_width(width).maximise(series, task._replace(start=start))
+        if (lost := np.flatnonzero(~(maxima.loglik > (found[-1].loglik - 1 if found else -np.inf)))).size:
+            put(maxima, lost, engine.at_width(width).maximise(series[lost], take(task._replace(start=last), lost)))
+        found = [*found[-1:], maxima._replace(iterations=maxima.iterations + (found[-1].iterations if found else 0))]
     return found[0], found[1]
 
 
@@ -117,7 +105,7 @@ def _among_cusps(site: Site, point: NDArray, seed: int) -> NDArray:
         draws = random.uniform(-reach, reach, (_CUSP_TRIES, site.space.size)) * (np.arange(_CUSP_TRIES) > 0)[:, None]
         tries = point[:, None] + draws @ roots.swapaxes(1, 2) * site.movable[:, None]
         for width in _CUSP_WIDTHS:
-            found = dataclasses.replace(site, engine=at_width(site.engine, width)).refit(tries, budget=30)
+            found = dataclasses.replace(site, engine=site.engine.at_width(width)).refit(tries, budget=30)
             tries = found.point
-        point, _ = best_of(tries, np.where(has_run_away(tries, found.jet), -np.inf, found.loglik))
+        point, _ = best_of(tries, sound_heights(found))
     return point

@@ -1,18 +1,14 @@
 """Looks for other peaks along the profiles of some coordinates, such as shapes and smoothing weights."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._search.kinks import at_width
-from jaxlik._solver.conclude import Outcome
 from jaxlik._solver.members import take
-from jaxlik._solver.newton import has_run_away
 from jaxlik._status import LAST_WITH_CRITERIA
 from jaxlik._verdict.measures import geometry
-from jaxlik._verdict.site import Site, best_of
+from jaxlik._verdict.site import Site, best_of, sound_heights
 from jaxlik._verdict.valleys import continued, straightened
 
 # Falls in the log-likelihood below the fit.
@@ -27,25 +23,21 @@ Rivals = Sequence[tuple[int, NDArray]]  # coordinates, each with its sorted valu
 
 def higher_peaks(site: Site, rivals: Rivals) -> tuple[NDArray, NDArray]:
     """The members for which a peak higher than their fit turned up, and a start for it."""
-    exact = dataclasses.replace(site.engine, optimizer=None)
-    engine = at_width(exact, _WIDTH) if exact.has_kinks() else exact
-    has_fit = site.outcome.status <= LAST_WITH_CRITERIA
-    top = np.where(has_fit, site.outcome.loglik, -np.inf)
+    exact = site.engine.by_newton()
+    engine = exact.at_width(_WIDTH) if exact.has_kinks() else exact
+    has_fit = site.maxima.status <= LAST_WITH_CRITERIA
+    top = np.where(has_fit, site.maxima.loglik, -np.inf)
     point = np.where(has_fit[:, None], site.point, site.task.start)
-    site = Site(engine, site.series, site.task, site.outcome._replace(point=point, loglik=top))
+    site = Site(engine, site.series, site.task, site.maxima._replace(point=point, loglik=top))
     owners, peaks = _peaks(site, rivals)
     if not len(owners):
         return owners, peaks
     found = take(site[owners].refit(peaks[:, None]), (slice(None), 0))
-    heights = np.where(np.isfinite(_heights(found)), exact.totals(site.series[owners], found.point), -np.inf)
+    heights = np.where(np.isfinite(sound_heights(found)), exact.totals(site.series[owners], found.point), -np.inf)
     higher = np.flatnonzero(heights > top[owners] + _HIGHER)
     higher = higher[np.argsort(-heights[higher])]
     members, highest = np.unique(owners[higher], return_index=True)
     return members, peaks[higher[highest]]
-
-
-def _heights(found: Outcome) -> NDArray:
-    return np.where(has_run_away(found.point, found.jet) | np.isnan(found.loglik), -np.inf, found.loglik)
 
 
 def _routes(site: Site, rivals: Rivals) -> tuple[NDArray, NDArray, NDArray]:
@@ -68,7 +60,7 @@ def _peaks(site: Site, rivals: Rivals) -> tuple[NDArray, NDArray]:
     leads = np.arange(space.size) == coordinates[:, None]
     going = ~_is_hopeless(site, owners, leads, values[:, :1])
     before = here = site.point[owners]
-    height, rose, peaks = site.outcome.loglik[owners], np.zeros(len(owners), bool), [(owners[:0], here[:0])]
+    height, rose, peaks = site.maxima.loglik[owners], np.zeros(len(owners), bool), [(owners[:0], here[:0])]
     while going.any():
         owners, leads, values, before, here, height, rose = take(
             (owners, leads, values, before, here, height, rose), going
@@ -77,11 +69,11 @@ def _peaks(site: Site, rivals: Rivals) -> tuple[NDArray, NDArray]:
         guesses = continued(space, before, here, leads, np.where(leads, values[:, :1], here))
         guesses = np.where((own.task.fixed & ~leads)[:, None], here[:, None], guesses)
         found = take(own.refit(best_of(guesses, own.values(guesses))[0][:, None], leads, _BUDGET), (slice(None), 0))
-        rises, values, top = _heights(found) > height, values[:, 1:], own.outcome.loglik
+        rises, values, top = sound_heights(found) > height, values[:, 1:], own.maxima.loglik
         is_last = np.isnan(values[:, 0])
-        going = ~is_last & (_heights(found) > top - _TOO_DEEP)
+        going = ~is_last & (sound_heights(found) > top - _TOO_DEEP)
         passed = rose & ~rises & (height > top - _NEAR)
-        before, here, height, rose = here, found.point, _heights(found), rises
+        before, here, height, rose = here, found.point, sound_heights(found), rises
         ended = is_last & (height > top - np.where(rises, _TOO_DEEP, _NEAR))
         peaks += [(owners[passed], before[passed]), (owners[ended], here[ended])]
     owners, points = map(np.concatenate, zip(*peaks, strict=True))
@@ -95,4 +87,4 @@ def _is_hopeless(site: Site, owners: NDArray, leads: NDArray, values: NDArray) -
     moved, nudged = np.where(leads, values, here), here + 1e-3 * errors[:, None] * leads
     origin, step, unit = (straightened(site.space, p, np.ones(1))[leads] for p in (here, moved, nudged))
     distance = np.minimum(abs(step - origin), 1) / abs(1e3 * (unit - origin))
-    return (0.5 * distance**2 > _HOPELESS) & np.isfinite(site.outcome.loglik[owners]) & (errors > 0)
+    return (0.5 * distance**2 > _HOPELESS) & np.isfinite(site.maxima.loglik[owners]) & (errors > 0)

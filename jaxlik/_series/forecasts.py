@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 from jaxlik._data.batch import Batch, Column, chunks
 from jaxlik._inference.delta import critical_values
 from jaxlik._series import recursion
-from jaxlik._series.recursion import Recursion, model_of
-from jaxlik._series.running import even_column, rows_of
+from jaxlik._series.recursion import OfSeries, Recursion, even_column, rows_of, space_of
 from jaxlik._solver.members import joined, take
-from jaxlik.models.series import hmm
 
 _ROWS_AT_ONCE = 2**22
 _NO_CHANGE = 1e-6  # in a forecast, as a share of its standard deviation
@@ -49,7 +47,7 @@ class Future:
     horizon: int
 
     def forecast(self, level: float, paths: int, seed: int) -> dict[str, NDArray]:
-        """Each with shape (series, steps, ...)."""
+        """The columns, each with shape (series, steps, ...)."""
         members = paths if self.model.forecasts_by == "simulation" else 2 * self.origin.points.shape[1] + 1
         sizes = np.full(
             len(self.origin.points), members * max(self.horizon, self.origin.states[0].size * (members != paths))
@@ -63,7 +61,7 @@ class Future:
         return Future(self.model, self.origin.take(series), [x[series] for x in self.regressors], self.horizon)
 
     def _at(self, neighbours: slice) -> "Future":
-        """With these neighbours of each series as series of their own."""
+        """The future with these neighbours of each series as series of their own."""
         assert self.origin.nearby
         points, moved = (field[:, neighbours] for field in self.origin.nearby[:2])
         states = np.repeat(self.origin.states[:, None], points.shape[1], axis=1)
@@ -75,9 +73,9 @@ class Future:
 
     @property
     def _params(self) -> dict[str, NDArray]:
-        return model_of(self.model)._definition.space.natural(self.origin.points)
+        return space_of(self.model).natural(self.origin.points)
 
-    def _run(self, function: Any, values: NDArray | None = None) -> NDArray:
+    def _run(self, function: OfSeries, values: NDArray | None = None) -> NDArray:
         """Continues each series with equally many lines of values; by default with one of NaN."""
         series = own = np.arange(len(self.origin.points))
         if values is None:
@@ -93,7 +91,7 @@ class Future:
     def _moments(self) -> tuple[NDArray, NDArray]:
         """Where the variance needs a simulation, this one is that of the linearised model."""
         mean, variance = np.moveaxis(self._run(recursion.moments_ahead), -1, 0)
-        if self.model.forecasts_by != "variance" and not isinstance(self.model, hmm.Hmm):
+        if self.model.forecasts_by in ("impulse", "simulation"):
             shock = np.sqrt(variance[:, :1]) * (np.arange(self.horizon) == 0)
             path = self._run(recursion.path_ahead, self.model.as_noise(shock, mean))
             variance = np.cumsum((path - mean) ** 2, axis=1)
@@ -111,11 +109,11 @@ class Future:
         df, factor = (values.reshape(-1, *[1] * (mean.ndim - 1)) for values in (df, factor))
         # The interval is that of known parameters, at a level that is raised as a t interval's is.
         score = critical_values(level, df) * np.sqrt(factor)
-        if isinstance(model, hmm.Hmm):
+        if model.forecasts_by == "state":
             tail = ndtr(-score * np.sqrt(1 + error / variance))
             params = {name: value[:, None] for name, value in self._params.items()}
-            arguments = model.arguments(params, np.moveaxis(self._run(hmm.weights_ahead), -1, 0))
-            lower, upper = hmm.mixture_quantile(model)(np.array([tail, 1 - tail]), *arguments)[0]
+            states = np.moveaxis(self._run(recursion.states_ahead), -1, 0)
+            lower, upper = model.quantile_given(np.array([tail, 1 - tail]), params, states)
             variance = variance + error
         elif model.forecasts_by == "simulation":
             variance, lower, upper = centre._simulated(paths, seed, ndtr(-score), np.sqrt(error), mean + shift)

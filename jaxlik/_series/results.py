@@ -1,67 +1,67 @@
 """The results of the time-series models."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.alignment import check_aligned
-from jaxlik._data.numbers import numbers
 from jaxlik._data.tables import Table, is_table
 from jaxlik._errors import DataError, InputError, check_count
-from jaxlik._inference.delta import normal_quantile
-from jaxlik._results.fit import Fit, Fits, Result
-from jaxlik._series import dates, recursion, running
+from jaxlik._inference.delta import normal_quantile, normal_scores
+from jaxlik._results.fit import Result
+from jaxlik._series import dates, recursion
+from jaxlik._series.description import SeriesDescription
 from jaxlik._series.forecasts import Future
-from jaxlik.models.residuals import normal_scores
-from jaxlik.models.series import hmm
+from jaxlik._series.recursion import OfSeries, Recursion
 
 _MOST_FORECAST_ROWS = 10**8
 
 
-def _check_size(horizon: int, series: int, paths: int, model: Any) -> None:
+def _check_size(horizon: int, series: int, paths: int, model: Recursion) -> None:
     if horizon * series > _MOST_FORECAST_ROWS:
         raise InputError(
             f"horizon={horizon:,} for {series:,} series makes over {_MOST_FORECAST_ROWS:,} rows. "
             "Forecast less at a time."
         )
-    if getattr(model, "forecasts_by", "") == "simulation" and horizon * paths > _MOST_FORECAST_ROWS:
+    if model.forecasts_by == "simulation" and horizon * paths > _MOST_FORECAST_ROWS:
         raise InputError(
             f"The intervals of {model} are simulated, and horizon={horizon:,} times paths={paths:,} is over "
             f"{_MOST_FORECAST_ROWS:,}. Lower either."
         )
 
 
-class _OfSeries(Result):
-    def _rows(self, function: Any, *shape: int) -> list[NDArray]:
+class SeriesResult(Result, of=SeriesDescription):
+    @property
+    def _about(self) -> SeriesDescription:
+        return cast(SeriesDescription, self.view.description)
+
+    def _rows(self, function: OfSeries, *shape: int) -> list[NDArray]:
         """A function's rows for each series, or NaN of this shape for one without a fit."""
-        record = self._record.live("This")
-        (places, peak), batch = record.peak(self._series), record.engine.batch
-        rows = [np.full((length, *shape), np.nan) for length in batch.lengths[self._series]]
+        record = self.view._record.live("This")
+        (places, peak), batch = record.peak(self.view.series), record.engine.batch
+        rows = [np.full((length, *shape), np.nan) for length in batch.lengths[self.view.series]]
         if len(places):
-            found = running.rows_of(
-                function, record.about.recursion, batch.take(peak.series), peak.findings.outcome.point
-            )
+            found = recursion.rows_of(function, self._about.recursion, batch.take(peak.series), peak.maxima.point)
             for place, values in zip(places, found.split(), strict=True):
                 rows[place] = values
         return rows
 
     def _observed(self) -> list[NDArray]:
         """Each series' values."""
-        batch = self._record.live("This").engine.batch.take(self._series)
-        return np.split(batch.flat(batch.columns[0]), np.cumsum(batch.lengths))[:-1]
+        return (batch := self.view.batch).split(batch["y"])
 
     def _moments(self) -> list[NDArray]:
         """Each series' means and variances, on a last axis."""
-        return self._rows(recursion.moments, *self._record.live("This").engine.batch.columns[0].values.shape[1:], 2)
+        return self._rows(recursion.moments, *self.view.batch.columns[0].values.shape[1:], 2)
 
     def fitted(self) -> Any:
         """Each row's mean given the rows before it, gaps included. It is NaN while a diffuse start lasts."""
-        return self._by_series([moments[..., 0] for moments in self._moments()])
+        return self.view.by_series([moments[..., 0] for moments in self._moments()])
 
     def volatility(self) -> Any:
         """Each row's standard deviation given the rows before it."""
-        return self._by_series([np.sqrt(moments[..., 1]) for moments in self._moments()])
+        return self.view.by_series([np.sqrt(moments[..., 1]) for moments in self._moments()])
 
     def residuals(self, kind: str = "response", seed: int = 0) -> Any:
         """Each value minus `fitted()`. A gap has NaN.
@@ -74,13 +74,15 @@ class _OfSeries(Result):
         if kind not in ("response", "standardised", "standardized", "quantile"):
             raise InputError(f"kind={kind!r} must be 'response', 'standardised' or 'quantile'.")
         if kind == "quantile":
-            return self._by_series(self._normal_scores(seed))
+            return self.view.by_series(self._normal_scores(seed))
         pairs = zip(self._observed(), self._moments(), strict=True)
-        return self._by_series([(y - m[..., 0]) / (1 if kind == "response" else np.sqrt(m[..., 1])) for y, m in pairs])
+        return self.view.by_series(
+            [(y - m[..., 0]) / (1 if kind == "response" else np.sqrt(m[..., 1])) for y, m in pairs]
+        )
 
     def _normal_scores(self, seed: int) -> list[NDArray]:
-        random, is_discrete = np.random.default_rng([seed, 1]), self._record.about.measure == "discrete"
-        shape = (2,) if is_discrete else self._record.live("This").engine.batch.columns[0].values.shape[1:]
+        random, is_discrete = np.random.default_rng([seed, 1]), self._about.measure == "discrete"
+        shape = (2,) if is_discrete else self.view.batch.columns[0].values.shape[1:]
         scores = []
         with np.errstate(all="ignore"):
             for tails in self._rows(recursion.tails, *shape, 2):
@@ -95,18 +97,12 @@ class _OfSeries(Result):
 
         It is conditional on the whole series, or with `smoothed=False` on the rows up to each one.
         """
-        model = self._record.about.recursion
-        if not isinstance(model, hmm.Hmm):
-            raise InputError(f"Only a hidden Markov model has state probabilities, not {model}.")
-        shares = self._rows(hmm.filtered, model.states)
-        if smoothed:
-            shares = [a * b[::-1] for a, b in zip(shares, self._rows(hmm.from_the_end, model.states), strict=True)]
-        return self._by_series([part / part.sum(axis=1, keepdims=True) for part in shares])
+        return self.view.by_series(self._about.recursion.state_probabilities(self._rows, smoothed))
 
     def forecast(
         self,
         horizon: int,
-        future: Any = None,
+        future: object = None,
         level: float = 0.95,
         paths: int = 4000,
         seed: int = 0,
@@ -125,31 +121,31 @@ class _OfSeries(Result):
             plug_in: Whether to take the estimates for the truth, which makes the intervals too narrow.
         """
         members, columns = self._forecast(horizon, future, level, paths, seed, plug_in)
-        return self._forecast_frame(self._key_columns(members) + columns)
+        return self._forecast_frame(self.view.key_columns(members) + columns)
 
     def _forecast_frame(self, columns: list[tuple[str, NDArray]]) -> Any:
-        about = self._record.about
-        return self._frame(
+        about = self._about
+        return self.view.frame(
             columns, zone=(about.time, about.period.zone) if about.period and about.period.zone else None
         )
 
     def _forecast(
         self,
         horizon: int,
-        future: Any,
+        future: object,
         level: float,
         paths: int = 4000,
         seed: int = 0,
         plug_in: bool = False,
-        wanted: Any = True,
+        wanted: NDArray | bool = True,
         exact: bool = False,
     ) -> tuple[NDArray, list[tuple[str, NDArray]]]:
-        """Series that are not `wanted` get NaN. For `exact`, see `SeriesAbout.origin`."""
+        """Series that are not `wanted` get NaN. For `exact`, see `SeriesDescription.origin`."""
         normal_quantile(level)
-        about, series, horizon = self._record.about, self._series, check_count(horizon, "horizon", 1)
+        about, series, horizon = self._about, self.view.series, check_count(horizon, "horizon", 1)
         _check_size(horizon, len(series), check_count(paths, "paths", 2), about.recursion)
         chosen = np.flatnonzero(np.broadcast_to(wanted, len(series)))
-        origin = about.origin(self._record, series[chosen], plug_in or exact, exact)
+        origin = about.origin(self.view.take(chosen), plug_in or exact, exact)
         regressors, usable = self._future(future, horizon, chosen), np.flatnonzero(~np.isnan(origin.points[:, 0]))
         shape = len(series), horizon, *origin.row_shape
         columns = {name: np.full(shape, np.nan) for name in ("mean", "sd", "lower", "upper")}
@@ -161,15 +157,15 @@ class _OfSeries(Result):
             columns |= {"sd": 0 * columns["mean"], "lower": columns["mean"], "upper": columns["mean"]}
         members, steps, *variables = (index.ravel() for index in np.indices(shape))
         labels = [("step", steps + 1), *(("variable", index) for index in variables)]
-        if about.last_times is not None:
+        if about.period and about.last_times is not None:
             times = about.period.after(about.last_times[series][members], steps + 1)
             labels.insert(1, (about.time, about.period.in_utc(times)))
         return members, labels + [(name, values.ravel()) for name, values in columns.items()]
 
-    def _future(self, future: Any, horizon: int, chosen: NDArray) -> list[NDArray]:
+    def _future(self, future: object, horizon: int, chosen: NDArray) -> list[NDArray]:
         """Each regressor, with shape (chosen series, steps)."""
-        about, count = self._record.about, len(self._series)
-        names = getattr(about.recursion, "regressors", ())
+        about, count = self._about, len(self.view.series)
+        names = about.recursion.regressors
         if bool(names) != (future is not None) or not (future is None or is_table(future)):
             raise DataError(
                 f"future= is a table of the regressors, of which this model has {list(names)}. Give level= by name."
@@ -180,8 +176,8 @@ class _OfSeries(Result):
         table = Table(future if about.time in Table(future).names else dates.with_named_index(future, about.time)[0])
         members, rows = self._own_rows(table)
         times = dates.future_times(table, about.time, about.period)
-        if times is not None and about.last_times is not None:
-            steps = about.period.between(about.last_times[self._series][members], times[rows]) - 1
+        if times is not None and about.period and about.last_times is not None:
+            steps = about.period.between(about.last_times[self.view.series][members], times[rows]) - 1
             steps = np.where(abs(steps - np.round(steps)) < 1e-6, np.round(steps), -1).astype(int)
         else:
             order = np.lexsort([rows if times is None else times[rows], members])
@@ -192,37 +188,22 @@ class _OfSeries(Result):
         within = (steps >= 0) & (steps < horizon)
         cells, places = members[within] * horizon + steps[within], np.zeros(count * horizon, int)
         counts = np.bincount(cells, minlength=count * horizon).reshape(count, horizon)[chosen]
-        is_fitted = ~np.isnan(self._record.columns["limit"][self._series[chosen], :1])
+        is_fitted = ~np.isnan(self.view.column("limit")[chosen, :1])
         for member, step in np.argwhere((counts != 1) & is_fitted)[:1]:
-            one = self._series[chosen[member]]
+            assert about.period and about.last_times is not None  # without them, the rows were counted above
+            one = self.view.series[chosen[member]]
             time = about.period.after(about.last_times[[one]], step + 1)[0]
-            key = f" of the series {self._record.labels.keys[one]!r}" * self._is_batch
+            key = f" of the series {self.view._record.labels.keys[one]!r}" * self.view.is_batch
             raise DataError(
                 f"future= has {counts[member, step]} rows for {time}, which is step {step + 1}{key}. It needs one."
             )
         places[cells] = rows[within]
-        return [
-            numbers(table.column(name, "a regressor"), name).values[places.reshape(count, horizon)[chosen]]
-            for name in names
-        ]
+        return [table.numbers(name, "a regressor")[places.reshape(count, horizon)[chosen]] for name in names]
 
     def _own_rows(self, table: Table) -> tuple[NDArray, NDArray]:
-        """As `_members_for`, but one fit out of a batch takes only its own rows of a table that names the series."""
-        labels = self._record.labels
-        if self._is_batch or len(labels.keys) == 1 or not all(map(table.has, labels.names)):
-            return self._members_for(table, table.length)
-        rows = np.flatnonzero([key == labels.keys[self._where] for key in table.keys(labels.names)])
+        """As in `View.query`, but one fit out of a batch takes only its own rows of a table that names the series."""
+        labels = self.view._record.labels
+        if self.view.is_batch or len(labels.keys) == 1 or not all(map(table.has, labels.names)):
+            return self.view.query(table.native, 0.95)[1:3]
+        rows = np.flatnonzero([key == labels.keys[self.view._where] for key in table.keys(labels.names)])
         return 0 * rows, rows
-
-    def _description(self) -> list[str]:
-        return self._record.about.description()
-
-
-class SeriesFit(_OfSeries, Fit):
-    """The result of a time-series model's `fit`."""
-
-
-class SeriesFits(_OfSeries, Fits):
-    """The result of a time-series model's `fit_many`."""
-
-    _one = SeriesFit

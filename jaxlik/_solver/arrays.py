@@ -15,7 +15,7 @@ Array = Any  # JAX's or NumPy's, or a number
 _ON_HOST = frozenset({np.ndarray, np.float64, np.bool_, np.int64, float, int, bool, tuple})
 
 
-def _on_host(*values: Any) -> bool:
+def _on_host(*values: object) -> bool:
     return _ON_HOST.issuperset(map(type, values))
 
 
@@ -33,7 +33,7 @@ class _Namespace:
 xp = _Namespace()
 
 
-def while_loop[State](test: Callable[[State], Any], body: Callable[[State], State], state: State) -> State:
+def while_loop[State](test: Callable[[State], Array], body: Callable[[State], State], state: State) -> State:
     if not _on_host(*jax.tree.leaves(state)):
         return lax.while_loop(test, body, state)
     while test(state):
@@ -41,19 +41,21 @@ def while_loop[State](test: Callable[[State], Any], body: Callable[[State], Stat
     return state
 
 
-def cholesky(matrix: Any) -> Any:
+def cholesky(matrix: Array) -> Array:
     """The lower factor. It holds NaN if there is none."""
     if not _on_host(matrix):
         return lax.linalg.cholesky(matrix, symmetrize_input=False)
     try:
         return np.linalg.cholesky(matrix)
     except np.linalg.LinAlgError:
-        return np.full_like(matrix, np.nan)
+        return np.full_like(matrix, np.nan) if matrix.ndim == 2 else np.array(list(map(cholesky, matrix)))
 
 
-def solve_lower(root: Any, columns: Any, transposed: bool = False) -> Any:
+def solve_lower(root: Array, columns: Array, transposed: bool = False) -> Array:
     if not _on_host(root):
         return lax.linalg.triangular_solve(root, columns, left_side=True, lower=True, transpose_a=transposed)
+    if root.ndim > 2:  # one for each member
+        return np.linalg.solve(root.swapaxes(1, 2) if transposed else root, columns)
     from scipy.linalg.blas import dtrsm  # slow to import
 
     return dtrsm(1.0, root, columns.reshape(len(root), -1), lower=True, trans_a=transposed).reshape(columns.shape)

@@ -1,50 +1,20 @@
 """From the last pass to estimates, standard errors, criteria and a first verdict."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlik._params.space import Space
 from jaxlik._solver.arrays import Array, xp
+from jaxlik._solver.maxima import Criteria, Maxima
 from jaxlik._solver.newton import Jet, Search, is_finite, pressed, without
-from jaxlik._solver.step import Quadratic, factor, whiten_both
+from jaxlik._solver.step import Quadratic, factor, whiten
 from jaxlik._solver.task import Task
 from jaxlik._status import Status
 
 NEAR_ENOUGH = 1e-6  # a Newton decrement that puts the maximum within 0.001 standard errors
 LEAST_PIVOT = 1e-12  # of the information with a unit diagonal; below it rounding spoils the errors
 _PROBE = 1e-3  # standard errors
-
-
-class Criteria(NamedTuple):
-    deviance: Any
-    aic: Any
-    aicc: Any
-    bic: Any
-    bicc: Any
-    hqic: Any
-    bic_deviance: Any
-
-
-class Outcome(NamedTuple):
-    """What comes back for one member."""
-
-    point: Any
-    loglik: Any
-    gradient: Any
-    hessian: Any
-    estimate: Any  # the reported parameters
-    se: Any
-    cov: Any
-    voided: Any  # which of the reported parameters depend on a void coordinate
-    criteria: Criteria
-    status: Any
-    iterations: Any
-
-    @property
-    def jet(self) -> Jet:
-        return Jet(self.loglik, self.gradient, self.hessian)
 
 
 def criteria(loglik: Array, task: Task) -> Criteria:
@@ -59,36 +29,43 @@ def criteria(loglik: Array, task: Task) -> Criteria:
     return Criteria(deviance, aic, corrected(2 * k), bic, corrected(k * log_n), hqic, deviance - (n - k) * log_n)
 
 
-def on_bounds(space: Space, fixed: Any, point: Any) -> Any:
+def on_bounds(space: Space, fixed: Array, point: Array) -> Array:
     """The free coordinates that lie on a bound."""
     return ((point <= space.lower) | (point >= space.upper)) & ~fixed & ~space.idle(point)
 
 
-def firmly_pressed(space: Space, point: Any, jet: Jet) -> Any:
+def firmly_pressed(space: Space, point: Array, jet: Jet) -> Array:
     """The coordinates that are pushed against their bound by more than rounding."""
     return pressed(space, point, jet.gradient) & (jet.gradient**2 > 1e-12 * abs(jet.diagonal))
 
 
-def _reads(jacobian: Any, coordinates: Any) -> Any:
+def covariance_root(information: Array, held: Array) -> tuple[Array, Array, Array]:
+    """A matrix R for which R R' inverts the information over the coordinates that are not held; each coordinate's
+    standard error if the others were known; and whether the information is definite. Array leading axes are members.
+    """
+    units = xp.where(held, 0.0, 1 / xp.sqrt(information.diagonal(0, -2, -1)))
+    root = factor(information * (units[..., :, None] * units[..., None, :]), held)
+    definite = ((root.diagonal(0, -2, -1) ** 2 > LEAST_PIVOT) & xp.isfinite(units)).all(-1)
+    return units[..., :, None] * whiten(root, np.eye(held.shape[-1])).swapaxes(-1, -2), units, definite
+
+
+def _reads(jacobian: Array, coordinates: Array) -> Array:
     return ((jacobian != 0) & coordinates[..., None, :]).any(axis=-1)
 
 
-def without_errors(jacobian: Any, void: Any, held: Any, on_bound: Any) -> Any:
-    """The functions of the coordinates that have no standard error. Any leading axes are members."""
+def without_errors(jacobian: Array, void: Array, held: Array, on_bound: Array) -> Array:
+    """The functions of the coordinates that have no standard error. Array leading axes are members."""
     return _reads(jacobian, void) | _reads(jacobian, on_bound) & ~_reads(jacobian, ~held & ~on_bound)
 
 
-def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array], Array]) -> Outcome:
+def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array], Array]) -> Maxima:
     """`ok` needs a vanishing gradient, a definite Hessian, and a probe whose value bears both out."""
     point, jet = search.point, search.jet
     held = task.fixed | space.idle(point) | firmly_pressed(space, point, jet)
     _, gradient, hessian = without(jet, held)
     model = Quadratic(gradient, -hessian)
-    units = xp.where(held, 0.0, 1 / xp.sqrt(xp.diagonal(model.curvature)))
-    root = factor(model.scaled(units).curvature, held)
-    definite = (xp.diagonal(root) ** 2 > LEAST_PIVOT).all() & xp.isfinite(units).all()
-    score, inverse = whiten_both(root, units * gradient, np.eye(space.size))
-    spread = units[:, None] * inverse.T  # the covariance is spread @ spread.T
+    spread, units, definite = covariance_root(model.curvature, held)
+    score = gradient @ spread
     stationary = definite & (score @ score < NEAR_ENOUGH)
 
     resolved = (held | (units > 1e-13 * xp.abs(point))).all()
@@ -101,13 +78,14 @@ def conclude(space: Space, search: Search, task: Task, value_at: Callable[[Array
     # The last Newton step needs no pass of its own, and doubles the digits.
     polished = xp.clip(point + spread @ score, space.lower, space.upper)
     point = xp.where(regular & ~on_bound, polished, point)
+    estimate: Array
     estimate, jacobian = space.linearised(point)
     loadings = xp.where(held, 0.0, jacobian) @ spread
     cov = loadings @ loadings.T
     meaningless = ~stationary | without_errors(jacobian, task.void, held, on_bound)
     cov = xp.where(meaningless[:, None] | meaningless[None, :], np.nan, cov)
     se = xp.sqrt(xp.diagonal(cov))
-    return Outcome(
+    return Maxima(
         point,
         jet.value,
         jet.gradient,

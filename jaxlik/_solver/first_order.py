@@ -1,7 +1,7 @@
 """Runs any optax optimiser in a compiled loop, until the maximum is within Newton's reach."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxlik._params.space import Space
 from jaxlik._solver import newton
 from jaxlik._solver.newton import Jet, Search
-from jaxlik._solver.task import Task
+from jaxlik._solver.task import Optimizer, Task
 
 _STEPS_PER_CHECK = 10
 _HANDOVER = 1e-3  # the gain in log-likelihood that is left to Newton, who lands on bounds and gives the digits
@@ -21,7 +21,7 @@ _STALLED_HANDOVER = 0.5
 
 class _State(NamedTuple):
     free: Array
-    inner: Any  # the optimiser's own
+    inner: object  # the optimiser's own
     best: Array
     best_loss: Array
     improved_at: Array
@@ -51,7 +51,7 @@ class _Unconstrained:
 
 def maximise(
     space: Space,
-    optimizer: Any,
+    optimizer: Optimizer,
     evaluate: Callable[[Array], Jet],
     slope: Callable[[Array], tuple[Array, Array]],
     task: Task,
@@ -59,7 +59,7 @@ def maximise(
     """`slope` gives the log-likelihood and its gradient."""
     import optax  # slow to import, and whoever passes an optimiser already has
 
-    optimizer, box = optax.with_extra_args_support(optimizer), _Unconstrained(space)
+    rule, box = optax.with_extra_args_support(optimizer), _Unconstrained(space)
 
     @jax.custom_jvp
     def total(point: Array) -> Array:
@@ -78,7 +78,7 @@ def maximise(
 
     def step(state: _State) -> _State:
         value, gradient = jax.value_and_grad(loss)(state.free)
-        update, inner = optimizer.update(gradient, state.inner, state.free, value=value, grad=gradient, value_fn=loss)
+        update, inner = rule.update(gradient, state.inner, state.free, value=value, grad=gradient, value_fn=loss)
         better, usable = value < state.best_loss, jnp.isfinite(value + gradient.sum() + update.sum())
         best = jnp.where(better, state.free, state.best)
         free = jnp.where(usable, state.free + update, (state.free + best) / 2)
@@ -94,8 +94,8 @@ def maximise(
         stalled = state.steps - state.improved_at > _PATIENCE
         return state, search, ~(search.predicted > jnp.where(stalled, _STALLED_HANDOVER, _HANDOVER))
 
-    free, zero = box.free(task.start), jnp.zeros(())
-    first = _State(free, optimizer.init(free), free, zero + jnp.inf, zero, zero)
+    free, zero = box.free(jnp.asarray(task.start)), jnp.zeros(())
+    first = _State(free, rule.init(free), free, zero + jnp.inf, zero, zero)
     carry = (first, newton.begin(task.start), zero > 0)
     state, search, near = lax.while_loop(
         lambda c: ~c[2] & ((c[0].steps < task.budget) | (c[1].passes == 0)), round_of_steps, carry

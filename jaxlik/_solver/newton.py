@@ -5,7 +5,7 @@ Nothing here has units: lengths are measured by the curvature, and progress in l
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -29,8 +29,8 @@ class Jet(NamedTuple):
     hessian: Array
 
     @property
-    def diagonal(self) -> Any:
-        """The Hessian's diagonal. Any leading axes are members."""
+    def diagonal(self) -> Array:
+        """The Hessian's diagonal. Array leading axes are members."""
         return self.hessian.diagonal(axis1=-2, axis2=-1)
 
 
@@ -85,13 +85,13 @@ def is_finite(jet: Jet) -> Array:
     return xp.isfinite(jet.value + jet.gradient.sum() + jet.hessian.sum())
 
 
-def pressed(space: Space, point: Any, gradient: Any) -> Any:
+def pressed(space: Space, point: Array, gradient: Array) -> Array:
     """The coordinates that the gradient pushes against their bound."""
     return (point <= space.lower) & (gradient < 0) | (point >= space.upper) & (gradient > 0)
 
 
-def has_run_away(point: Any, jet: Jet) -> Any:
-    """Whether the search is heading for overflow. Any leading axes are members."""
+def has_run_away(point: Array, jet: Jet) -> Array:
+    """Whether the search is heading for overflow. Array leading axes are members."""
     steep = abs(jet.diagonal) > _HUGE_CURVATURE
     distant = (abs(point) > _HUGE_COORDINATE) & (point * jet.gradient > 0.01)
     return (jet.value > HUGE_VALUE) | (steep | distant).any(axis=-1) & (jet.value > -HUGE_VALUE)

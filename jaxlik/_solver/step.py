@@ -23,8 +23,8 @@ class Quadratic(NamedTuple):
 
 def factor(curvature: Array, held: Array, damping: Array = 0.0) -> Array:
     """The Cholesky factor with the held coordinates set apart. It holds NaN if there is none."""
-    identity = np.eye(len(held))
-    return cholesky(xp.where(held[:, None] | held[None, :], identity, curvature + damping * identity))
+    identity = np.eye(held.shape[-1])
+    return cholesky(xp.where(held[..., :, None] | held[..., None, :], identity, curvature + damping * identity))
 
 
 def whiten(root: Array, columns: Array) -> Array:

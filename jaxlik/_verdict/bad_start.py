@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._status import Status
-from jaxlik._verdict.findings import Detail
-from jaxlik._verdict.site import Ruling, Site, best_of
+from jaxlik._verdict.site import Detail, Ruling, Site, best_of
 
 
 def _moved(site: Site, decades: NDArray, shrinkage: NDArray, shifts: NDArray, shares: NDArray) -> NDArray:
@@ -36,7 +35,7 @@ def _scattered(site: Site) -> NDArray:
 
 
 def bad_start(site: Site) -> Ruling:
-    failed, point = site.outcome.status == Status.BAD_START, site.point.copy()
+    failed, point = site.maxima.status == Status.BAD_START, site.point.copy()
     left = failed.copy()
     for candidates in (_widened, _scattered):
         if (members := np.flatnonzero(left)).size:
@@ -50,11 +49,11 @@ def bad_start(site: Site) -> Ruling:
 
 def infinite_derivative(site: Site) -> Ruling:
     """Often the start is a special point, such as 0 under a root. If no move helps, the function is at fault."""
-    outcome, space = site.outcome, site.space
-    failed = outcome.status == Status.BAD_DERIVATIVE
-    gradient, curvature = outcome.gradient, outcome.jet.diagonal
+    maxima, space = site.maxima, site.space
+    failed = maxima.status == Status.BAD_DERIVATIVE
+    gradient, curvature = maxima.gradient, maxima.jet.diagonal
     suspects = ~np.isfinite(gradient + curvature)
-    suspects |= ~suspects.any(axis=1, keepdims=True) & ~np.isfinite(outcome.hessian).all(axis=2)
+    suspects |= ~suspects.any(axis=1, keepdims=True) & ~np.isfinite(maxima.hessian).all(axis=2)
     size = np.minimum(np.where(site.point == 0, 1, abs(site.point)), space.upper - space.lower)
     nudge = 0.01 * size * (1 + np.arange(space.size) * 0.618 % 1) * ~site.task.fixed
     point = site.point + np.where(site.point + nudge < space.upper, nudge, -nudge)

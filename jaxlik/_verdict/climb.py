@@ -17,7 +17,7 @@ def climb(site: Site) -> tuple[NDArray, NDArray]:
     """The highest point found for each member, and how much higher it is."""
     parts = [_climb(site[part]) for part in np.array_split(np.arange(len(site)), -(-len(site) // _MOST_MEMBERS))]
     points, values = map(np.concatenate, zip(*parts, strict=True))
-    return points, values - site.outcome.loglik
+    return points, values - site.maxima.loglik
 
 
 def _climb(site: Site) -> tuple[NDArray, NDArray]:
@@ -26,9 +26,9 @@ def _climb(site: Site) -> tuple[NDArray, NDArray]:
     weights = np.maximum(np.log(count / 2 + 1) - np.log(np.arange(1, count + 1)), 0)
     weights /= weights.sum()
     rate = min(0.5, 2.5 / size)
-    spread = 0.1 * np.minimum(site.measure(geometry).units, 10 / abs(site.outcome.gradient)) * site.movable
+    spread = 0.1 * np.minimum(site.measure(geometry).units, 10 / abs(site.maxima.gradient)) * site.movable
     centre, shape = site.point.copy(), np.nan_to_num(spread)[:, :, None] * identity
-    best, highest, enough = site.point.copy(), site.outcome.loglik.copy(), 1e-9 + site.measure(noise)
+    best, highest, enough = site.point.copy(), site.maxima.loglik.copy(), 1e-9 + site.measure(noise)
     active = np.arange(len(site))
     for _ in range(200 * (size + 1)):
         draws = random.standard_normal((count // 2, size))

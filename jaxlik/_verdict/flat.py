@@ -6,9 +6,8 @@ from numpy.typing import NDArray
 from jaxlik._solver.conclude import LEAST_PIVOT, NEAR_ENOUGH, on_bounds
 from jaxlik._status import Status
 from jaxlik._verdict.climb import climb
-from jaxlik._verdict.findings import Detail
 from jaxlik._verdict.measures import NARROW, SIDES, geometry, irregular, is_stationary, noise, tolerance
-from jaxlik._verdict.site import Ruling, Site, best_of, only_largest
+from jaxlik._verdict.site import Detail, Ruling, Site, best_of, only_largest
 
 _NOISY = 1e-7  # a search in such noise would climb the noise
 _UPWARD = -1e-8  # the eigenvalue of the scaled information below which the surface curves upwards
@@ -25,7 +24,7 @@ def _is_collinear(site: Site, below: float = _TOO_NARROW) -> NDArray:
 
 
 def _has_settled(site: Site) -> NDArray:
-    return is_stationary(site) & (site.outcome.status != Status.MAX_ITERATIONS)
+    return is_stationary(site) & (site.maxima.status != Status.MAX_ITERATIONS)
 
 
 def _may_be_a_top(site: Site) -> NDArray:
@@ -43,14 +42,12 @@ def saddle(site: Site) -> Ruling:
     return Ruling(gain > site.measure(tolerance), point=site.inside(site.point + step))
 
 
-def regular(site: Site) -> Ruling:
+def sharp_peak(site: Site) -> Ruling:
     """The first probe was too long for so curved a surface, and shorter ones agree with the Hessian."""
     shape = site.measure(geometry)
     applies = is_stationary(site) & ~site.measure(irregular).any(axis=1) & (shape.least > 0)
-    collinear, noisy = (
-        shape.least < LEAST_PIVOT,
-        (shape.decrement > NEAR_ENOUGH) & (shape.decrement < 100 * site.measure(noise)),
-    )
+    collinear = shape.least < LEAST_PIVOT
+    noisy = (shape.decrement > NEAR_ENOUGH) & (shape.decrement < 100 * site.measure(noise))
     bound = on_bounds(site.space, site.task.fixed, site.point)
     status = np.select([collinear | noisy, bound.any(axis=1)], [Status.PRECISION, Status.ON_BOUND], Status.OK)
     suspects = np.where(collinear[:, None], abs(shape.weakest) > 0.1 * shape.units, bound & ~noisy[:, None])
@@ -58,27 +55,27 @@ def regular(site: Site) -> Ruling:
     return Ruling(applies, status, suspects, detail=np.where(collinear, Detail.COLLINEAR, Detail.NONE))
 
 
-def unfinished(site: Site) -> Ruling:
+def unfinished_search(site: Site) -> Ruling:
     """The search gave up on gains that were small but real."""
     point, gain, rounding = site.point.copy(), np.zeros(len(site)), site.measure(noise)
     decrement = site.measure(geometry).decrement
     hopeful = (decrement > _WORTH_SEEKING) & (decrement < 1) & (rounding < _NOISY)
     if (members := np.flatnonzero(hopeful)).size:
         found = site[members].refit(site.point[members, None], patience=_PATIENCE)
-        point[members], gain[members] = found.point[:, 0], found.loglik[:, 0] - site.outcome.loglik[members]
+        point[members], gain[members] = found.point[:, 0], found.loglik[:, 0] - site.maxima.loglik[members]
     return Ruling(gain > _REAL_GAIN + 10 * rounding, point=point)
 
 
 def _profile(site: Site, lead: NDArray, steps: NDArray) -> tuple[NDArray, NDArray]:
     """Move the lead coordinate by each of the steps and maximise the others: the points and the gains."""
     found = site.refit(site.point[:, None] + np.where(lead[:, None], steps, 0), lead)
-    return found.point, np.nan_to_num(found.loglik - site.outcome.loglik[:, None], nan=-np.inf, neginf=-np.inf)
+    return found.point, np.nan_to_num(found.loglik - site.maxima.loglik[:, None], nan=-np.inf, neginf=-np.inf)
 
 
-def unpolished(site: Site) -> Ruling:
+def unpolished_valley(site: Site) -> Ruling:
     """Where a narrow valley bends, even a tiny slope across it spoils the curvature along it."""
     shape, point = site.measure(geometry), site.point.copy()
-    slope = abs(np.where(shape.free, site.outcome.gradient * shape.units, 0)).max(axis=1)
+    slope = abs(np.where(shape.free, site.maxima.gradient * shape.units, 0)).max(axis=1)
     applies = (
         (shape.decrement < NEAR_ENOUGH) & (shape.flattest < 10 * slope) & (slope > 1e-9 + 1e3 * site.measure(noise))
     )
@@ -93,7 +90,7 @@ def _least_determined(site: Site) -> NDArray:
     return only_largest(np.diagonal(shape.covariance, axis1=1, axis2=2) / shape.units**2, site.measure(irregular))
 
 
-def bent(site: Site) -> Ruling:
+def bent_valley(site: Site) -> Ruling:
     """Straight probes leave a narrow valley that bends, but the profile along it falls as the Hessian says."""
     shape, suspects = site.measure(geometry), site.measure(irregular)
     applies = (shape.least > LEAST_PIVOT) & (shape.decrement < NEAR_ENOUGH) & (suspects.sum(axis=1) > 1)
@@ -102,7 +99,7 @@ def bent(site: Site) -> Ruling:
         variances, lead = np.diagonal(covariance, axis1=1, axis2=2), _least_determined(own)
         tangent = covariance[lead] / np.sqrt(variances[lead])[:, None]
         found = own.refit(own.point[:, None] + _PROBE * SIDES[:, None] * tangent[:, None], lead)
-        drops = own.outcome.loglik[:, None] - found.loglik
+        drops = own.maxima.loglik[:, None] - found.loglik
         applies[members] = ((abs(drops / (0.5 * _PROBE**2) - 1) < 0.2) & (found.status <= Status.ON_BOUND)).all(axis=1)
     bound = on_bounds(site.space, site.task.fixed, site.point)
     return Ruling(applies, np.where(bound.any(axis=1), Status.ON_BOUND, Status.OK), bound)
@@ -142,7 +139,7 @@ def _along_profile(site: Site, wanted: NDArray, lead: NDArray) -> Ruling:
     higher, gain = best_of(points, gains)
     level = ((gains >= -limit[:, None]) & (steps * lead[:, None]).any(axis=2)).any(axis=1)
     peaked = ~level & np.isfinite(gain)
-    straight = (lead & (site.outcome.jet.diagonal == 0)).any(axis=1)
+    straight = (lead & (site.maxima.jet.diagonal == 0)).any(axis=1)
     point = np.where((gain > limit)[:, None], higher, site.point)
     if (stepped := np.flatnonzero(applies & peaked & straight)).size:  # a level top, or one stair of many
         point[stepped], gain[stepped] = climb(site[stepped])
@@ -158,7 +155,7 @@ def _along_profile(site: Site, wanted: NDArray, lead: NDArray) -> Ruling:
     return Ruling(applies, status, suspects & settled, point, lead & settled, detail)
 
 
-def last_resort(site: Site) -> Ruling:
+def higher_by_sampling(site: Site) -> Ruling:
     """Search without derivatives."""
     point, gain = site.point.copy(), np.zeros(len(site))
     if (members := np.flatnonzero(site.measure(noise) < _NOISY)).size:
@@ -166,7 +163,7 @@ def last_resort(site: Site) -> Ruling:
     return Ruling(gain > site.measure(tolerance), point=point)
 
 
-def stalled(site: Site) -> Ruling:
+def stalled_by_rounding(site: Site) -> Ruling:
     """Nothing leads higher, and rounding is to blame."""
     collinear = _is_collinear(site)
     applies = ((site.measure(noise) > _NOISY) | collinear) & _may_be_a_top(site)
@@ -175,5 +172,5 @@ def stalled(site: Site) -> Ruling:
 
 
 def undiagnosed(site: Site) -> Ruling:
-    status = np.where(site.outcome.status == Status.MAX_ITERATIONS, Status.MAX_ITERATIONS, Status.NOT_A_MAXIMUM)
+    status = np.where(site.maxima.status == Status.MAX_ITERATIONS, Status.MAX_ITERATIONS, Status.NOT_A_MAXIMUM)
     return Ruling(np.ones(len(site), bool), status, site.measure(irregular))

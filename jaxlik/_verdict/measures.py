@@ -21,13 +21,13 @@ NARROW = 1e-4  # the least eigenvalue of the scaled information in a narrow vall
 
 def noise(site: Site) -> NDArray:
     """How far the log-likelihood strays from its slope over steps that are too short to matter."""
-    gradient, curvature = site.outcome.gradient, abs(site.outcome.jet.diagonal)
+    gradient, curvature = site.maxima.gradient, abs(site.maxima.jet.diagonal)
     lengths = np.fmin(1e-9 * abs(site.point), np.fmin(1e-9 / abs(gradient), 1e-7 * curvature**-0.5))
     lengths = np.maximum(lengths, 3 * np.spacing(abs(site.point))) * site.movable
     pattern = np.cos(np.arange(1, 7)[:, None] * (2.2 + np.arange(site.space.size)))
     steps = site.inside(site.point[:, None] + lengths[:, None] * pattern) - site.point[:, None]
     strays = abs(site.gains(steps) - np.nansum(steps * gradient[:, None], axis=2))
-    return np.where(np.isfinite(strays), strays, 0).max(axis=1) + 4 * np.spacing(abs(site.outcome.loglik))
+    return np.where(np.isfinite(strays), strays, 0).max(axis=1) + 4 * np.spacing(abs(site.maxima.loglik))
 
 
 def tolerance(site: Site) -> NDArray:
@@ -50,16 +50,16 @@ class Geometry(NamedTuple):
 
 
 def geometry(site: Site) -> Geometry:
-    outcome, identity = site.outcome, np.eye(site.space.size)
-    curvature = abs(outcome.jet.diagonal)
-    free = site.movable & ~firmly_pressed(site.space, site.point, outcome.jet)
+    maxima, identity = site.maxima, np.eye(site.space.size)
+    curvature = abs(maxima.jet.diagonal)
+    free = site.movable & ~firmly_pressed(site.space, site.point, maxima.jet)
     units = np.where(curvature > 0, curvature**-0.5, np.where(site.point == 0, 1.0, abs(site.point)))
     both = free[:, :, None] & free[:, None, :]
-    scaled = np.where(both, -outcome.hessian * units[:, :, None] * units[:, None, :], identity)
+    scaled = np.where(both, -maxima.hessian * units[:, :, None] * units[:, None, :], identity)
     values, vectors = np.linalg.eigh(np.clip(np.nan_to_num(scaled), -1e100, 1e100))
     vectors = vectors * (units * free)[:, :, None]
     covariance = vectors / np.maximum(abs(values), _LEAST_EIGENVALUE)[:, None] @ vectors.swapaxes(1, 2)
-    gradient = np.where(free, outcome.gradient, 0)
+    gradient = np.where(free, maxima.gradient, 0)
     step = (covariance * gradient[:, None]).sum(axis=2)
     return Geometry(
         free,
@@ -81,7 +81,7 @@ def level_at_start(site: Site) -> NDArray:
 
 
 def is_stationary(site: Site) -> NDArray:
-    limit = _STATIONARY * abs(site.outcome.loglik).clip(*_STATIONARY_SIZES) + 100 * site.measure(noise)
+    limit = _STATIONARY * abs(site.maxima.loglik).clip(*_STATIONARY_SIZES) + 100 * site.measure(noise)
     return site.measure(geometry).decrement < limit
 
 
@@ -102,7 +102,7 @@ class Scan(NamedTuple):
 def scan(site: Site) -> Scan:
     shape, point = site.measure(geometry), site.point
     size = np.maximum(1e-3, 100 * site.measure(noise) ** 0.5 * is_stationary(site))[:, None]
-    lengths = np.maximum(size * np.minimum(shape.units, 1 / abs(site.outcome.gradient)), 1e3 * np.spacing(abs(point)))
+    lengths = np.maximum(size * np.minimum(shape.units, 1 / abs(site.maxima.gradient)), 1e3 * np.spacing(abs(point)))
     lengths = np.minimum(lengths, 0.5 * np.minimum(site.space.upper - point, point - site.space.lower))
     offsets = lengths[:, :, None, None] * np.array([1, 1 / SCAN_RATIO])[:, None] * SIDES
     steps = offsets[..., None] * np.eye(site.space.size)[:, None, None]
@@ -118,7 +118,7 @@ def irregular(site: Site) -> NDArray:
     stationary = is_stationary(site)[:, None, None]
     errors = np.sqrt(np.diagonal(shape.covariance, axis1=1, axis2=2))
     tangents = np.nan_to_num(shape.covariance / errors[:, :, None])[:, :, None] * SIDES[:, None]
-    slopes = (tangents * np.where(shape.free, site.outcome.gradient, 0)[:, None, None]).sum(axis=-1)
+    slopes = (tangents * np.where(shape.free, site.maxima.gradient, 0)[:, None, None]).sum(axis=-1)
     shortest = np.maximum(4 * np.sqrt(shape.decrement), 10 * np.sqrt(rounding))[:, None, None]
     longest, doubted = room(site, tangents), shape.free.copy()
     for size in _PROBES:

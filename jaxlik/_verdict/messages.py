@@ -5,8 +5,9 @@ import numpy as np
 
 from jaxlik._backends.engine import Engine
 from jaxlik._data.missing import Missing
+from jaxlik._solver.maxima import Maxima
 from jaxlik._status import Status
-from jaxlik._verdict.findings import Detail, Findings
+from jaxlik._verdict.site import Detail
 
 OUT_OF_RANGE = (
     "An index is out of range there: an array of m elements takes the indices 0 to m - 1, and one that comes from "
@@ -58,14 +59,14 @@ _DETAILED = {
 }
 
 
-def explain(engine: Engine, findings: Findings, missing: Missing, series: int, suspects: tuple[str, ...]) -> str:
-    status, detail = Status(findings.outcome.status[series]), Detail(findings.detail[series])
+def explain(engine: Engine, maxima: Maxima, missing: Missing, series: int, suspects: tuple[str, ...]) -> str:
+    status, detail = Status(maxima.status[series]), Detail(maxima.detail[series])
     names = " and ".join(filter(None, [", ".join(suspects[:-1]), *suspects[-1:]])) or "the parameters"
     held = f"There is no standard error for {names}; the others are those with {names} held."
-    rows, remedy = _offending_rows(engine, findings, missing, series) if status == Status.BAD_START else ("", "")
-    iterations = int(findings.outcome.iterations[series])
+    rows, remedy = _offending_rows(engine, maxima, missing, series) if status == Status.BAD_START else ("", "")
+    iterations = int(maxima.iterations[series])
     text = _DETAILED.get(detail, _MESSAGES[status])
-    if findings.rough[series] and status <= Status.NOT_SMOOTH:
+    if maxima.rough[series] and status <= Status.NOT_SMOOTH:
         text = _KINK if status == Status.NOT_SMOOTH else text + " It is close to a kink."
         text += " Standard errors come from the scores, by the method in cov_method, and not from the Hessian there."
     if detail == Detail.START_REPAIRED:
@@ -73,8 +74,8 @@ def explain(engine: Engine, findings: Findings, missing: Missing, series: int, s
     return " ".join(text.format(names=names, held=held, rows=rows, remedy=remedy, iterations=iterations).split())
 
 
-def _offending_rows(engine: Engine, findings: Findings, missing: Missing, series: int) -> tuple[str, str]:
-    point, arguments = findings.outcome.point[series], engine.batch.arguments(series)
+def _offending_rows(engine: Engine, maxima: Maxima, missing: Missing, series: int) -> tuple[str, str]:
+    point, arguments = maxima.point[series], engine.batch.arguments(series)
     terms = engine.rows(np.array([series]), point[None]).values
     remedy = "Check the data for infinite values and values outside the support, or give a better start."
     if _reads_out_of_range(engine, series, point):
@@ -94,8 +95,8 @@ def _offending_rows(engine: Engine, findings: Findings, missing: Missing, series
 
 def _reads_out_of_range(engine: Engine, series: int, point: np.ndarray) -> bool:
     """Whether the function is finite as plain JAX, which clamps indices, where ours refuses them."""
-    program = engine.likelihood.for_length(engine.batch.signature, int(engine.batch.lengths[series]))
+    program = engine.objective.for_length(engine.batch.signature, int(engine.batch.lengths[series]))
     if not any(step.name in ("gather", "dynamic_slice") for step in program.walk()):
         return False
     arguments = [jnp.asarray(a) if isinstance(a, np.ndarray) else a for a in engine.batch.arguments(series)]
-    return bool(jnp.isfinite(engine.likelihood.call(jnp.asarray(point), *arguments)).all())
+    return bool(jnp.isfinite(engine.objective.call(jnp.asarray(point), *arguments)).all())

@@ -5,9 +5,8 @@ from numpy.typing import NDArray
 
 from jaxlik._status import Status
 from jaxlik._verdict.climb import climb
-from jaxlik._verdict.findings import Detail
 from jaxlik._verdict.measures import SCAN_RATIO, SIDES, geometry, is_stationary, noise, scan, tolerance
-from jaxlik._verdict.site import Ruling, Site
+from jaxlik._verdict.site import Detail, Ruling, Site
 
 _PARABOLIC = 0.3  # the relative error within which second differences shrink as the square of the step
 _SINGULAR_FALL = 0.02  # the least fall over a short step from a pole
@@ -26,7 +25,7 @@ def _kinks(site: Site) -> NDArray:
     """At a kink the second difference shrinks like the step, and not like its square."""
     lengths, gains = site.measure(scan)
     long, short = np.moveaxis(-gains.sum(axis=3), 2, 0)
-    smooth = 10 * abs(site.outcome.jet.diagonal) * lengths**2
+    smooth = 10 * abs(site.maxima.jet.diagonal) * lengths**2
     rounding, parabolic = 10 * site.measure(noise)[:, None], abs(long / short / SCAN_RATIO**2 - 1) < _PARABOLIC
     beneath = (short > smooth / SCAN_RATIO**2 + rounding) & (long < 2.5 * SCAN_RATIO * short)
     return beneath | (long > smooth + rounding) & ~parabolic & ~is_stationary(site)[:, None]
@@ -39,7 +38,7 @@ def _is_singular(site: Site, cliffs: NDArray) -> NDArray:
     return cliffs & (short > _SINGULAR_FALL) & (long < 0.4 * SCAN_RATIO * short)
 
 
-def walls(site: Site) -> Ruling:
+def cliff_or_kink(site: Site) -> Ruling:
     """The search stopped at a cliff or a kink. Reach the top along it, then hold what it involves."""
     cliffs, kinks = _cliffs(site), _kinks(site)
     involved, singular = cliffs | kinks, _is_singular(site, cliffs)
@@ -49,7 +48,7 @@ def walls(site: Site) -> Ruling:
     # A wall across one coordinate leaves the others to Newton. Any other must be followed by sampling.
     if (simple := np.flatnonzero((involved.sum(axis=1) == 1) & ~endless)).size:
         found = site[simple].refit(site.point[simple, None], involved[simple])
-        point[simple], gain[simple] = found.point[:, 0], found.loglik[:, 0] - site.outcome.loglik[simple]
+        point[simple], gain[simple] = found.point[:, 0], found.loglik[:, 0] - site.maxima.loglik[simple]
     rises = (site.measure(scan).gains > 10 * site.measure(tolerance)[:, None, None, None]).any(axis=(1, 2, 3))
     moved = gain > site.measure(tolerance)
     if (tangled := np.flatnonzero(applies & ~endless & ~moved & (rises | (involved.sum(axis=1) > 1)))).size:
@@ -75,9 +74,9 @@ def wrong_derivative(site: Site) -> Ruling:
         error, doubt = abs(differences[:, :, 1] - computed), abs(differences[:, :, 1] - differences[:, :, 0])
         return error > 10 * doubt + margin
 
-    curvature = site.outcome.jet.diagonal
-    slope_margin = rounding + _SLOPE_ERROR * (abs(site.outcome.gradient) + 1 / site.measure(geometry).units)
-    suspects = contradicts((gains * SIDES).sum(axis=3) / (2 * steps), site.outcome.gradient, slope_margin)
+    curvature = site.maxima.jet.diagonal
+    slope_margin = rounding + _SLOPE_ERROR * (abs(site.maxima.gradient) + 1 / site.measure(geometry).units)
+    suspects = contradicts((gains * SIDES).sum(axis=3) / (2 * steps), site.maxima.gradient, slope_margin)
     curvature_margin = rounding / steps[:, :, 1] + _CURVATURE_ERROR * abs(curvature)
     suspects |= contradicts(gains.sum(axis=3) / steps**2, curvature, curvature_margin)
     suspects &= ~site.task.void.any(axis=1, keepdims=True)  # near a limit that is held, digits are lost

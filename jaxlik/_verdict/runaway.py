@@ -5,9 +5,8 @@ from numpy.typing import NDArray
 
 from jaxlik._solver.newton import HUGE_VALUE, has_run_away
 from jaxlik._status import Status
-from jaxlik._verdict.findings import Detail
 from jaxlik._verdict.measures import geometry, irregular, is_stationary, noise, room, tolerance
-from jaxlik._verdict.site import Ruling, Site, only_largest
+from jaxlik._verdict.site import Detail, Ruling, Site, only_largest
 
 # How far a scale has travelled from its start, in natural logarithms.
 _SUSPICIOUS_TRAVEL, _LONG_TRAVEL, _CONCLUSIVE_TRAVEL = 10, 12, 25
@@ -45,16 +44,16 @@ def _runaways(site: Site) -> NDArray:
     """The scales that went furthest; failing that, whatever is far off and still pushing; failing that, all."""
     travel, distance = abs(_travel(site)), site.point - site.task.start
     suspects = (travel > 0.5 * travel.max(axis=1, keepdims=True)) & (travel > _SUSPICIOUS_TRAVEL)
-    for fallback in ((abs(distance) > _FAR_OFF) & (distance * site.outcome.gradient > 1), True):
+    for fallback in ((abs(distance) > _FAR_OFF) & (distance * site.maxima.gradient > 1), True):
         suspects |= ~suspects.any(axis=1, keepdims=True) & fallback & site.movable
     return suspects
 
 
 def overflow(site: Site) -> Ruling:
     """The value or the curvature rose until it left the range of floats."""
-    outcome = site.outcome
-    applies = (outcome.loglik == np.inf) | has_run_away(site.point, outcome.jet) & (outcome.iterations > 0)
-    detail = np.where(np.isfinite(outcome.loglik) & (outcome.loglik > HUGE_VALUE), Detail.WRONG_SIGN, Detail.NONE)
+    maxima = site.maxima
+    applies = (maxima.loglik == np.inf) | has_run_away(site.point, maxima.jet) & (maxima.iterations > 0)
+    detail = np.where(np.isfinite(maxima.loglik) & (maxima.loglik > HUGE_VALUE), Detail.WRONG_SIGN, Detail.NONE)
     return Ruling(applies, Status.UNBOUNDED, _runaways(site), detail=detail)
 
 
@@ -63,15 +62,15 @@ def spike(site: Site) -> Ruling:
     rounding, steps = site.measure(noise), 1e-9 * (site.point * site.movable)[:, None] * np.eye(site.space.size)
     nearby = site.gains(np.concatenate([steps, -steps], axis=1), (rounding > _HIDES_AN_ASYMPTOTE)[:, None])
     is_at_edge = (nearby == -np.inf).any(axis=1) & is_stationary(site)
-    return Ruling((rounding > _SPIKE) & (site.outcome.loglik > 0) | is_at_edge, Status.UNBOUNDED, _runaways(site))
+    return Ruling((rounding > _SPIKE) & (site.maxima.loglik > 0) | is_at_edge, Status.UNBOUNDED, _runaways(site))
 
 
 def pole(site: Site) -> Ruling:
     """The value rises as the logarithm of the distance to an edge, at the rate that slope and curvature imply."""
-    is_barred = site.point == np.where(site.outcome.gradient < 0, site.space.lower, site.space.upper)
-    gradient = np.where(site.movable & ~is_barred, site.outcome.gradient, 0)
-    uphill = np.nan_to_num(gradient / abs(site.outcome.jet.diagonal), posinf=0, neginf=0)
-    slope, bend = (gradient * uphill).sum(axis=1), np.einsum("mi,mij,mj->m", uphill, site.outcome.hessian, uphill)
+    is_barred = site.point == np.where(site.maxima.gradient < 0, site.space.lower, site.space.upper)
+    gradient = np.where(site.movable & ~is_barred, site.maxima.gradient, 0)
+    uphill = np.nan_to_num(gradient / abs(site.maxima.jet.diagonal), posinf=0, neginf=0)
+    slope, bend = (gradient * uphill).sum(axis=1), np.einsum("mi,mij,mj->m", uphill, site.maxima.hessian, uphill)
     steps = -(slope / bend)[:, None, None] * _BACK_FROM_POLE[:, None] * uphill[:, None]
     falls = -np.diff(site.gains(steps, (bend > 0)[:, None]), axis=1)
     expected = (slope**2 / bend)[:, None] * np.diff(np.log1p(_BACK_FROM_POLE))
@@ -84,10 +83,10 @@ def pole(site: Site) -> Ruling:
 def unreached_bound(site: Site) -> Ruling:
     """A coordinate crept up to a bound on which Newton cannot stand, as the slope there is not finite."""
     space, point = site.space, site.point
-    bounds = np.where(site.outcome.gradient < 0, space.lower, space.upper)
-    gap, slope = abs(bounds - point), abs(site.outcome.gradient)
+    bounds = np.where(site.maxima.gradient < 0, space.lower, space.upper)
+    gap, slope = abs(bounds - point), abs(site.maxima.gradient)
     # A search that began beside the bound has come no way, but its slope holds far beyond the bound.
-    reach = np.fmax(abs(bounds - site.task.start), slope / abs(site.outcome.jet.diagonal))
+    reach = np.fmax(abs(bounds - site.task.start), slope / abs(site.maxima.jet.diagonal))
     near = site.movable & (gap > 0) & (gap < _NEAR_BOUND * reach) & (gap * slope < _LEFT_AT_BOUND)
     moved = np.where(near, bounds, point)
     gain = site.gains(moved - point, near.any(axis=1))
@@ -114,7 +113,7 @@ def asymptote(site: Site) -> Ruling:
     # Over four times the distance, a parabola would fall only 16 times as far.
     falls = far_back < np.minimum(-10 * site.measure(tolerance), 20 * back)
     applies = level & (falls | (back < -_CLEAR)) & (onwards.max(axis=1) < 10 * shape.decrement + _NEGLIGIBLE)
-    applies &= site.outcome.status != Status.MAX_ITERATIONS  # a search that crawls shows nothing of what lies ahead
+    applies &= site.maxima.status != Status.MAX_ITERATIONS  # a search that crawls shows nothing of what lies ahead
     applies &= shape.least > _RIGHT_AT_AN_EDGE
     lead = only_largest(abs(shape.step) / shape.units, outwards)
     nearer = site.inside(site.point + steps[:, 0] * suspects * (rounding < _ROOM_TO_GO_ON)[:, None])
@@ -152,7 +151,7 @@ def _stays_level(site: Site, lead: NDArray) -> NDArray:
     step, gap = site.measure(geometry).step, site.point - site.space.anchor
     along = np.nan_to_num(step * np.where(lead, 0.5 * gap / step, 0).sum(axis=1, keepdims=True), posinf=0, neginf=0)
     starts = np.where(lead[:, None], 0.5 * gap[:, None], np.stack([along, 0 * along], axis=1)) + site.point[:, None]
-    gain = np.fmax.reduce(site.refit(starts, lead).loglik, axis=1) - site.outcome.loglik
+    gain = np.fmax.reduce(site.refit(starts, lead).loglik, axis=1) - site.maxima.loglik
     return abs(gain) < _CLEAR + _NOISE_MARGIN * site.measure(noise)
 
 

@@ -1,6 +1,7 @@
-"""The place where doubtful fits stopped, and what a diagnosis may say about it."""
+"""The place where fits stopped, and what a diagnosis may say about it."""
 
 import dataclasses
+import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,11 +10,23 @@ from numpy.typing import NDArray
 
 from jaxlik._backends.engine import Engine
 from jaxlik._params.space import Space
-from jaxlik._solver.conclude import Outcome
+from jaxlik._solver.maxima import Maxima
 from jaxlik._solver.members import take
+from jaxlik._solver.newton import has_run_away
 from jaxlik._solver.task import Task
 from jaxlik._status import Status
-from jaxlik._verdict.findings import Detail
+
+
+class Detail(enum.IntEnum):
+    """Which of a status' several causes applies."""
+
+    NONE = 0
+    START_REPAIRED = 1
+    WRONG_SIGN = 2
+    WRONG_DERIVATIVE = 3
+    ROUNDED_CONSTANT = 4
+    COLLINEAR = 5
+    SINGULAR = 6
 
 
 class Ruling(NamedTuple):
@@ -22,30 +35,30 @@ class Ruling(NamedTuple):
     If it gives a `point` to go on from or coordinates to `hold`, they are fitted and examined again.
     """
 
-    applies: Any
-    status: Any = Status.OK
-    suspects: Any = False
+    applies: NDArray
+    status: NDArray | Status = Status.OK
+    suspects: NDArray | bool = False
     point: NDArray | None = None
     hold: NDArray | None = None
-    detail: Any = Detail.NONE
+    detail: NDArray | Detail = Detail.NONE
 
 
 @dataclasses.dataclass
 class Site:
-    """Arrays with a leading member axis. Indexing selects members and keeps what was measured."""
+    """Some members with their tasks, and where each stopped. Indexing selects members and keeps what was measured."""
 
     engine: Engine
     series: NDArray
     task: Task  # with the first start, and the coordinates held so far
-    outcome: Outcome
-    measured: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    maxima: Maxima
+    measured: dict[object, Any] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.series)
 
-    def __getitem__(self, members: NDArray) -> "Site":
+    def __getitem__(self, members: NDArray | slice) -> "Site":
         measured = {key: take(value, members) for key, value in self.measured.items()}
-        return Site(self.engine, self.series[members], take(self.task, members), take(self.outcome, members), measured)
+        return Site(self.engine, self.series[members], take(self.task, members), take(self.maxima, members), measured)
 
     @property
     def space(self) -> Space:
@@ -53,7 +66,7 @@ class Site:
 
     @property
     def point(self) -> NDArray:
-        return self.outcome.point
+        return self.maxima.point
 
     @property
     def movable(self) -> NDArray:
@@ -67,7 +80,7 @@ class Site:
     def inside(self, points: NDArray) -> NDArray:
         return np.clip(points, self.space.lower, self.space.upper)
 
-    def values(self, points: NDArray, wanted: Any = True) -> NDArray:
+    def values(self, points: NDArray, wanted: NDArray | bool = True) -> NDArray:
         """The log-likelihood at points of shape (members, ..., coordinates); -inf for NaN, NaN if not wanted."""
         values = np.full(points.shape[:-1], np.nan)
         where = np.nonzero(np.broadcast_to(wanted, values.shape))
@@ -76,12 +89,12 @@ class Site:
             values[where] = np.where(np.isnan(found), -np.inf, found)
         return values
 
-    def gains(self, steps: NDArray, wanted: Any = True) -> NDArray:
+    def gains(self, steps: NDArray, wanted: NDArray | bool = True) -> NDArray:
         """What these steps from the point add to the log-likelihood."""
         spread = (slice(None), *[None] * (steps.ndim - 2))
-        return self.values(self.point[spread] + steps, wanted) - self.outcome.loglik[spread]
+        return self.values(self.point[spread] + steps, wanted) - self.maxima.loglik[spread]
 
-    def refit(self, starts: NDArray, hold: Any = False, budget: int = 200, patience: float = 1) -> Outcome:
+    def refit(self, starts: NDArray, hold: NDArray | bool = False, budget: int = 200, patience: float = 1) -> Maxima:
         """Maximise from starts of shape (members, tries, coordinates), with more coordinates held."""
         members = np.repeat(np.arange(len(self)), starts.shape[1])
         limits = {"budget": np.full(len(self), float(budget)), "tail": self.task.tail / patience}
@@ -101,3 +114,8 @@ def only_largest(scores: NDArray, among: NDArray) -> NDArray:
     """A mask of each member's one highest-scoring coordinate."""
     lead = np.where(among, np.nan_to_num(scores), -np.inf).argmax(axis=1)
     return (np.arange(scores.shape[1]) == lead[:, None]) & among
+
+
+def sound_heights(found: Maxima) -> NDArray:
+    """The log-likelihoods, with -inf for a search that failed or is heading for overflow."""
+    return np.where(has_run_away(found.point, found.jet) | np.isnan(found.loglik), -np.inf, found.loglik)

@@ -7,10 +7,9 @@ from numpy.typing import NDArray
 
 from jaxlik._params.space import Space
 from jaxlik._solver.members import take
-from jaxlik._solver.newton import has_run_away
 from jaxlik._status import Status
 from jaxlik._verdict.measures import NARROW, SIDES, geometry, irregular, is_stationary, noise, tolerance
-from jaxlik._verdict.site import Ruling, Site
+from jaxlik._verdict.site import Ruling, Site, sound_heights
 
 _MOST_LEADS, _MOST_STRIDES, _BUDGET = 4, 60, 60
 _FIRST_STRIDE, _SHORTEST, _LONGEST = 0.4, 0.01, np.log(4)  # in the straightened coordinates
@@ -74,7 +73,7 @@ def _walk(site: Site, lead: NDArray, sides: NDArray) -> _Walks:
     units = np.where(site.point == 0, np.minimum(shape.units, 1), np.maximum(abs(site.point) / 100, shape.units))
     trail = np.stack([site.point, site.point - 1e-3 * shape.weakest, site.point], axis=1)
     walks = _Walks(
-        trail, site.outcome.loglik.copy(), _FIRST_STRIDE * sides, np.full((count, 3), np.nan), np.zeros(count, bool)
+        trail, site.maxima.loglik.copy(), _FIRST_STRIDE * sides, np.full((count, 3), np.nan), np.zeros(count, bool)
     )
     going = np.flatnonzero(lead.any(axis=1))
     for _ in range(_MOST_STRIDES):
@@ -85,7 +84,7 @@ def _walk(site: Site, lead: NDArray, sides: NDArray) -> _Walks:
         guesses = continued(space, trail[:, 1], trail[:, 2], lead[going], target)
         guesses = np.where(own.task.fixed[:, None], own.point[:, None], guesses)
         found = own.refit(guesses, lead[going], _BUDGET, patience=100)
-        heights = np.where(has_run_away(found.point, found.jet) | np.isnan(found.loglik), -np.inf, found.loglik)
+        heights = sound_heights(found)
         found = take(found, (np.arange(len(going)), heights.argmax(axis=1)))
         rounding = Site(own.engine, own.series, own.task._replace(fixed=own.task.fixed | lead[going]), found).measure(
             noise
@@ -128,7 +127,7 @@ def valley(site: Site, wanted: NDArray | bool = True) -> Ruling:
     has_limit = (walk.at_limit & ~is_attained)[:, None]
     nothing_left = (suspects == shape.free).all(axis=1, keepdims=True)
     return Ruling(
-        walk.height > site.outcome.loglik + site.measure(tolerance),
+        walk.height > site.maxima.loglik + site.measure(tolerance),
         np.where(has_limit[:, 0], Status.NO_FINITE_MAXIMUM, Status.OK),
         suspects & has_limit,
         point,

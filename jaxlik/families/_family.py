@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from jaxlik._errors import ModelError
 from jaxlik._params.constraints import Constraint, Declared
 from jaxlik._params.space import Key, names_in
+from jaxlik._trace.buffers import is_traced
 from jaxlik._trace.snapshot import Watched
 from jaxlik.families import _numerics
 from jaxlik.families._links import Chance, Parameter, plain
@@ -244,7 +245,7 @@ class Family(Watched):
             return jnp.asarray(result if valid is True else result + jnp.where(valid, 0.0, math.nan))
 
         values = self._in_order(params, named)
-        if any(isinstance(value, jax.core.Tracer | Chance) for value in (*first, *values)):
+        if any(is_traced(value) or isinstance(value, Chance) for value in (*first, *values)):
             return checked(first, values)
         if (present := self._present()) is not self:  # what was compiled holds the values of that time
             return present._call(method, first, params, named)

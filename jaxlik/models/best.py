@@ -5,12 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxlik._data.read import Request
-from jaxlik._errors import DataError, InputError
-from jaxlik._progress import counted, counting
-from jaxlik._results.choice import Comparison
-from jaxlik.families import ALL, Family
-from jaxlik.models import response
+from jaxlik.extend import Comparison, DataError, InputError, Request, counting, fit_candidate
+from jaxlik.families import ALL, Family, named
 from jaxlik.models.distribution import distribution
 from jaxlik.models.observation import sources_of
 
@@ -21,7 +17,7 @@ _FEW_SERIES = 8
 
 
 def best_distribution(
-    *data: Any,
+    *data: object,
     families: Sequence[str | Family] | None = None,
     discrete: bool | None = None,
     criterion: str = "aic",
@@ -43,9 +39,9 @@ def best_distribution(
         data, many, options.get("columns"), options.get("by"), weights=weights, weighting="frequency_weights"
     )
     request = request.checked()
-    batch = distribution("binomial" if has_trials else "normal", **observed)._bind(request).grouped.batch
+    batch = distribution("binomial" if has_trials else "normal", **observed).bind(request).dataset.batch
     if families is None:
-        y = batch.flat(batch.columns[0])
+        y = batch["y"]
         y = y[np.isfinite(y)]
         discrete = bool(np.all((y >= 0) & (y % 1 == 0))) if discrete is None else discrete
         suitable = [f for f in ALL.values() if (f.support.discrete, bool(f.known)) == (discrete, has_trials)]
@@ -56,10 +52,10 @@ def best_distribution(
     fits = {}
     options.setdefault("backend", "host" if len(batch) <= _FEW_SERIES else "auto")
     with counting("families", wanted=options.get("progress")) as count:
-        for family in counted(list(map(response.named, families)), count):
+        for family in count.each(list(map(named, families))):
             model, name = distribution(family, **observed), str(getattr(family, "name", family))
-            if len(model._bind(request).grouped.faults) < len(batch):
-                fits[name] = model._fit_candidate(name, data, many, options)
+            if len(model.bind(request).dataset.faults) < len(batch):
+                fits[name] = fit_candidate(model, name, data, many, options)
     if not fits:
         raise (DataError if len(batch) else InputError)(
             "No family's support holds these data. Look for infinite values."

@@ -2,25 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
+from numpy.typing import NDArray
 
-from jaxlik._data.read import Named
-from jaxlik._errors import ModelError
-from jaxlik._inference.uncertainty import Scale
-from jaxlik._kernel.runtime.rowwise import Rowwise
-from jaxlik._model import Model
-from jaxlik._params.constraints import bounded
-from jaxlik._params.space import names_in
-from jaxlik.families import Family
-from jaxlik.families._categorical import Ordinal
-from jaxlik.families._links import LINKS, linked
-from jaxlik.families._mixture import Mixture
-from jaxlik.models.observation import CENSORING, PRECISION, Observation
+from jaxlik.extend import Model, ModelError, Params, Rowwise, Scale, bounded
+from jaxlik.families import LINKS, Family, Mixture, Ordinal, linked
+from jaxlik.models.observation import CENSORING, PRECISION, Columns, Observation
 
 _MIXTURE_STARTS, _MIXTURE_RETRIES = 8, 15
 
@@ -38,7 +30,7 @@ class Block(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout(Named):
+class Layout:
     """A family with its predictors, callable as a log-likelihood."""
 
     family: Family
@@ -47,7 +39,7 @@ class Layout(Named):
 
     @property
     def arguments(self) -> list[str]:
-        """Precision weights stand last, where a call puts its weights."""
+        """The names of the data. Precision weights stand last, where a call puts its weights."""
         names = ["y", *self.observation.roles, *dict.fromkeys(block.design for block in self.blocks if block.names)]
         return sorted(names, key=lambda name: name == PRECISION)
 
@@ -59,12 +51,16 @@ class Layout(Named):
 
     @property
     def is_glm(self) -> bool:
-        return bool(self.family._dispersion and self.observation.is_plain and len(self.blocks) == 1)
+        return bool(self.family.dispersion and self.observation.is_plain and len(self.blocks) == 1)
 
     @property
     def precision(self) -> dict[str, float]:
-        """As the family has it, by the names in results."""
-        return {self.constants[name]: power for name, power in self.family._precision.items() if name in self.constants}
+        """The family's `precision_powers`, by the names in results."""
+        return {
+            self.constants[name]: power
+            for name, power in self.family.precision_powers.items()
+            if name in self.constants
+        }
 
     @property
     def spread(self) -> str | None:
@@ -73,7 +69,7 @@ class Layout(Named):
         return others[0] if others and not self.family.support.discrete else None
 
     def scale(self, labels: Sequence[str]) -> Scale | None:
-        """For a regression with these coordinates."""
+        """The scale of a regression with these coordinates."""
         if self.spread is None:
             return None
         own = [
@@ -81,21 +77,28 @@ class Layout(Named):
             *(n for b in self.blocks if b.parameter == self.spread for n in b.names),
         ]
         main = {name for block in self.blocks if block.main for name in block.names}
-        return Scale(np.array([label in own for label in labels]), np.array([label not in main for label in labels]))
+        powers = np.array([-self.precision.get(label, 0.0) for label in labels])
+        return Scale(
+            np.array([label in own for label in labels]), np.array([label not in main for label in labels]), powers
+        )
 
     @property
-    def shapes(self) -> dict[str, Any]:
-        """Beyond a location and a scale. While the coefficients are far off, these would bend to make up for them."""
+    def shapes(self) -> dict[str, None]:
+        """The parameters beyond a location and a scale. They would make up for coefficients that are far off."""
         own = self.family.names[2:] if self.blocks and not self.family.support.discrete else []
         return {self.constants[name]: None for name in own if name in self.constants}
 
     @property
-    def rivals(self) -> dict[str, Any]:
-        return {self.constants[name]: values for name, values in self.family._rivals.items() if name in self.constants}
+    def rivals(self) -> dict[str, Sequence[float] | None]:
+        return {self.constants[name]: values for name, values in self.family.rivals.items() if name in self.constants}
 
     def params(self) -> dict[Any, Any]:
-        """Cuts stand in for the intercept, so they come first."""
-        own = {key: value for key, value in self.family.params.items() if names_in(key)[0] in self.constants}
+        """The parameters of the `Model`. Cuts stand in for the intercept, so they come first."""
+        own = {
+            key: value
+            for key, value in self.family.params.items()
+            if (key if isinstance(key, str) else key[0]) in self.constants
+        }
         tied = {tuple(map(self.constants.get, key)): value for key, value in own.items() if isinstance(key, tuple)}
         single = {self.constants[key]: value for key, value in own.items() if isinstance(key, str)}
         if isinstance(self.family, Ordinal) and not self.blocks:
@@ -105,12 +108,12 @@ class Layout(Named):
             raise ModelError(f"Two coefficients would be named {name!r}. Rename that column.")
         return tied | dict.fromkeys(coefficients, 0.0) | single
 
-    def columns(self, data: Sequence[Any]) -> dict[str, Any]:
+    def columns(self, data: Sequence[Array]) -> dict[str, Any]:
         return self.observation.complete(dict(zip(self.arguments, data, strict=True)))
 
-    def linked(self, inputs: Sequence[Any], columns: Mapping[str, Any]) -> list[Any]:
+    def linked(self, inputs: Sequence[Array], columns: Columns) -> list[Any]:
         """The family's parameters in each row, from one predictor or constant for each."""
-        links, powers = {block.parameter: block.link for block in self.blocks}, self.family._precision
+        links, powers = {block.parameter: block.link for block in self.blocks}, self.family.precision_powers
         values = {
             name: linked(links.get(name, "identity"), x) for name, x in zip(self.family.names, inputs, strict=True)
         }
@@ -118,7 +121,7 @@ class Layout(Named):
             values |= {name: values[name] * columns[PRECISION] ** power for name, power in powers.items()}
         return list(values.values())
 
-    def __call__(self, p: Mapping[str, Any], *data: Any) -> Any:
+    def __call__(self, p: Params, *data: Array) -> Any:
         columns, inputs = self.columns(data), {name: p[shown] for name, shown in self.constants.items()}
         for block in self.blocks:
             inputs[block.parameter] = columns.get("offset", 0.0) if block.main else 0.0
@@ -129,7 +132,7 @@ class Layout(Named):
             self.family, self.linked([inputs[name] for name in self.family.names], columns), columns
         )
 
-    def start(self, *data: Any) -> dict[str, Any]:
+    def start(self, *data: Array) -> dict[str, Any]:
         """The family's own start, as if no covariate mattered."""
         columns = self.columns(data)
         values = self.observation.start(self.family, columns)
@@ -151,22 +154,22 @@ class Layout(Named):
                 starts |= dict(zip(block.names, level * means / (means @ means), strict=True))
         return starts
 
-    def saturated(self, *data: Any) -> Any:
-        assert self.family._saturated
+    def saturated(self, *data: Array) -> Any:
+        assert self.family.saturated
         columns = self.columns(data)
-        return self.family._saturated(columns["y"], *self.observation.known(self.family, columns))
+        return self.family.saturated(columns["y"], *self.observation.known(self.family, columns))
 
-    def sorted_components(self, p: dict[str, Any]) -> dict[str, Any]:
+    def sorted_components(self, p: Params) -> Params:
         """A mixture's components in order of their location, or else of their mean."""
         assert isinstance(self.family, Mixture)
         base, (weights, components) = self.family.base, self.family.parts([p[name] for name in self.family.names])
         located = base.links[base.names[0]] == "identity"
-        keys = [part[0] if located else _mean_of(base)(*part)[0] for part in components]
+        keys = [part[0] if located else _mean_of(base)(*map(np.asarray, part))[0] for part in components]
         order = np.argsort(keys, axis=0, kind="stable")
         values = [np.take_along_axis(np.array(parts), order, 0) for parts in (weights, *zip(*components, strict=True))]
         return dict(zip(self.family.names, np.concatenate(values), strict=True))
 
-    def rowwise(self, function: Callable[..., Any], arity: int = 0, slopes: bool = False) -> Callable[..., Any]:
+    def rowwise(self, function: Callable[..., object], arity: int = 0, slopes: bool = False) -> Callable[..., NDArray]:
         """`function(layout, inputs, columns, *more)` for each row, from NumPy arrays of the same."""
         compiled = _rowwise(self, function, arity, slopes)
         return lambda inputs, columns, *more: compiled(*inputs, *(columns[r] for r in self.observation.roles), *more)
@@ -178,10 +181,10 @@ def _mean_of(family: Family) -> Rowwise:
 
 
 @functools.lru_cache(maxsize=64)
-def _rowwise(layout: Layout, function: Callable[..., Any], arity: int, slopes: bool) -> Rowwise:
+def _rowwise(layout: Layout, function: Callable[..., object], arity: int, slopes: bool) -> Rowwise:
     count, roles = len(layout.family.names), layout.observation.roles
 
-    def of_row(*values: Any) -> Any:
+    def of_row(*values: Array) -> object:
         columns = layout.observation.complete(dict(zip(roles, values[count:], strict=False)))
         return function(layout, values[:count], columns, *values[count + len(roles) :])
 
@@ -197,8 +200,9 @@ def model_of(layout: Layout) -> Model:
         layout,
         layout.params(),
         start=layout.start,
-        saturated=layout.saturated if family._saturated and observation.is_plain and not is_bernoulli else None,
+        saturated=layout.saturated if family.saturated and observation.is_plain and not is_bernoulli else None,
         response=["y", *(role for role in (*CENSORING, "entry") if role in observation.roles)],
+        arguments=layout.arguments,
         independent=True,
         starts=_MIXTURE_STARTS if mixed else 1,
         retries=_MIXTURE_RETRIES * mixed,

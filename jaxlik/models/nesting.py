@@ -1,15 +1,13 @@
 """Whether one built-in model contains another."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxlik import families
-from jaxlik._results.live import LiveRecord
-from jaxlik._results.nesting import IRREGULAR, NOT_NESTED, UNVERIFIED
-from jaxlik.families._links import LINKS
+from jaxlik.extend import Nesting, View
+from jaxlik.families import LINKS
 from jaxlik.models.layout import Layout
-from jaxlik.models.rows import Fitted, fitted_rows
+from jaxlik.models.rows import Fitted
 
 _INFLATED = "zero_inflated_"
 # Families that become another as one parameter grows without limit, or as it takes a certain value.
@@ -28,70 +26,52 @@ _SPECIAL_CASES = {
 }
 _SAME_PREDICTOR = 1e-6  # relative to its size
 
-Part = tuple[LiveRecord, int] | None  # one series of a result that has its data
-
 
 def limits_between(small: Layout, large: Layout) -> int | None:
     """How many parameters must go to a limit for the larger family to become the smaller. None if that is unknown."""
     if getattr(large.family, "components", 1) > getattr(small.family, "components", 1):
-        return IRREGULAR
+        return Nesting.IRREGULAR
     (inner, was_inflated), (outer, is_inflated) = (_base_name(layout.family) for layout in (small, large))
     gone = ["zero"] * (is_inflated and not was_inflated)
     if _LIMITS.get(outer) == inner:
         gone += [name for name in large.family.names[1:] if name in ("theta", "phi", "nu")]
     elif outer != inner and inner not in _SPECIAL_CASES.get(outer, ()):
-        return NOT_NESTED if {outer, inner} <= {*families.ALL, "ordinal", "multinomial"} else None
+        return Nesting.NOT_NESTED if {outer, inner} <= {*families.ALL, "ordinal", "multinomial"} else None
     if was_inflated and not is_inflated:
-        return NOT_NESTED
-    return IRREGULAR if any(b.parameter in gone and len(b.names) > 1 for b in large.blocks) else len(gone)
+        return Nesting.NOT_NESTED
+    return Nesting.IRREGULAR if any(b.parameter in gone and len(b.names) > 1 for b in large.blocks) else len(gone)
 
 
 def _base_name(family: families.Family) -> tuple[str, bool]:
     return family.name.removeprefix(_INFLATED).removesuffix("_mixture"), family.name.startswith(_INFLATED)
 
 
-def formulas_obstacle(small: Any, large: Any, null: Part, alternative: Part) -> int | None:
-    """`NOT_NESTED` or `UNVERIFIED`, unless the larger model's formulas can give the null's fitted values."""
-    if not large.layout.blocks:
-        return None
-    if null is None or alternative is None:
-        return None if _has_all_names(small, large) else UNVERIFIED
-    fitted, (record, series) = fitted_rows(null[0], np.array([null[1]])), alternative
-    ours, theirs = small.layout.family.names, large.layout.family.names
-    batch, labels = record.engine.batch.take(np.array([series])), record.engine.space.labels
+def spans(small: Layout, large: Layout, null: View, alternative: View) -> bool:
+    """Whether the larger model's formulas can give the null's fitted values, for one series."""
+    fitted, ours, theirs = Fitted.of(small, null.params, null.batch), small.family.names, large.family.names
+    batch, space, task = alternative.batch, alternative.space, alternative.maxima.task
     # What is left with only the fixed coefficients and the offset must lie in the span of the free columns.
-    is_free = dict(zip(labels, ~record.task.fixed[series], strict=True))
-    values = record.engine.space.natural(np.where(record.task.fixed[series], record.task.start[series], 0.0)[None])
-    rest, links = Fitted.of(large.layout, values, batch), {b.parameter: b.link for b in small.layout.blocks}
+    is_free = dict(zip(space.labels, ~task.fixed[0], strict=True))
+    values = space.natural(np.where(task.fixed, task.start, 0.0))
+    rest, links = Fitted.of(large, values, batch), {b.parameter: b.link for b in small.blocks}
     for position, name in enumerate(theirs):
         if (own := name if name in ours else ours[0] if not position else None) is None:
             continue
-        block = next((block for block in large.layout.blocks if block.parameter == name), None)
+        block = next((block for block in large.blocks if block.parameter == name), None)
         wanted, link = fitted.inputs[ours.index(own)], block.link if block else "identity"
         with np.errstate(all="ignore"):
             if links.get(own, "identity") != link:
                 wanted = np.asarray(LINKS[link].apply(LINKS[links.get(own, "identity")].inverse(wanted)))
-        design = np.ones((len(wanted), int(block is None or large.layout.family.name == "ordinal")))
+        design = np.ones((len(wanted), int(block is None or large.family.name == "ordinal")))
         if block and (column := batch.named(block.design)):
             design = np.hstack([design, batch.flat(column)[:, [is_free[name] for name in block.names]]])
         if not _is_in_span(wanted - (rest.inputs[position] if block else 0), design, abs(wanted).max()):
-            return NOT_NESTED
-    same_link = getattr(small.layout.family, "link", None) == getattr(large.layout.family, "link", None)
-    return None if same_link or small.layout.family.name != large.layout.family.name else NOT_NESTED
+            return False
+    same_link = getattr(small.family, "link", None) == getattr(large.family, "link", None)
+    return same_link or small.family.name != large.family.name
 
 
-def _has_all_names(small: Any, large: Any) -> bool:
-    blocks = {block.design: block for block in large.layout.blocks}
-    same_offset = small.sources.get("offset") == large.sources.get("offset")
-    return same_offset and all(
-        block.design in blocks
-        and block.link == blocks[block.design].link
-        and set(small.designs[block.design].names) <= set(large.designs[block.design].names)
-        for block in small.layout.blocks
-    )
-
-
-def _is_in_span(values: Any, design: Any, size: float) -> bool:
+def _is_in_span(values: NDArray, design: NDArray, size: float) -> bool:
     if not np.isfinite(size):  # a fitted value at the end of its range shows nothing
         return True
     design = design / np.maximum(np.linalg.norm(design, axis=0), 1e-300)

@@ -7,15 +7,15 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxlik import families
-from jaxlik._errors import ModelError
+from jaxlik.extend import ModelError
 from jaxlik.families import Family
-from jaxlik.families._derived import WithFractions
 
 Columns = Mapping[str, Any]
-Check = tuple[NDArray, Callable[[Mapping[str, float]], str]]  # the rows that fail, and why one of them does
+RowCheck = tuple[NDArray, Callable[[Mapping[str, float]], str]]  # the rows that fail, and from one's values, why
+type Source = str | ArrayLike | None  # of a column: its name, an expression, a number or an array
 CENSORING = ("event", "upper")
 PRECISION = "precision"
 
@@ -33,7 +33,7 @@ def sources_of(**options: Any) -> dict[str, Any]:
     return {role: source for role, source in sources.items() if source is not None and source is not False}
 
 
-def is_number(source: Any) -> bool:
+def is_number(source: object) -> bool:
     return isinstance(source, int | float | np.number)
 
 
@@ -69,9 +69,9 @@ class Observation:
         return [columns.get(name, default) for name, default in family.known.items()]
 
     def family(self, family: Family, columns: Columns) -> Family:
-        """That of the values as they are recorded."""
+        """The family of the values as they are recorded."""
         if self.has_fractions:
-            family = WithFractions(family, family.name)
+            family = families.with_fractions(family)
         if "threshold" in columns:
             family = families.shifted(family, columns["threshold"])
         for role, limited in (("truncate", families.truncated), ("censor", families.censored)):
@@ -92,7 +92,7 @@ class Observation:
         return terms - family.logsf(columns["entry"], *arguments) if "entry" in columns else terms
 
     def start(self, family: Family, columns: Columns) -> dict[str, Any]:
-        """As if each censored value had been seen at its limit, or in the middle of its interval."""
+        """Start values, as if each censored value had been seen at its limit, or in the middle of its interval."""
         y, known, family = columns["y"], self.known(family, columns), self.family(family, columns)
         if "upper" in columns:
             upper = jnp.where(columns["upper"] < math.inf, columns["upper"], y)
@@ -102,7 +102,7 @@ class Observation:
             y = jnp.where(inside, y, jnp.sum(jnp.where(inside, y, 0.0)) / jnp.sum(inside))
         return family.start(y, *known)
 
-    def checks(self, family: Family, response: str, columns: Mapping[str, NDArray]) -> Iterator[Check]:
+    def checks(self, family: Family, response: str, columns: Mapping[str, NDArray]) -> Iterator[RowCheck]:
         """`columns` are whole, with NaN for missing values."""
         y = columns["y"]
         for role in ("offset", "threshold", "trials"):

@@ -7,22 +7,14 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
+from jax import Array
+from numpy.typing import ArrayLike, NDArray
 
-from jaxlik._data.batch import Batch, Column
-from jaxlik._data.numbers import numbers
-from jaxlik._data.tables import Table
-from jaxlik._errors import DataError
-from jaxlik._inference.delta import Errors, Spread, critical_values
-from jaxlik._results.record import Record
-from jaxlik._solver.members import take
-from jaxlik.families._categorical import Categorical
-from jaxlik.families._links import LINKS
-from jaxlik.models.description import About
-from jaxlik.models.glm import figures
+from jaxlik.extend import Batch, DataError, Errors, Query, Spread
+from jaxlik.families import LINKS, Categorical
 from jaxlik.models.layout import Layout
-from jaxlik.models.observation import CENSORING, PRECISION
-from jaxlik.models.rows import Fitted, estimates, observed
+from jaxlik.models.observation import Columns
+from jaxlik.models.rows import Fitted, observed
 
 _NUMBERS_AT_ONCE = 2**22
 
@@ -37,48 +29,6 @@ class Basis(NamedTuple):
     bias: NDArray  # the factor by which the covariance allows for that scale already
 
 
-def basis(record: Record, series: NDArray) -> Basis:
-    layout = record.about.layout
-    nobs, df = record.columns["nobs"][series], np.full(len(series), np.inf)
-    if layout.spread in layout.constants:
-        df = figures(record).df_scale[series] if layout.blocks else np.where(nobs > 1, nobs - 1, np.nan)
-        df = np.where(
-            record.columns["se"][series, list(record.shapes).index(layout.constants[layout.spread])] == 0, np.inf, df
-        )
-    return Basis(estimates(record, series), record.known(series), df, nobs, record.bias(series))
-
-
-def new_rows(about: About, table: Table) -> tuple[dict[str, NDArray], int]:
-    """The columns of the model's arguments. An incomplete row is NaN throughout."""
-    columns, count = {}, table.length
-    context: Mapping[str, Any] = next((design.context for design in about.designs.values()), {})
-    for role in about.layout.observation.roles:
-        source = about.sources[role] if isinstance(about.sources[role], str) else role
-        is_absent = source not in table.names and (source.isidentifier() or role == PRECISION)
-        if role in (*CENSORING, "entry") or (role in ("trials", PRECISION) and is_absent):
-            columns[role] = np.ones(count)
-        else:
-            from jaxlik._data.formulas.reading import Expressions
-
-            for design in about.designs.values():
-                design.check_trusted([source] * (source not in table.names and not source.isidentifier()))
-            source = source if about.designs or source in table.names else role
-            columns[role] = numbers(Expressions(table, context)(source, role), source).values
-    for argument, design in about.designs.items():
-        from jaxlik._data.formulas.design import Reader
-        from jaxlik._data.formulas.variables import Variables
-
-        texts = [factor.expr for factor in design.factors if factor.eval_method.value == "python"]
-        design.check_trusted([design.codes.get(text, text) for text in texts])
-        variables = Variables(table, design.factors, context)
-        variables.codes.update(design.codes)
-        rows = np.flatnonzero(variables.complete(count))
-        columns[argument] = np.full((count, len(design.names)), np.nan)
-        if len(rows):
-            columns[argument][rows] = design.matrix(Reader(variables, rows))
-    return columns, count
-
-
 def _scale_of_mean(layout: Layout) -> str:
     """The link on whose scale the mean's interval is symmetric."""
     support = layout.family.support
@@ -89,7 +39,7 @@ def _scale_of_mean(layout: Layout) -> str:
     return "log" if support.lower == 0 and not layout.observation.has("threshold") else "identity"
 
 
-def _means(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any]) -> list[Any]:
+def _means(layout: Layout, inputs: Sequence[Array], columns: Columns) -> list[Any]:
     """Each quantity to predict, and after it the same on the scale of its interval."""
     family, arguments = observed(layout, inputs, columns)
     if isinstance(layout.family, Categorical):
@@ -102,7 +52,7 @@ def _means(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any]) ->
     return [mean, inputs[0] if layout.is_glm else LINKS[_scale_of_mean(layout)].apply(mean)]
 
 
-def _from_scale(layout: Layout, inputs: Sequence[Any], columns: Mapping[str, Any], value: Any) -> Any:
+def _from_scale(layout: Layout, inputs: Sequence[Array], columns: Columns, value: Array) -> ArrayLike:
     return LINKS[_scale_of_mean(layout)].inverse(value)
 
 
@@ -121,12 +71,11 @@ class _Rows:
 
     def fitted(self) -> Fitted:
         lengths = np.array([len(self.series)]) if self.has_one_fit else np.ones(len(self.series), int)
-        columns = (Column(name, v, np.arange(len(lengths)), v.dtype, True) for name, v in self.columns.items())
         params = {name: values[self.series[: len(lengths)]] for name, values in self.fits.params.items()}
-        return Fitted.of(self.layout, params, Batch(tuple(columns), lengths))
+        return Fitted.of(self.layout, params, Batch.of(self.columns, lengths))
 
-    def error(self, slopes: Sequence[Any]) -> Errors:
-        """Of a quantity in each row, given its slope in each input."""
+    def error(self, slopes: Sequence[NDArray | float]) -> Errors:
+        """The error of a quantity in each row, given its slope in each input."""
         layout, place = self.layout, {name: i for i, name in enumerate(self.fits.params)}
         slope = dict(zip(layout.family.names, slopes, strict=True))
         gradient = np.zeros((len(self.series), len(place)))
@@ -138,14 +87,13 @@ class _Rows:
             ).T
         # The rows of one fit share its matrices, and are multiplied at once.
         own, stacked = (self.series[:1], gradient[None]) if self.has_one_fit else (self.series, gradient[:, None])
-        errors = take(self.fits.spread, own).errors(stacked)
+        errors = self.fits.spread.take(own).errors(stacked)
         return Errors(*(field.reshape(len(self.series), *field.shape[2:]) for field in errors))
 
 
-def predictions(
-    layout: Layout, fits: Basis, series: NDArray, columns: Mapping[str, NDArray], rows: NDArray, level: float, new: bool
-) -> dict[str, NDArray]:
-    """For pairs of a fit and a row of the columns. `new` adds the interval of a new observation."""
+def predictions(layout: Layout, fits: Basis, columns: Mapping[str, NDArray], query: Query) -> dict[str, NDArray]:
+    """`columns` has the model's arguments for each row of the query's table."""
+    _, series, rows, level, means_only = query
     if not len(rows):
         raise DataError("There is nothing to predict: the table has no rows.")
     size = max(_NUMBERS_AT_ONCE // len(fits.params) ** (1 if len(fits.nobs) == 1 else 2), 1)
@@ -153,7 +101,7 @@ def predictions(
     with np.errstate(all="ignore"):
         for start in range(0, len(rows), size):
             some = {name: values[rows[start : start + size]] for name, values in columns.items()}
-            parts.append(_predicted(_Rows(layout, fits, series[start : start + size], some), level, new))
+            parts.append(_predicted(_Rows(layout, fits, series[start : start + size], some), level, not means_only))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -164,8 +112,8 @@ def _predicted(rows: _Rows, level: float, new: bool) -> dict[str, NDArray]:
     categorical = isinstance(layout.family, Categorical)
     names = list(map(str, getattr(layout.family, "levels", ()))) or ["mean"]
     for name, ((mean, *slopes), (centre, *scaled_slopes)) in zip(names, found, strict=True):
-        se, (width, df, determined, _) = rows.error(slopes).se, rows.error(scaled_slopes)
-        ends = centre + np.outer([-1, 1], width * critical_values(level, df))
+        se, scaled = rows.error(slopes).se, rows.error(scaled_slopes)
+        ends, determined = centre + np.outer([-1, 1], scaled.reach(level)), scaled.determined
         lower, upper = layout.rowwise(_from_scale, 1)(fitted.inputs, fitted.columns, ends)[0]
         if _scale_of_mean(layout) == "inverse":  # an interval that reaches 0 has no far end
             lower, upper = np.where(
@@ -183,7 +131,7 @@ def _new_observation(rows: _Rows, fitted: Fitted, level: float, determined: NDAr
 
     In normal scores this is the t interval of least squares, so for the normal family it is exact.
     """
-    from scipy.special import ndtr, ndtri_exp
+    from scipy.special import ndtr, ndtri_exp, stdtrit
 
     layout, df, median = rows.layout, rows.fits.df[rows.series], fitted.quantile(0.5)
     log_below, *slopes = fitted.tail_slopes(median)
@@ -191,7 +139,7 @@ def _new_observation(rows: _Rows, fitted: Fitted, level: float, determined: NDAr
     error = rows.error([np.nan_to_num(slope * score_per_log, posinf=0, neginf=0) for slope in slopes])
     inflation = 1 + np.where(error.determined, error.se, 0.0) ** 2 / rows.fits.bias[rows.series]
     inflation *= np.where(np.isinf(df), 1, rows.fits.nobs[rows.series] / df)
-    tail = np.maximum(ndtr(-critical_values(level, df) * np.sqrt(inflation)), 2e-16)
+    tail = np.maximum(ndtr(stdtrit(df, (1 - level) / 2) * np.sqrt(inflation)), 2e-16)
     lower, upper = fitted.quantile(np.array([tail, 1 - tail]))
     results = {"median": median, "new_lower": lower, "new_upper": upper}
     if layout.blocks:

@@ -2,25 +2,20 @@
 
 import dataclasses
 import inspect
-import re
-from collections.abc import Mapping
-from typing import Any
+import types
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, cast
 
-from jaxlik._data.read import Request
-from jaxlik._errors import ModelError
-from jaxlik._model import Model
-from jaxlik._problem.definition import Bound
-from jaxlik._results.record import Record
-from jaxlik._results.stored import Packed, concatenated
-from jaxlik.families import Family
-from jaxlik.families._categorical import Ordinal
-from jaxlik.families._derived import LogOf
-from jaxlik.families._links import LINKS
+from jaxlik import families
+from jaxlik.extend import Dataset, Model, ModelError, Problem, Reader, Request
+from jaxlik.families import LINKS, Family, LogOf, Ordinal
 from jaxlik.models import response
-from jaxlik.models.description import About, restored
+from jaxlik.models.description import RegressionDescription
 from jaxlik.models.layout import Block, Layout, model_of
-from jaxlik.models.observation import PRECISION, Observation, sources_of
-from jaxlik.models.results import RegressionFit, RegressionFits
+from jaxlik.models.observation import Observation, Source, sources_of
+
+if TYPE_CHECKING:
+    from jaxlik.extend import Formulas
 
 _SUITABLE_LINKS = {
     "identity": ("identity", "log", "inverse"),
@@ -30,24 +25,21 @@ _SUITABLE_LINKS = {
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Regression(Model):
-    formula: str
+class Regression(Reader):
+    formulas: "Formulas"
     family: str | Family
     link: str | None
-    formulas: Mapping[str, str]
-    sources: Mapping[str, Any]
-    context: Mapping[str, Any]
-    _results = RegressionFit, RegressionFits
-    _watched = ("family", "context")
+    predicted: tuple[str, ...]  # the other parameters that have a formula
+    options: Mapping[str, object]  # the offset and so on, with their names in place of arrays
 
     def __repr__(self) -> str:
-        return f"regression({self.formula!r}, {getattr(self.family, 'name', self.family)!r})"
+        return f"regression({self.formulas.formula!r}, {getattr(self.family, 'name', self.family)!r})"
 
-    def _form(self, levels: tuple[Any, ...]) -> tuple[Family, dict[str, str]]:
+    def form(self, levels: tuple[Hashable, ...]) -> tuple[Family, dict[str, str]]:
         """The family as a regression has it, and the link of each parameter that has a formula."""
         family = response.for_regression(response.with_levels(self.family, levels, self.link))
         links, main = family.links, family.predicted[0]
-        for name in self.formulas.keys() - (links.keys() - set(family.predicted)):
+        for name in set(self.predicted) - (links.keys() - set(family.predicted)):
             others = [name for name in links if name not in family.predicted]
             raise ModelError(f"formulas= names {name!r}, but the other parameters of {family.name} are {others}.")
         # These families have their link built in.
@@ -58,51 +50,33 @@ class Regression(Model):
             problem = f"does not suit {family.name}" if self.link in LINKS else "is unknown"
             raise ModelError(f"link={self.link!r} {problem}. Use one of {list(suitable)}.")
         chosen = dict.fromkeys(family.predicted, links[main] if built_in else self.link or links[main])
-        return family, chosen | {name: links[name] for name in links if name in self.formulas}
+        return family, chosen | {name: links[name] for name in links if name in self.predicted}
 
-    def _binds_in_parts(self) -> bool:
-        return False
+    @property
+    def context(self) -> Mapping[str, object]:
+        return {**self.formulas.context, "family": self.family}
 
-    def _column_names(self, available: list[Any]) -> list[Any]:
-        """A lone dot stands for all."""
-        text = " ".join(
-            [self.formula, *self.formulas.values(), *(s for s in self.sources.values() if isinstance(s, str))]
-        )
-        return [name for name in available if str(name) in text or re.search(r"[~+(\s]\.(?!\w)", text)]
+    def columns_read(self, available: list[str]) -> list[str]:
+        return self.formulas.columns_read(available)
 
-    def _restored(self, parts: list[Packed]) -> Record:
-        return restored(concatenated(parts), {**self.context, "family": self.family})
+    def bind(self, request: Request) -> Problem:
+        def vetted(dataset: Dataset) -> Dataset:
+            return response.vetted(self.form(dataset.levels)[0], Observation.of(self.options), request.robust, dataset)
 
-    def _bind(self, request: Request) -> Bound:
-        from jaxlik._data.formulas.reading import read
-
-        found = read(self, request, Observation.of(self.sources), lambda levels: self._form(levels)[0])
-        (family, links), blocks = self._form(found.levels), []
+        dataset, designs = self.formulas.read(request, response.coder_for(self.family), vetted)
+        (family, links), blocks = self.form(dataset.levels), []
         for parameter, link in links.items():
             main = parameter in family.predicted
-            argument = "X" if main else f"X_{parameter}"
-            design = found.designs[argument]
+            design = designs[argument := "X" if main else f"X_{parameter}"]
             prefix = "" if family.predicted == [parameter] else _prefix(family, parameter, link)
             names = tuple(prefix + name for name in design.names)
             blocks.append(Block(parameter, link, argument, names, design.constant, "Intercept" in design.names, main))
-        observation, grouped, sources = found.observation, found.grouped, found.sources
-        if request.weighting == "precision_weights":
-            observation, batch = response.with_precision(family, observation, grouped.batch)
-            grouped = grouped._replace(batch=batch)
-            sources = {**sources, PRECISION: request.weights if isinstance(request.weights, str) else PRECISION}
-        layout, obstacle = Layout(family, observation, tuple(blocks)), ""
-        if found.unrepeatable:
-            obstacle = (
-                f"{found.unrepeatable[0]} reads other rows of its series, so it has no value for new rows. To predict, "
-                "add it to the table as a column of its own, and fit that."
-            )
-        about = About(layout, found.response, found.levels, sources, self.formula, found.designs, obstacle)
-        definition = model_of(layout)._definition
-        return Bound(definition, grouped, about, fleeting=True, scale=layout.scale(definition.space.labels))
-
-    @property
-    def has_cuts(self) -> bool:
-        return self.family == "ordinal" or isinstance(self.family, Ordinal)
+        observation, sources, dataset = response.as_observed(family, self.options, request, dataset)
+        layout = Layout(family, observation, tuple(blocks))
+        description = RegressionDescription(
+            layout, dataset.response, dataset.levels, sources, self.formulas.formula, designs
+        )
+        return model_of(layout).problem(dataset, description, fitted_once=True)
 
 
 def _prefix(family: Family, parameter: str, link: str) -> str:
@@ -117,14 +91,14 @@ def regression(
     link: str | None = None,
     *,
     formulas: Mapping[str, str] | None = None,
-    offset: Any = None,
-    event: Any = None,
-    upper: Any = None,
-    entry: Any = None,
-    trials: Any = None,
-    threshold: Any = None,
-    censor: tuple[Any, Any] | None = None,
-    truncate: tuple[Any, Any] | None = None,
+    offset: Source = None,
+    event: Source = None,
+    upper: Source = None,
+    entry: Source = None,
+    trials: Source = None,
+    threshold: Source = None,
+    censor: tuple[Source, Source] | None = None,
+    truncate: tuple[Source, Source] | None = None,
 ) -> Model:
     """A regression, to be fitted to one table. Coefficients are named by their terms.
 
@@ -139,7 +113,7 @@ def regression(
         offset: Added to the linear predictor. This and the options of `jl.distribution` each take a number,
             an array, a column name, or an expression such as `"log(exposure)"`.
     """
-    from jaxlik._data.formulas import design
+    from jaxlik.extend import Formulas
 
     sources = sources_of(
         event=event,
@@ -151,16 +125,18 @@ def regression(
         truncate=truncate,
         offset=offset,
     )
-    family, formulas = response.named(family), dict(formulas or {})
+    family, formulas = families.named(family), dict(formulas or {})
     response.check_options(family, sources)
-    if not design.parse(formula)[0]:
-        raise ModelError(f"The formula {formula!r} has no response. Write it as 'y ~ x'.")
-    for name in (name for name, text in formulas.items() if design.parse(text)[0]):
-        raise ModelError(f"formulas[{name!r}] has a response. Write it as '~ x'.")
-    caller: Any = inspect.currentframe().f_back  # type: ignore[union-attr]
-    texts = [formula, *formulas.values(), *(source for source in sources.values() if isinstance(source, str))]
-    context = design.context_of(texts, {**caller.f_globals, **caller.f_locals})
-    model = Regression(formula, family, link, formulas, sources, context)
-    model._form((0, 1))  # so that a wrong option fails here
-    Observation.of(sources)
+    caller = cast(types.FrameType, cast(types.FrameType, inspect.currentframe()).f_back)
+    # The matrices must stand in the order of the family's parameters.
+    order = response.for_regression(response.with_levels(family, (0, 1), link)).names
+    others = {f"X_{name}": formulas[name] for name in order if name in formulas}
+    columns = {role: sources[role] for role in Observation.of(sources).roles}
+    has_cuts = family == "ordinal" or isinstance(family, Ordinal)
+    parts = Formulas(formula, others, columns, {**caller.f_globals, **caller.f_locals}, has_cuts)
+    options = {
+        role: source if isinstance(source, str) or role not in columns else role for role, source in sources.items()
+    }
+    model = Regression(parts, family, link, tuple(formulas), options)
+    model.form((0, 1))  # so that a wrong option fails here
     return model

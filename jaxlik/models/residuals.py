@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._errors import InputError
+from jaxlik.extend import InputError, normal_scores
 from jaxlik.models.observation import CENSORING
 from jaxlik.models.rows import Fitted
 
@@ -34,16 +34,10 @@ def residuals(fitted: Fitted, kind: str | None, seed: int) -> NDArray:
 def dispersions(fitted: Fitted) -> NDArray | float:
     """What R's `glm` leaves out of a residual's variance."""
     family = fitted.layout.family
-    return family._dispersion(*fitted.inputs) if fitted.layout.is_glm and family._dispersion else 1.0
+    return family.dispersion(*fitted.inputs) if fitted.layout.is_glm and family.dispersion else 1.0
 
 
-def normal_scores(log_below: NDArray, log_above: NDArray) -> NDArray:
-    from scipy.special import ndtri_exp
-
-    return np.where(log_below < log_above, ndtri_exp(log_below), -ndtri_exp(log_above))
-
-
-def just_below(y: NDArray) -> NDArray:
+def _just_below(y: NDArray) -> NDArray:
     return y - np.maximum(abs(y) * 1e-15, 1e-300)
 
 
@@ -53,7 +47,7 @@ def _quantile_residuals(fitted: Fitted, seed: int) -> NDArray:
     y = columns["y"]
     upper = np.where(columns.get("event", 1) == 0, np.inf, columns.get("upper", y))
     share = np.random.default_rng([seed, 1]).uniform(1e-300, 1, len(y))
-    ends = fitted.tails(np.where(upper == y, just_below(y), y)), fitted.tails(upper)
+    ends = fitted.tails(np.where(upper == y, _just_below(y), y)), fitted.tails(upper)
     below, above = np.logaddexp(np.log1p(-share) + ends[0], np.log(share) + ends[1])
     if "entry" in columns:
         above = np.minimum(above - fitted.tails(columns["entry"])[1], 0)

@@ -2,29 +2,15 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._data.batch import Batch
-from jaxlik._data.tables import Grouped
-from jaxlik._errors import InputError
-from jaxlik._inference.covariance import with_uncertainty
-from jaxlik._model import Model
-from jaxlik._problem.definition import Bound
-from jaxlik._problem.fitting import fit_batch
-from jaxlik._problem.options import Options
-from jaxlik._progress import counting
-from jaxlik._results.fit import checked_criterion
-from jaxlik._results.live import LiveRecord
-from jaxlik._search.search import search
-from jaxlik._solver.members import put, take
-from jaxlik._solver.task import Task
-from jaxlik._status import Status
-from jaxlik._verdict.findings import Findings
+from jaxlik.extend import Batch, Fit, Fits, InputError, Maxima, Model, Space, Status, View, counting
+from jaxlik.models.description import RegressionDescription
 from jaxlik.models.layout import model_of
-from jaxlik.models.results import RegressionFit, RegressionFits
+from jaxlik.models.results import RegressionResult
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +18,7 @@ class Stepwise:
     """For a batch, `formula` and `terms` have one entry per series."""
 
     fit: Any
-    """Of the chosen terms, on the rows of the full model. In a batch the other coefficients are fixed at 0."""
+    """The fit of the chosen terms, on the rows of the full model. In a batch the other coefficients are fixed at 0."""
     formula: Any
     terms: Any
     steps: Any
@@ -43,14 +29,14 @@ class Stepwise:
 
 
 class _Terms:
-    """Those of the main formula, and the fits of any selection of them."""
+    """The terms of the main formula."""
 
-    def __init__(self, record: LiveRecord, keep: Sequence[str]) -> None:
-        self._record, design, labels = record, record.about.designs["X"], record.engine.space.labels
+    def __init__(self, description: RegressionDescription, labels: Sequence[str], keep: Sequence[str]) -> None:
+        design = description.designs["X"]
         columns = {term: places for term, places in design.term_columns.items() if str(term) != "1"}
         self.names, factors = list(map(str, columns)), [set(term.factors) for term in columns]
         self.within = np.array([[a < b for b in factors] for a in factors], bool).reshape(len(factors), len(factors))
-        blocks = [block for block in record.about.layout.blocks if block.main]
+        blocks = [block for block in description.layout.blocks if block.main]
         coefficients = [[block.names[i] for block in blocks for i in places] for places in columns.values()]
         self._coordinates = np.array([np.isin(labels, names) for names in coefficients], bool).reshape(-1, len(labels))
         for name in set(keep) - set(self.names):
@@ -59,26 +45,20 @@ class _Terms:
         kept = np.array([str(term) in keep or tuple(at) == design.constant != () for term, at in columns.items()], bool)
         self.kept = kept | self.within @ kept
 
-    def task(self, series: NDArray, present: NDArray) -> Task:
-        task, absent = take(self._record.task, series), ~present @ self._coordinates
-        fixed = task.fixed | absent
-        k = self._record.engine.space.degrees_of_freedom(fixed).astype(float)
-        return task._replace(start=np.where(absent, 0.0, task.start), fixed=fixed, k=k)
-
-    def fits(self, series: NDArray, present: NDArray) -> Findings:
-        trials = model_of(self._record.about.layout)._definition.hold_first
-        return search(self._record.engine, series, self.task(series, present), trials=trials)
+    def fixed(self, present: NDArray) -> NDArray:
+        """The coordinates as `View.refit` takes them, for each selection of terms."""
+        return np.where(~present @ self._coordinates, 0.0, np.nan)
 
 
-def _scores(findings: Findings, criterion: str) -> NDArray:
+def _scores(maxima: Maxima, criterion: str) -> NDArray:
     """Aliased columns, or a nuisance parameter at its limit, leave the criteria valid."""
-    usable = findings.outcome.status <= Status.NO_FINITE_MAXIMUM
-    return np.where(usable, getattr(findings.outcome.criteria, criterion), np.inf)
+    usable = maxima.status <= Status.NO_FINITE_MAXIMUM
+    return np.where(usable, getattr(maxima.criteria, criterion), np.inf)
 
 
 def stepwise(
-    model: Any,
-    *data: Any,
+    model: Model | Fit | Fits,
+    *data: object,
     criterion: str = "aic",
     direction: str = "both",
     keep: str | Sequence[str] = (),
@@ -92,7 +72,8 @@ def stepwise(
         direction: `"both"` and `"backward"` start from the largest model, and `"forward"` from the smallest.
         keep: Terms that always stay.
     """
-    checked_criterion(criterion)
+    if criterion not in (choices := ["aic", "aicc", "bic", "bicc", "hqic"]):
+        raise InputError(f"criterion={criterion!r} must be one of {choices}.")
     if direction not in ("both", "backward", "forward"):
         raise InputError(f"direction={direction!r} must be 'both', 'backward' or 'forward'.")
     full = (
@@ -100,18 +81,15 @@ def stepwise(
         if isinstance(model, Model)
         else model
     )
-    if not isinstance(full, RegressionFit | RegressionFits) or (full is model and (data or options)):
+    if not isinstance(full, RegressionResult) or (full is model and (data or options)):
         raise InputError("stepwise takes a jl.regression with its data, or a fit of one alone.")
-    record = full._record.live("stepwise")
-    if record.uncertainty.sampled or record.about.layout.observation.has_fractions:
+    view, description = full.view, cast(RegressionDescription, full.view.description)
+    if view.dataset()[1].get("weighting") or description.layout.observation.has_fractions:
         raise InputError("stepwise needs a criterion, and none is valid under sampling weights or for fractions.")
-    terms, series = _Terms(record, [keep] if isinstance(keep, str) else keep), full._series
+    terms, series = _Terms(description, view.space.labels, [keep] if isinstance(keep, str) else keep), view.series
     present = np.tile(terms.kept | (direction != "forward"), (len(series), 1))
-    active = np.flatnonzero(record.findings.outcome.status[series] < Status.BAD_START)
-    findings = take(record.findings._replace(df=None, clusters=None), series)
-    if direction == "forward" and len(active):
-        put(findings, active, terms.fits(series[active], present[active]))
-    score = _scores(findings, criterion)
+    maxima = view.refit(terms.fixed(present)) if direction == "forward" else view.maxima
+    active, score = np.flatnonzero(view.maxima.status < Status.BAD_START), _scores(maxima, criterion)
     steps = [(np.arange(len(series)), np.full(len(series), "start", object), score.copy())]
     with counting("steps", wanted=options.get("progress")) as count:
         while len(active):
@@ -122,8 +100,7 @@ def stepwise(
             if not len(owners):
                 break
             owners, flips = active[owners], moves[:, None] == np.arange(len(terms.names))
-            found = terms.fits(series[owners], present[owners] ^ flips)
-            values = _scores(found, criterion)
+            values = _scores(view.take(owners).refit(terms.fixed(present[owners] ^ flips)), criterion)
             order = np.lexsort([values, owners])
             best = order[np.unique(owners[order], return_index=True)[1]]
             best = best[values[best] < score[owners[best]] - 1e-7]
@@ -132,55 +109,37 @@ def stepwise(
                 f"{'-' if present[o, m] else '+'} {terms.names[m]}" for o, m in zip(active, moves[best], strict=True)
             ]
             present[active], score[active] = present[active] ^ flips[best], values[best]
-            put(findings, active, take(found, best))
             steps.append((active, np.array(words, object), values[best]))
 
     chosen = [tuple(name for name, is_in in zip(terms.names, row, strict=True) if is_in) for row in present]
-    formulas = np.array([record.about.formula_with(names) for names in chosen], object)
+    formulas = np.array([description.formula_with(names) for names in chosen], object)
     members, texts, values = map(np.concatenate, zip(*steps, strict=True))
     order = np.argsort(members, kind="stable")
-    table = full._frame([*full._key_columns(members[order]), ("move", texts[order]), (criterion, values[order])])
-    if full._is_batch:
-        findings = with_uncertainty(record.engine, findings, record.uncertainty)
-        unmoved = present.all(axis=1)  # these came with their errors adjusted already
-        put(findings, unmoved, take(record.findings, unmoved))
-        fit: Any = RegressionFits(
-            dataclasses.replace(record, findings=findings, task=terms.task(series, present)), slice(None)
-        )
-    else:
-        fit = RegressionFit(_reduced(record, series, chosen[0], findings.outcome.point[0]), 0)
-    return Stepwise(fit, full._own(formulas), full._own(chosen), table)
+    table = view.frame([*view.key_columns(members[order]), ("move", texts[order]), (criterion, values[order])])
+    fit = Fits.of(view.holding(terms.fixed(present))) if view.is_batch else _reduced(view, description, chosen[0])
+    return Stepwise(fit, view.own(formulas), view.own(chosen), table)
 
 
-def _reduced(record: LiveRecord, series: NDArray, names: Sequence[str], point: NDArray) -> LiveRecord:
+def _reduced(view: View, full: RegressionDescription, names: Sequence[str]) -> Fit:
     """One series' fit of a formula with only these terms."""
-    design, columns = record.about.designs["X"].subset(names)
-    layout = record.about.layout
-    constant = tuple(columns.index(i) for i in layout.blocks[0].constant)
+    (design, columns), (dataset, options) = full.designs["X"].subset(names), view.dataset()
     blocks = [
-        b._replace(names=tuple(b.names[i] for i in columns), constant=constant) if b.main else b for b in layout.blocks
+        block._replace(names=tuple(block.names[i] for i in columns), constant=design.constant) if block.main else block
+        for block in full.layout.blocks
     ]
-    about = record.about._replace(
-        layout=dataclasses.replace(layout, blocks=tuple(blocks)),
-        formula=record.about.formula_with(names),
-        designs={**record.about.designs, "X": design},
+    layout, batch = dataclasses.replace(full.layout, blocks=tuple(blocks)), dataset.batch
+    if columns:
+        smaller = Batch.of({"X": np.ascontiguousarray(batch["X"][:, columns])}, batch.lengths).columns[0]
+        batch = batch.mapped(lambda column: smaller if column.name == "X" else column)
+    dataset = dataset._replace(batch=batch if columns else batch.minus("X"))
+    description = dataclasses.replace(
+        full, layout=layout, formula=full.formula_with(names), designs={**full.designs, "X": design}
     )
-    definition, batch = model_of(about.layout)._definition, record.engine.batch.take(series)
-    if matrix := batch.named("X"):
-        smaller = dataclasses.replace(matrix, values=batch.flat(matrix)[:, columns].copy(), starts=np.zeros(1, int))
-        batch = Batch(
-            tuple(smaller if c is matrix else c for c in batch.columns if columns or c is not matrix), batch.lengths
-        )
-    if cluster := record.uncertainty.cluster:
-        batch = batch.plus(dataclasses.replace(cluster, starts=cluster.starts[series]))
-    space = record.engine.space
-    renamed = {old: about.layout.constants[name] for name, old in layout.constants.items()}
-    values = {renamed.get(name, name): value for name, value in space.natural(point).items()}
-    held = [renamed.get(name, name) for name in np.array(space.labels)[record.task.fixed[series[0]]].tolist()]
-    fixed = {name: values[name] for name in held if name in definition.space.shapes}
-    grouped = Grouped(batch, record.labels._replace(keys=np.arange(1)), missing=record.missing.take(series))
-    options = Options(
-        fixed=fixed, backend=record.engine.backend, cov=record.uncertainty.cov, lags=record.uncertainty.lags
-    )
-    bound = Bound(definition, grouped, about, fleeting=True, scale=about.layout.scale(definition.space.labels))
-    return fit_batch(bound, options.resolved(definition.space, None))
+    task, kept = view.maxima.task, Space(layout.params()).shapes
+    renamed = {old: layout.constants[name] for name, old in full.layout.constants.items()}
+    held = np.array(view.space.labels)[task.fixed[0]].tolist()
+    fixed = {
+        renamed.get(name, name): value for name, value in view.space.natural(task.start[0]).items() if name in held
+    }
+    problem = model_of(layout).problem(dataset, description, fitted_once=True)
+    return problem.fit(fixed={name: value for name, value in fixed.items() if name in kept}, **options)

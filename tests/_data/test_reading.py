@@ -152,7 +152,7 @@ def test_the_same_table_in_every_library_type_and_route(library, seed, tmp_path)
         np.testing.assert_allclose([*sorted(flat(fit.params)[:-1]), fit.loglik], [*sorted(peer.params), peer.llf], 1e-6)
 
     whole = FORMULA.fit(table)
-    assert_least_squares(whole, FORMULA.formula, plain)
+    assert_least_squares(whole, FORMULA.formulas.formula, plain)
     assert whole.names[4:6] == ["g[T.mid]", "g[T.high]"]
     np.testing.assert_allclose(np.array(whole.predict(table)["mean"], float), whole.predict(plain)["mean"])
     assert jl.regression("g ~ x", "multinomial").fit(table).levels == tuple(LEVELS)

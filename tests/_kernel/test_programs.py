@@ -24,7 +24,7 @@ def assert_kernel_matches_jax(function, lengths=(70, 17, 23, 18, 19), rtol=1e-9)
     ys = [draws(n, seed=n + 1000) for n in lengths]
     model = jl.Model(lambda p, x, y: function(p["p"], x, y), {"p": POINT})
     with unwarned():
-        found = model.fit_many(xs, ys, max_iterations=0, backend="kernel")._record.findings.outcome
+        found = model.fit_many(xs, ys, max_iterations=0, backend="kernel").view.maxima
 
     def total(p, x, y):
         return jnp.sum(function(p, x, y))
@@ -275,7 +275,7 @@ def test_long_quadrature_beside_a_linear_predictor():
     x, y = draws(50, 2), draws(50, seed=1)
     fit = jl.Model(loglik, {"beta": np.zeros(2), "sd": jl.positive(1.0)}).fit(x, y, backend="host")
     beta, (squares,), *_ = np.linalg.lstsq(x, y)
-    assert fit.backend == "kernel" and fit.params["beta"] == pytest.approx(beta)
+    assert fit.backend == "host" and fit.params["beta"] == pytest.approx(beta)
     assert fit.params["sd"] ** 2 + 0.25 == pytest.approx(squares / 50)
 
 

@@ -18,7 +18,7 @@ LOG1P = jl.Model(lambda p, y: jnp.log1p(y + p["shift"]), SHIFT)
 def jets(model, series, points=0.0):
     """Straight from the kernel, since a fit would leave a point where anything is not finite."""
     with unwarned():
-        engine = model.fit_many(series, max_iterations=0, backend="kernel")._record.engine
+        engine = model.fit_many(series, max_iterations=0, backend="kernel").view._record.live("").engine
     points = np.broadcast_to(points, (len(series), engine.space.size)).astype(float)
     return engine.maximise(np.arange(len(series)), Task.to_evaluate(points)).jet
 

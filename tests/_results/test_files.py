@@ -52,7 +52,7 @@ def test_every_number_comes_back(name, tmp_path):
     assert np.all(np.equal(jl.compare({"saved": loaded, "fitted": fit}).differences["saved"], 0) == fit.converged)
     if isinstance(fit, jl.Fit):
         np.testing.assert_array_equal(loaded.pointwise("aic"), fit.pointwise("aic"))
-    if hasattr(fit, "predict"):
+    if hasattr(fit, "family"):
         pd.testing.assert_frame_equal(loaded.predict(T[1:9]), fit.predict(T[1:9]))
 
 
@@ -118,8 +118,8 @@ def test_damaged_foreign_and_newer_files(tmp_path):
         with pytest.raises(jl.FileError, match="not a saved jaxlik result"):
             jl.load(other)
     path.write_bytes(whole)
-    with pytest.raises(jl.FileError, match="version 3, newer"):
-        jl.load(rewritten(path, lambda text: text.replace('"version": 2', '"version": 3')))
+    with pytest.raises(jl.FileError, match="version 4, newer"):
+        jl.load(rewritten(path, lambda text: text.replace('"version": 3', '"version": 4')))
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

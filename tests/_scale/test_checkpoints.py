@@ -11,7 +11,7 @@ import pytest
 from helpers import LOCATION_SCALE, NORMAL, assert_same_fits, draws, long_table, normal, pieces_of, unwarned
 
 import jaxlik as jl
-from jaxlik._problem.fitting import Setup
+from jaxlik._problem.problem import Problem
 
 Y = draws(1000, 200)
 Y[17, 3] = np.inf
@@ -20,8 +20,8 @@ Y[17, 3] = np.inf
 @pytest.fixture
 def fitted(monkeypatch):
     """How many series each search was for."""
-    sizes, solve = [], Setup.solve
-    monkeypatch.setattr(Setup, "solve", lambda setup: sizes.append(len(setup.prepared.batch)) or solve(setup))
+    sizes, solve = [], Problem.solve
+    monkeypatch.setattr(Problem, "solve", lambda *a: sizes.append(len(a[0].batch)) or solve(*a))
     with unwarned():
         yield sizes
 

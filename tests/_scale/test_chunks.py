@@ -21,8 +21,8 @@ import jaxlik as jl
 from jaxlik import _progress
 from jaxlik._backends.engine import Engine
 from jaxlik._kernel.runtime import cpu
+from jaxlik._problem.problem import Problem
 from jaxlik._scale import devices
-from jaxlik._scale.record import ChunkedRecord
 
 
 @pytest.fixture
@@ -32,8 +32,10 @@ def in_both_ways(monkeypatch):
             whole = model.fit_many(*data, **options)
             with monkeypatch.context() as patch:
                 patch.setattr(devices, "NUMBERS_PER_CHUNK", 500)
+                sizes, solve = [], Problem.solve
+                patch.setattr(Problem, "solve", lambda *a: sizes.append(len(a[0].batch)) or solve(*a))
                 chunked = model.fit_many(*data, **options)
-        assert isinstance(chunked._record, ChunkedRecord)
+        assert len(sizes) > 1
         assert_same_fits(chunked, whole)
         return chunked, whole
 
@@ -159,7 +161,7 @@ def test_threads_share_one_compilation_and_leave_the_warning_filters_alone(monke
 def test_a_dropped_model_is_freed_with_its_kernels():
     model = jl.Model(lambda p, y: normal(p, y), LOCATION_SCALE)
     model.fit_many(draws(40, 9))
-    function = weakref.ref(model._definition.likelihood)
+    function = weakref.ref(model._definition.objective)
     del model
     gc.collect()
     assert function() is None

@@ -8,7 +8,7 @@ from jax.scipy.stats import norm
 from scipy import optimize, stats
 
 import jaxlik as jl
-from jaxlik._backends import engine
+from jaxlik._backends import xla
 
 
 def three_parameter_weibull(p, y):
@@ -141,6 +141,6 @@ def test_unusable_places_to_look_are_refused(options, message):
 
 @pytest.mark.parametrize("name", ["gamma", "weibull", "chi_squared", "box_cox_normal"])
 def test_starts_that_compare_logarithms_stay_on_the_kernel(name, monkeypatch):
-    monkeypatch.setattr(engine, "Xla", None)
+    monkeypatch.setattr(xla.Xla, "evaluate", None)
     with unwarned():
         assert jl.distribution(name).fit_many(np.exp(draws(20, 50))).converged.all()

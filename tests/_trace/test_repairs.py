@@ -85,7 +85,7 @@ def test_value_and_two_derivatives(name, backend):
     with unwarned():
         fits = model.fit_many(np.zeros((len(points), 1)), start={"x": points}, max_iterations=0, backend=backend)
     unit = np.eye(size, dtype=int)
-    for point, value, gradient, hessian in zip(points, *fits._record.findings.outcome.jet, strict=True):
+    for point, value, gradient, hessian in zip(points, *fits.view.maxima.jet, strict=True):
         with mp.workdps(40):
             at = [mp.mpf(x) for x in point]
             expected = [
@@ -108,7 +108,7 @@ def test_zero_rows_under_a_power(backend):
         {"shape": jl.positive(1), "scale": jl.positive(1)},
     )
     with unwarned():
-        outcome = model.fit([0.0, 0.5], max_iterations=0, backend=backend)._record.findings.outcome
+        outcome = model.fit([0.0, 0.5], max_iterations=0, backend=backend).view.maxima
     assert outcome.gradient[0] == pytest.approx([0.4 - 0.5 * np.log(0.5), 0.1]) and np.isfinite(outcome.hessian).all()
 
 

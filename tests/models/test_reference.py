@@ -53,7 +53,7 @@ def test_case(name):
     for label, case in whole.get("models", {"": whole}).items():
         fit_with = fitter(case, table)
         fit = fits[label] = fit_with(cov="observed")
-        assert (fit.status, fit.backend) == ("ok", "kernel")
+        assert fit.status == "ok" and fit.backend != "xla"
         assert [name for name in fit.names if name != "w2"] == list(case["params"])
         for parameter, value in case["params"].items():
             assert abs(fit.params[parameter] - value) < 1e-3 * case["se"][parameter]

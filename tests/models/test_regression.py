@@ -257,7 +257,7 @@ def test_a_tall_design_of_ones_own():
     y = np.random.default_rng(1).logistic(size=len(X)) < X @ np.linspace(-0.3, 0.3, 24)
     fit = jl.Model(own_logistic, {"level": 0.0, "beta": np.zeros(24)}).fit(X, y)
     peer = sm.Logit(y, sm.add_constant(X)).fit(disp=0)
-    assert (fit.status, fit.backend) == ("ok", "kernel") and fit.loglik == pytest.approx(peer.llf, abs=1e-7)
+    assert (fit.status, fit.backend) == ("ok", "host") and fit.loglik == pytest.approx(peer.llf, abs=1e-7)
     np.testing.assert_allclose([flat(fit.params), flat(fit.se)], [peer.params, peer.bse], rtol=1e-4, atol=1e-7)
 
 

@@ -82,12 +82,12 @@ class _Term:
         rows = np.concatenate(self._series())
         return rows[(rows >= 0) & self._variables.complete(self._count, self._names(node))[rows]]
 
-    def _value(self, node: ast.expr, rows: NDArray, state: dict[str, Any]) -> Any:
+    def _value(self, node: ast.expr, rows: NDArray, state: dict[str, object]) -> Any:
         columns = self._variables.taken(rows, self._names(node))
         return evaluate(self.text(node), columns, self._variables.context, state)
 
     def _learned(self, node: Any) -> Any:
-        """With each number that comes from a whole column written out."""
+        """The node with each number that comes from a whole column written out."""
         if isinstance(node, ast.expr) and (not self._names(node) or _is_elementwise(self.text(node))):
             return node
         if isinstance(node, ast.Call | ast.Subscript):
@@ -107,7 +107,7 @@ class _Term:
 
     def _reads_own_row(self, node: ast.expr, like: ast.expr | None = None) -> bool:
         """Whether on any few rows it gives what it, or the code that it is `like`, gives them among all."""
-        rows, state = self._complete_rows(like or node), dict[str, Any]()
+        rows, state = self._complete_rows(like or node), dict[str, object]()
         try:
             whole = _as_matrix(self._value(like or node, rows, state))
         except Exception:  # the error is reported when the formula is evaluated
@@ -142,13 +142,13 @@ class _Term:
         self._variables.columns[name] = column if column.ndim == 1 else column.to_numpy(float)
         return ast.Name(name)
 
-    def _on_rows(self, node: ast.expr, rows: NDArray) -> Any:
+    def _on_rows(self, node: ast.expr, rows: NDArray) -> pd.Series | pd.DataFrame:
         values = self._value(node, rows, {})
         values = getattr(values, "__wrapped__", values)
         return (pd.Series(values) if np.ndim(values) == 1 else pd.DataFrame(values)).set_axis(rows)
 
 
-def _constant(value: Any, rows: int) -> ast.expr | None:
+def _constant(value: object, rows: int) -> ast.expr | None:
     if not isinstance(value, int | float | str | list | tuple | np.generic | np.ndarray):
         return None
     array = np.asarray(value)

@@ -5,7 +5,7 @@ import contextlib
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ def as_python_reads(name: str) -> str:
     return unicodedata.normalize("NFKC", name)
 
 
-def spellings(names: Iterable[Any]) -> dict[str, str]:
+def spellings(names: Iterable[Hashable]) -> dict[str, str]:
     """For names with such letters: from the forms that they take in a parsed formula to the user's own."""
     odd = [name for name in names if isinstance(name, str) and not name.isascii() and as_python_reads(name) != name]
     quoted = {name: sanitize_variable_names(f"`{name}`", {}, {}, template="_formulaic_{}") for name in odd}
@@ -65,7 +65,7 @@ def names_read(text: str) -> list[str]:
 class Variables:
     """The columns of a table that some factors read."""
 
-    def __init__(self, table: Table, factors: Iterable[Factor], context: Mapping[str, Any]) -> None:
+    def __init__(self, table: Table, factors: Iterable[Factor], context: Mapping[str, object]) -> None:
         self.columns, self.context = dict[str, Any](), context
         self.codes: dict[str, str] = {}  # what to evaluate in place of some factors
         self.spellings = spellings(table.names)
@@ -100,7 +100,9 @@ class Variables:
         return columns
 
 
-def evaluate(text: str, columns: Mapping[str, Any], context: Mapping[str, Any], state: Any, spec: Any = None) -> Any:
+def evaluate(
+    text: str, columns: Mapping[str, Any], context: Mapping[str, object], state: dict[str, object], spec: object = None
+) -> Any:
     """Numbers are computed in float64, whatever their columns' types.
 
     Whole numbers stay whole for code that makes categories of them, or that fails on floats, as `a & b` does.
@@ -110,7 +112,7 @@ def evaluate(text: str, columns: Mapping[str, Any], context: Mapping[str, Any], 
     code = sanitize_variable_names(text, {}, aliases)
     read = {name: columns[name] for name in names_read(text) if name in columns}
 
-    def with_types(types: Mapping[str, Any]) -> Any:
+    def with_types(types: Mapping[str, type]) -> Any:
         data = {name: _as_type(column, types) for name, column in read.items()}
         data |= {as_python_reads(alias): data[name] for alias, name in aliases.items() if name in data}
         names = LayeredMapping(LayeredMapping(data, name="data"), context, _FUNCTIONS)
@@ -123,10 +125,10 @@ def evaluate(text: str, columns: Mapping[str, Any], context: Mapping[str, Any], 
     return with_types({"i": np.int64, "u": np.int64, "f": float})
 
 
-def _as_type(column: Any, types: Mapping[str, Any]) -> Any:
+def _as_type(column: Any, types: Mapping[str, type]) -> Any:
     return column.astype(wanted) if (wanted := types.get(column.dtype.kind)) and column.dtype != wanted else column
 
 
-def is_categorical(values: Any) -> bool:
+def is_categorical(values: object) -> bool:
     kind = getattr(getattr(values, "__formulaic_metadata__", None), "kind", None)
     return kind is Factor.Kind.CATEGORICAL or getattr(getattr(values, "dtype", None), "kind", "f") in "OUST"

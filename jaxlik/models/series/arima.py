@@ -7,13 +7,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from numpy.typing import NDArray
 
-from jaxlik._params.constraints import bounded, invertible, positive, stationary
-from jaxlik._params.space import names_in
-from jaxlik._results.nesting import IRREGULAR, NOT_NESTED
-from jaxlik._series.recursion import Params, Recursion, Row, State
+from jaxlik.extend import Nesting, Params, Recursion, Row, Space, State, bounded, invertible, positive, stationary
 from jaxlik.models.series import kalman
 
 _NEARLY_ONE = 0.9999
@@ -28,9 +25,10 @@ def _product(short: Sequence[Any], seasonal: Sequence[Any], period: int) -> list
     return coefficients
 
 
-def _autocovariances(ar: Any, count: int) -> Any:
-    """Of an autoregression with unit shocks: down the Durbin-Levinson recursion, and up again."""
-    stages, variance = [], 1.0
+def _autocovariances(ar: Array, count: int) -> Array:
+    """The autocovariances of an autoregression with unit shocks: down the Durbin-Levinson recursion, and up again."""
+    stages = []
+    variance: Array | float = 1.0
     while len(ar):
         stages.append(ar)
         variance /= 1 - ar[-1] ** 2
@@ -50,7 +48,7 @@ class Arima(Recursion):
     seasonal: tuple[int, int, int, int]
     columns: tuple[str, ...]
     constant: bool
-    kind = "arima"
+    kind, drops_lost_rows = "arima", True
 
     def __str__(self) -> str:
         seasonal = "({},{},{})[{}]".format(*self.seasonal) * any(self.seasonal[:3])
@@ -117,19 +115,19 @@ class Arima(Recursion):
     def limits_beyond(self, null: "Arima", absent: set[str]) -> int:
         """A root that is added to both sides cancels under the null, whatever its value."""
         if not np.array_equal(self._differences, null._differences):
-            return NOT_NESTED
-        kept = {name for key in null.params() for name in names_in(key)} - absent
+            return Nesting.NOT_NESTED
+        kept = Space(null.params()).shapes.keys() - absent
         seasons_differ = self.period != null.period and any(name.startswith(("sar", "sma")) for name in kept)
-        if seasons_differ or not kept <= {name for key in self.params() for name in names_in(key)}:
-            return NOT_NESTED
+        if seasons_differ or not kept <= Space(self.params()).shapes.keys():
+            return Nesting.NOT_NESTED
         grows = {stem for stem, names in self._lags.items() if names and names[-1] not in kept}
-        return IRREGULAR if grows >= {"ar", "ma"} or grows >= {"sar", "sma"} else 0
+        return Nesting.IRREGULAR if grows >= {"ar", "ma"} or grows >= {"sar", "sma"} else 0
 
     def moving_rows(self, state: NDArray) -> NDArray:
         """The mean. The covariance is large, and given the data it is nearly zero whatever the parameters are."""
         return state[..., :1, :]
 
-    def _differenced(self, values: Any) -> Any:
+    def _differenced(self, values: Array) -> Array:
         count = values.shape[0] - self.lost
         parts = [
             c * lax.slice_in_dim(values, self.lost - lag, self.lost - lag + count)
@@ -138,16 +136,14 @@ class Arima(Recursion):
         ]
         return sum(parts[1:], parts[0])
 
-    def _level(self, p: Params, x: Sequence[Any]) -> Any:
+    def _level(self, p: Params, x: Sequence[Array]) -> Array:
         return sum((p[name] * column for name, column in zip(self.columns, x, strict=True)), p.get("mean", 0.0))
 
     def _system(self, p: Params, integrated: bool) -> kalman.System:
         """`integrated` appends the latest values of the undifferenced series to the states."""
         ar, ma, sar, sma = ([p[name] for name in names] for names in self._lags.values())
-        ar, ma = (
-            [-c for c in _product([-c for c in ar], [-c for c in sar], self.period)[1:]],
-            _product(ma, sma, self.period),
-        )
+        ar = [-c for c in _product([-c for c in ar], [-c for c in sar], self.period)[1:]]
+        ma = _product(ma, sma, self.period)
         size, sums = max(len(ar), len(ma)), -self._differences[1:] if integrated else np.zeros(0)
         design = jnp.array([*ma, *[0.0] * (size - len(ma)), *sums], float)
         rows: list[Any] = list(np.eye(len(design), k=-1))
@@ -174,10 +170,12 @@ class Arima(Recursion):
         diffuse = [jnp.diag(1.0 * (np.arange(size + extra) >= size))] * bool(extra)
         return jnp.zeros(size + extra), cov, *diffuse
 
-    def initial(self, p: Params, y: Any) -> State:
+    def initial(self, p: Params, y: Array) -> State:
         return self._initial(self._system(p, True), True)
 
-    def step(self, p: Params, state: State, y: Any, x: Sequence[Any], noise: Any = None) -> tuple[State, Row]:
+    def step(
+        self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None
+    ) -> tuple[State, Row]:
         level = self._level(p, x)
         if self.gaps and x:  # a row without its regressors is a gap
             known = functools.reduce(jnp.logical_and, [column == column for column in x])
@@ -185,7 +183,7 @@ class Arima(Recursion):
         state, row = kalman.scalar_step(self._system(p, True), state, y - level, self.gaps, noise)
         return state, row._replace(mean=row.mean + self._level(p, x), value=row.value + level)
 
-    def terms(self, p: Params, y: Any, *x: Any) -> Any:
+    def terms(self, p: Params, y: Array, *x: Array) -> Array:
         if self.early_gaps:
             return super().terms(p, y, *x)
         if self.gaps:  # the first rows are the undifferenced states, exactly
@@ -199,8 +197,8 @@ class Arima(Recursion):
             1
         ].term
 
-    def start(self, y: Any, *x: Any) -> Params:
-        """One regressor at a time, and the first autocorrelations."""
+    def start(self, y: Array, *x: Array) -> Params:
+        """Least squares on one regressor at a time, and the first autocorrelations."""
         rest, starts, columns = self._differenced(y), dict[str, Any](), list(map(self._differenced, x))
         seen = rest + sum(columns)
         for name, column in zip(self.columns, columns, strict=True):
@@ -222,5 +220,5 @@ class Arima(Recursion):
 
 
 def _spread_cosines(count: int) -> list[float]:
-    """Of frequencies that are spread evenly between 0 and half a turn."""
+    """The cosines of frequencies that are spread evenly between 0 and half a turn."""
     return np.cos(np.pi * (np.arange(count) + 0.5) / count).tolist()

@@ -7,18 +7,13 @@ from typing import Any
 import numpy as np
 
 from jaxlik import families
-from jaxlik._errors import ModelError, check_count
-from jaxlik._model import Model
-from jaxlik._params.constraints import Constraint
-from jaxlik._series.panel import SeriesModel
-from jaxlik.families import Family
-from jaxlik.families._real import LocationScale
-from jaxlik.models import response
+from jaxlik.extend import Constraint, Declarations, Model, ModelError, Params, SeriesModel, check_count
+from jaxlik.families import Family, LocationScale
 from jaxlik.models.series.arima import Arima
 from jaxlik.models.series.ets import UNIT_MEAN, Ets
 from jaxlik.models.series.garch import Garch
 from jaxlik.models.series.hmm import Hmm
-from jaxlik.models.series.state_space import READY_MADE, StateSpace
+from jaxlik.models.series.state_space import READY, StateSpace
 
 MOST_STATES = 200
 
@@ -39,10 +34,8 @@ def ets(form: str = "ANN", period: int = 1, family: str | Family = "normal") -> 
         family: The distribution of the error, on the real line. A multiplicative error may also be gamma, inverse
             Gaussian or log-normal.
     """
-    parts, base = (
-        re.fullmatch("([AM])(N|Ad|A)([NAM])", str(form).replace(",", "").replace(" ", "")),
-        response.named(family),
-    )
+    parts = re.fullmatch("([AM])(N|Ad|A)([NAM])", str(form).replace(",", "").replace(" ", ""))
+    base = families.named(family)
     if not parts:
         raise ModelError(
             f"form={form!r} must be an error (A, M), a trend (N, A, Ad) and a season (N, A, M), as in 'AAdN'."
@@ -60,7 +53,7 @@ def ets(form: str = "ANN", period: int = 1, family: str | Family = "normal") -> 
     return SeriesModel(Ets(error, trend, season, 1 if season == "N" else int(period), base))
 
 
-def _orders(values: Any, name: str, count: int) -> tuple[Any, ...]:
+def _orders(values: Sequence[int], name: str, count: int) -> tuple[Any, ...]:
     if np.shape(values) != (count,):
         raise ModelError(f"{name}={values!r} must be {'(p, d, q)' if count == 3 else '(P, D, Q, period)'}.")
     return tuple(check_count(value, f"Each of {name}", 0) for value in values)
@@ -105,17 +98,17 @@ def garch(p: int = 1, q: int = 1, form: str = "garch", family: str | Family = "n
     """
     if form not in ("garch", "gjr", "egarch"):
         raise ModelError(f"form={form!r} must be 'garch', 'gjr' or 'egarch'.")
-    if (base := response.named(family)) not in (families.normal, families.student_t):
+    if (base := families.named(family)) not in (families.normal, families.student_t):
         raise ModelError(f"family={family!r} must be 'normal' or 'student_t'.")
     _within_limit(check_count(p, "p", 1) + check_count(q, "q", 0), "This order")
     return SeriesModel(Garch(int(p), int(q), form, base is families.student_t))
 
 
 def state_space(
-    system: str | Callable[[dict[str, Any]], Mapping[str, Any]],
-    params: Mapping[Any, Any] | None = None,
+    system: str | Callable[[Params], Params],
+    params: Declarations | None = None,
     diffuse: bool | Sequence[bool] = False,
-    start: Callable[..., Mapping[str, Any]] | None = None,
+    start: Callable[..., Params] | None = None,
 ) -> Model:
     """A linear Gaussian state-space model, fitted by the Kalman filter.
 
@@ -128,10 +121,10 @@ def state_space(
         diffuse: Whether all states, or each, start wholly unknown. The others start at their stationary distribution.
         start: As for a `Model`.
     """
-    if isinstance(system, str) and system in READY_MADE and params is None:
-        return SeriesModel(StateSpace.ready_made(system))
+    if isinstance(system, str) and system in READY and params is None:
+        return SeriesModel(READY[system])
     if not callable(system) or not isinstance(params, Mapping):
-        raise ModelError(f"state_space takes one of {list(READY_MADE)} alone, or a function and its params.")
+        raise ModelError(f"state_space takes one of {list(READY)} alone, or a function and its params.")
     starts = tuple(
         (name, value if isinstance(value, Constraint) else Constraint(value)) for name, value in params.items()
     )
@@ -153,7 +146,7 @@ def hmm(family: str | Family = "normal", states: int = 2, initial: str = "unifor
     """
     if initial not in ("uniform", "stationary"):
         raise ModelError(f"initial={initial!r} must be 'uniform' or 'stationary'.")
-    if not isinstance(base := response.named(family), Family):
+    if not isinstance(base := families.named(family), Family):
         raise ModelError(f"Give {family} its number of levels, as in jl.families.{family}(3).")
     _within_limit(check_count(states, "states", 2) ** 2, "The transition matrix")
     model = Hmm(base, int(states), initial == "stationary", float(check_count(trials, "trials", 1)))

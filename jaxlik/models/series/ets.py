@@ -7,12 +7,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.typing import NDArray
 
 from jaxlik import families
-from jaxlik._params.constraints import bounded, positive
-from jaxlik._results.nesting import IRREGULAR, NOT_NESTED
-from jaxlik._series.recursion import Params, Recursion, Row, State
+from jaxlik.extend import Nesting, Params, Recursion, Row, State, bounded, positive
 from jaxlik.families import Family
 
 _LEAST, _MOST = 0.0001, 0.9999
@@ -52,16 +51,16 @@ class Ets(Recursion):
         return 1 if self.season == "N" else self.length
 
     @property
-    def forecasts_by(self) -> str:  # type: ignore[override]
+    def forecasts_by(self) -> str:
         linear = self.error == "A" and self.season != "M" and self.family is families.normal
         return "impulse" if linear else "simulation"
 
-    def support(self) -> Any:
+    def support(self) -> families.Support | None:
         return families.POSITIVE if "M" in (self.error, self.season) else None
 
     @property
     def _seasons(self) -> list[str]:
-        """The last follows from the others."""
+        """The names of the initial seasons. The last follows from the others."""
         return [f"s{i}" for i in range(1, self.period)]
 
     @property
@@ -108,7 +107,7 @@ class Ets(Recursion):
         others = _OTHER_WEIGHTS[self.season != "N"][: None if needs_all else 2]
         return [self._own(dict(zip(_WEIGHTS, values, strict=True))) for values in others]
 
-    def _positive_starts(self, y: Any) -> list[Params]:
+    def _positive_starts(self, y: Array) -> list[Params]:
         """In a wild series, each forecast near 0 is a wall between maxima. A high and level start meets none."""
         changes = jnp.log(y[1:] / y[:-1])
         unless_calm = jnp.where(self.average(changes**2, changes) > _WILD**2, 1.0, jnp.nan)
@@ -120,10 +119,10 @@ class Ets(Recursion):
     def limits_beyond(self, null: "Ets", absent: set[str]) -> int | None:
         """The weight of a trend or a season has no meaning without it, and neither has the damping."""
         if self.error != null.error or null.season not in ("N", self.season):
-            return NOT_NESTED
-        return IRREGULAR if (self.trend, self.season) != (null.trend, null.season) else None
+            return Nesting.NOT_NESTED
+        return Nesting.IRREGULAR if (self.trend, self.season) != (null.trend, null.season) else None
 
-    def initial(self, p: Params, y: Any) -> State:
+    def initial(self, p: Params, y: Array) -> State:
         seasons = [p[name] for name in self._seasons]
         return (
             p["l0"],
@@ -136,7 +135,9 @@ class Ets(Recursion):
         own = [p[self._named(name)] for name in self._spread]
         return (1.0, UNIT_MEAN[self.family.name][1](*own)) if self.family.name in UNIT_MEAN else (0.0, (0.0, *own))
 
-    def step(self, p: Params, state: State, y: Any, x: Sequence[Any], noise: Any = None) -> tuple[State, Row]:
+    def step(
+        self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None
+    ) -> tuple[State, Row]:
         (level, slope, seasons), p, (centre, arguments) = state, self.weights(p), self._errors(p)
         slope = 0.0 if self.trend == "N" else p.get("phi", 1.0) * slope
         level += slope
@@ -144,7 +145,9 @@ class Ets(Recursion):
         unit = mean if self.error == "M" else 1.0
         y = y if noise is None else jnp.where(y == y, mean + unit * (noise - centre), y)
         error = jnp.where(self.seen(y), y - mean, 0.0)
-        term = jnp.where(self.seen(y), self.family._logpdf(centre + error / unit, *arguments) - jnp.log(unit), 0.0)
+        term = jnp.where(
+            self.seen(y), self.family.logpdf_inside(centre + error / unit, *arguments) - jnp.log(unit), 0.0
+        )
 
         adjusted, seasonal = (error / seasons[0], error / level) if self.season == "M" else (error, error)
         if self.season != "N":
@@ -152,7 +155,7 @@ class Ets(Recursion):
         state = level + p["alpha"] * adjusted, slope + p["beta"] * adjusted if self.trend != "N" else 0.0, seasons
         return state, Row(term, mean, unit**2 * self.family.variance(*arguments), y)
 
-    def tails_of_error(self, p: Params, error: Any, row: Row) -> tuple[Any, Any]:
+    def tails_of_error(self, p: Params, error: Array, row: Row) -> tuple[Array, Array]:
         centre, arguments = self._errors(p)
         value = centre + error / (row.mean if self.error == "M" else 1.0)
         return self.family.logcdf(value, *arguments), self.family.logsf(value, *arguments)
@@ -160,10 +163,10 @@ class Ets(Recursion):
     def as_noise(self, errors: NDArray, means: NDArray) -> NDArray:
         return (self.family.name in UNIT_MEAN) + (errors / means if self.error == "M" else errors)
 
-    def noise(self, random: np.random.Generator, p: Params, shape: tuple[int, ...]) -> Any:
+    def noise(self, random: np.random.Generator, p: Params, shape: tuple[int, ...]) -> NDArray:
         return self.family.sample(random, *self._errors(p)[1], size=shape)
 
-    def start(self, y: Any, *x: Any) -> Params:
+    def start(self, y: Array, *x: Array) -> Params:
         """A line and the seasons about it, by least squares that stress the first rows."""
         time = 1.0 + jnp.arange(y.shape[0])
         weights = jnp.where(y == y, jnp.exp(-(((time - 1) / (4 + 2 * self.period)) ** 2)) + 1e-9, 0.0)

@@ -7,20 +7,18 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.typing import NDArray
 
 from jaxlik import families, special
-from jaxlik._params.constraints import bounded, positive
-from jaxlik._params.space import Space
-from jaxlik._results.nesting import IRREGULAR, NOT_NESTED
-from jaxlik._series.recursion import Params, Recursion, Row, State
+from jaxlik.extend import Nesting, Params, Recursion, Row, Space, State, bounded, positive
 
 
 def _names(stem: str, count: int) -> list[str]:
     return [stem] if count == 1 else [f"{stem}{lag}" for lag in range(1, count + 1)]
 
 
-def _pushed(lags: Any, newest: Any) -> Any:
+def _pushed(lags: Array, newest: Array) -> Array:
     return jnp.concatenate([jnp.atleast_1d(newest), lags[:-1]])
 
 
@@ -57,14 +55,14 @@ class Garch(Recursion):
         later = [dict.fromkeys(betas, 0.01) | {name: 0.8} for name in betas] if self.q > 1 else []
         return {"starts": [brief] * bool(betas) + later, "rivals": dict.fromkeys(betas, (0, 0.5, 0.9, 0.99, 1))}
 
-    def start(self, y: Any, *x: Any) -> Params:
+    def start(self, y: Array, *x: Array) -> Params:
         mean = self.average(y, y)
         variance = self.average((y - mean) ** 2, y)
         if self.form == "egarch":
             return {"mu": mean, "omega": (0.15 if self.q else 1) * jnp.log(variance)}
         return {"mu": mean, "omega": (0.05 if self.q else 0.7) * variance}
 
-    def initial(self, p: Params, y: Any) -> State:
+    def initial(self, p: Params, y: Array) -> State:
         """Before the sample, each squared error and each variance is the mean squared error."""
         variance = self.average((y - p["mu"]) ** 2, y)
         size, tilt, level = (
@@ -72,7 +70,9 @@ class Garch(Recursion):
         )
         return jnp.full(self.p, size), jnp.full(self.p, tilt), jnp.full(max(self.q, 1), level)
 
-    def step(self, p: Params, state: State, y: Any, x: Sequence[Any], noise: Any = None) -> tuple[State, Row]:
+    def step(
+        self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None
+    ) -> tuple[State, Row]:
         level = p["omega"] + sum(
             p[name] * past[i] for names, past in zip(self._lags, state, strict=True) for i, name in enumerate(names)
         )
@@ -96,7 +96,7 @@ class Garch(Recursion):
         row = Row(jnp.where(self.seen(y), density - 0.5 * log_variance, 0.0), p["mu"] + 0 * variance, variance, y)
         return tuple(map(_pushed, state, (size, tilt, level))), row
 
-    def noise(self, random: np.random.Generator, p: Params, shape: tuple[int, ...]) -> Any:
+    def noise(self, random: np.random.Generator, p: Params, shape: tuple[int, ...]) -> NDArray:
         if not self.heavy:
             return random.standard_normal(shape)
         return families.student_t.sample(random, 0, np.sqrt(1 - 2 / p["nu"]), p["nu"], size=shape)
@@ -105,21 +105,21 @@ class Garch(Recursion):
         """Without shocks the variance is constant, and its persistence has no meaning."""
         is_larger = self.p >= null.p and self.q >= null.q and self.heavy >= null.heavy
         if not is_larger or (null.form != self.form and (null.form, self.form) != ("garch", "gjr")):
-            return NOT_NESTED
+            return Nesting.NOT_NESTED
         if self.q and absent >= {*null._lags[0], *null._lags[1]}:
-            return IRREGULAR
+            return Nesting.IRREGULAR
         return (self.p - null.p + self.q - null.q) * (self.form != "egarch") + self.heavy - null.heavy
 
     def dynamics(self, space: Space) -> NDArray:
         return np.zeros(space.size, bool)  # these series are long
 
-    def tails_of_error(self, p: Params, error: Any, row: Row) -> tuple[Any, Any]:
+    def tails_of_error(self, p: Params, error: Array, row: Row) -> tuple[Array, Array]:
         if not self.heavy:
             return super().tails_of_error(p, error, row)
         arguments = error, 0.0, jnp.sqrt(row.variance * (1 - 2 / p["nu"])), p["nu"]
         return families.student_t.logcdf(*arguments), families.student_t.logsf(*arguments)
 
-    def standard_quantile(self, probability: NDArray, p: Params) -> Any:
+    def standard_quantile(self, probability: NDArray, p: Params) -> NDArray:
         from scipy.special import stdtrit
 
         nu = p["nu"] if self.heavy else np.inf

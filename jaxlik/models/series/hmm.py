@@ -2,21 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from numpy.typing import NDArray
 
-from jaxlik._kernel.runtime.rowwise import Rowwise
-from jaxlik._params.constraints import simplex
-from jaxlik._params.space import Space
-from jaxlik._results.nesting import IRREGULAR
-from jaxlik._series.recursion import Params, Recursion, Row, State
-from jaxlik.families import Family
-from jaxlik.families._mixture import Mixture
+from jaxlik import families
+from jaxlik.extend import Nesting, Params, Recursion, Row, Rowwise, Space, State, simplex
+from jaxlik.families import Family, Mixture
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,10 +23,14 @@ class Hmm(Recursion):
     states: int
     stationary: bool
     trials: float
-    kind, forecasts_by = "hmm", "mixture"
+    kind = "hmm"
 
     def __str__(self) -> str:
         return f"hidden Markov model of {self.states} {self.family.name} states"
+
+    @property
+    def forecasts_by(self) -> str:
+        return "state"
 
     @functools.cached_property
     def mixture(self) -> Mixture:
@@ -45,7 +45,7 @@ class Hmm(Recursion):
         numbers, joint = range(1, self.states + 1), "_" * (self.states > 9)
         return [tuple(f"p{i}{joint}{j}" for j in numbers) for i in numbers]
 
-    def support(self) -> Any:
+    def support(self) -> families.Support:
         return self.family.support_given(*self._known)
 
     def params(self) -> dict[Any, Any]:
@@ -56,22 +56,22 @@ class Hmm(Recursion):
     def options(self) -> dict[str, Any]:
         return {"starts": 4 * self.states, "retries": 15, "relabel": self._sorted}
 
-    def start(self, y: Any, *x: Any) -> Params:
+    def start(self, y: Array, *x: Array) -> Params:
         seen = jnp.where(y == y, y, self.support().example)
-        values = self.mixture._start(seen, lambda values: self.average(values, y), *self._known)
+        values = self.mixture.start_given(seen, lambda values: self.average(values, y), *self._known)
         return dict(list(zip(self.mixture.names, values, strict=False))[self.states :])
 
-    def transition(self, p: Params) -> Any:
+    def transition(self, p: Params) -> Array:
         return jnp.array([[p[name] for name in row] for row in self._moves])
 
-    def arguments(self, p: Params, weights: Any) -> list[Any]:
-        """Of the mixture with these weights."""
+    def _of_mixture(self, p: Params, weights: Iterable[object]) -> list[Any]:
+        """The arguments of the mixture with these weights."""
         return [*weights, *(p[name] for name in self.mixture.names[self.states :]), *self._known]
 
     def _components(self, p: Params) -> list[list[Any]]:
-        return self.mixture.parts(self.arguments(p, [0.0] * self.states))[1]
+        return self.mixture.parts(self._of_mixture(p, [0.0] * self.states))[1]
 
-    def initial(self, p: Params, y: Any) -> State:
+    def initial(self, p: Params, y: Array) -> State:
         if not self.stationary:
             return (jnp.full(self.states, 1 / self.states),)
         # Grassmann, Taksar and Heyman's elimination, which subtracts nothing.
@@ -82,39 +82,43 @@ class Hmm(Recursion):
         shares = functools.reduce(lambda found, column: jnp.append(found, found @ column), columns[::-1], jnp.ones(1))
         return (shares / shares.sum(),)
 
-    def updated(self, p: Params, prior: Any, y: Any) -> tuple[Any, Any]:
+    def updated(self, p: Params, prior: Array, y: Array) -> tuple[Array, Array]:
         """The probabilities given y too, and its log density."""
         value = jnp.where(self.seen(y), y, self.support().example)
-        logs = [self.family._logpdf(value, *self.family._prepared(part)) for part in self._components(p)]
+        logs = [self.family.logpdf_inside(value, *part) for part in self._components(p)]
         logs = [jnp.where(self.seen(y), log, 0.0) for log in logs]
         top = lax.stop_gradient(functools.reduce(jnp.maximum, logs))
         joint = prior * jnp.exp(jnp.stack(logs) - top)
-        return joint / joint.sum(), top + jnp.log(joint.sum())
+        return joint / joint.sum(), jnp.log(joint.sum()) + top
 
-    def step(self, p: Params, state: State, y: Any, x: Sequence[Any], noise: Any = None) -> tuple[State, Row]:
-        (posterior, term), arguments = self.updated(p, state[0], y), self.arguments(p, state[0])
+    def step(
+        self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None
+    ) -> tuple[State, Row]:
+        (posterior, term), arguments = self.updated(p, state[0], y), self._of_mixture(p, state[0])
         return (posterior @ self.transition(p),), Row(
             term, self.mixture.mean(*arguments), self.mixture.variance(*arguments), y
         )
 
     def limits_beyond(self, null: "Hmm", absent: set[str]) -> int | None:
-        return IRREGULAR if self.states > null.states else None
+        return Nesting.IRREGULAR if self.states > null.states else None
 
     def dynamics(self, space: Space) -> NDArray:
         return np.zeros(space.size, bool)
 
-    def log_tails(self, p: Params, y: Any, *x: Any) -> tuple[Any, Any]:
+    def log_tails(self, p: Params, y: Array, *x: Array) -> tuple[Array, Array]:
         """For counts each has a second column, for the value one lower."""
 
-        def step(prior: Any, value: Any) -> tuple[Any, Any]:
+        def step(prior: Array, value: Array) -> tuple[Array, Array]:
             return self.updated(p, prior, value)[0] @ self.transition(p), prior
 
         weights = lax.scan(step, self.initial(p, y)[0], y)[1].T
         if self.support().discrete:
             y, weights = jnp.stack([y, y - 1], axis=1), weights[..., None]
-        return self.mixture.logcdf(y, *self.arguments(p, weights)), self.mixture.logsf(y, *self.arguments(p, weights))
+        return self.mixture.logcdf(y, *self._of_mixture(p, weights)), self.mixture.logsf(
+            y, *self._of_mixture(p, weights)
+        )
 
-    def sample(self, random: np.random.Generator, p: Params, shape: tuple[int, ...]) -> Any:
+    def sample(self, random: np.random.Generator, p: Params, shape: tuple[int, ...]) -> NDArray:
         """Whole series, with shape (replicates, rows)."""
         moves, hidden = np.array([[p[name] for name in row] for row in self._moves]), np.empty(shape, int)
         ends = np.cumsum(np.linalg.matrix_power(moves, 2**30 * self.stationary).mean(axis=0))
@@ -123,8 +127,17 @@ class Hmm(Recursion):
             ends = moves.cumsum(axis=1)[hidden[:, row]]
         return self.family.sample(random, *np.array(self._components(p), float).T[:, hidden])
 
+    def quantile_given(self, probability: NDArray, p: Params, state: NDArray) -> NDArray:
+        return _mixture_quantile(self)(probability, *self._of_mixture(p, state))[0]
+
+    def state_probabilities(self, run: Callable[..., list[NDArray]], smoothed: bool) -> list[NDArray]:
+        shares = run(_filtered, self.states)
+        if smoothed:
+            shares = [a * b[::-1] for a, b in zip(shares, run(_from_the_end, self.states), strict=True)]
+        return [part / part.sum(axis=1, keepdims=True) for part in shares]
+
     def _sorted(self, p: Params) -> Params:
-        """In order of the upper quartile, which sorts by level or, where the levels are alike, by spread."""
+        """The states in order of the upper quartile, which sorts by level or, where the levels are alike, by spread."""
         parts = self._components(p)
         keys = [_size_of(self.family)(*part)[0] for part in parts]
         order, series = np.argsort(keys, axis=0, kind="stable"), np.arange(len(keys[0]))
@@ -140,27 +153,23 @@ def _size_of(family: Family) -> Rowwise:
     return Rowwise(size, len(family.arguments))
 
 
-def filtered(model: Hmm, p: Params, y: Any) -> Any:
-    def step(prior: Any, value: Any) -> tuple[Any, Any]:
+def _filtered(model: Hmm, p: Params, y: Array) -> Array:
+    def step(prior: Array, value: Array) -> tuple[Array, Array]:
         posterior = model.updated(p, prior, value)[0]
         return posterior @ model.transition(p), posterior
 
     return lax.scan(step, model.initial(p, y)[0], y)[1]
 
 
-def from_the_end(model: Hmm, p: Params, y: Any) -> Any:
+def _from_the_end(model: Hmm, p: Params, y: Array) -> Array:
     """For each row from the last to the first, how likely the later rows are in each state, up to a factor."""
 
-    def step(later: Any, value: Any) -> tuple[Any, Any]:
+    def step(later: Array, value: Array) -> tuple[Array, Array]:
         return model.transition(p) @ model.updated(p, later, value)[0], later
 
     return lax.scan(step, jnp.ones(model.states), y[::-1])[1]
 
 
-def weights_ahead(model: Hmm, p: Params, packed: Any, blank: Any) -> Any:
-    return lax.scan(lambda prior, _: (prior @ model.transition(p), prior), packed[0], blank)[1]
-
-
 @functools.lru_cache(maxsize=16)
-def mixture_quantile(model: Hmm) -> Rowwise:
+def _mixture_quantile(model: Hmm) -> Rowwise:
     return Rowwise(model.mixture.quantile, 1 + len(model.mixture.arguments))

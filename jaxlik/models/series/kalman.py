@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
-from jaxlik._series.recursion import Row, State
+from jaxlik.extend import Row, State
 
 _DOUBLINGS, _STILL_DIFFUSE = 40, 1e-8
 _VANISHED = 1e-9  # the size of the last power of a stable transition
@@ -16,17 +16,17 @@ _VANISHED = 1e-9  # the size of the last power of a stable transition
 class System(NamedTuple):
     """y = offset + design @ state + noise, and then state = drift + transition @ state + shock."""
 
-    design: Any  # (variables, states)
-    transition: Any
-    state_cov: Any  # of the shocks
-    obs_var: Any  # of each variable's noise
-    offset: Any
-    drift: Any
+    design: Array  # (variables, states)
+    transition: Array
+    state_cov: Array  # of the shocks
+    obs_var: Array  # of each variable's noise
+    offset: Array
+    drift: Array
     scale: Any = 1.0  # a factor of every variance, which the recursion need not carry
 
 
-def _symmetric(matrix: Any) -> Any:
-    """From the upper triangle, so that the lower one is never computed."""
+def _symmetric(matrix: Array) -> Array:
+    """The matrix from its upper triangle, so that the lower one is never computed."""
     return jnp.where(np.tri(len(matrix), dtype=bool).T, matrix, matrix.T)
 
 
@@ -35,7 +35,7 @@ def stationary(system: System, diffuse: np.ndarray) -> State:
     if diffuse.all():
         return jnp.zeros(len(diffuse)), jnp.zeros((len(diffuse),) * 2), jnp.eye(len(diffuse))
 
-    def double(state: Any) -> Any:
+    def double(state: tuple) -> tuple:
         count, power, mean, cov = state
         return count + 1, power @ power, mean + power @ mean, cov + power @ cov @ power.T
 
@@ -46,7 +46,7 @@ def stationary(system: System, diffuse: np.ndarray) -> State:
     return (mean, cov, jnp.diag(1.0 * diffuse)) if diffuse.any() else (mean, cov)
 
 
-def step(system: System, state: State, y: Any, gaps: bool, noise: Any = None) -> tuple[State, Row]:
+def step(system: System, state: State, y: Array, gaps: bool, noise: Array | None = None) -> tuple[State, Row]:
     """The state is a mean, a covariance and, if there is one, the covariance's infinite part.
 
     The variables of y update it one at a time. One that the infinite part absorbs adds nothing to the likelihood.
@@ -54,16 +54,15 @@ def step(system: System, state: State, y: Any, gaps: bool, noise: Any = None) ->
     mean, *covs = state
     covs, design, values = list(map(_symmetric, covs)), system.design, []
     term: Any = 0.0
-    means, variances = (
-        system.offset + design @ mean,
-        system.scale * (((design @ covs[0]) * design).sum(1) + system.obs_var),
-    )
+    means = system.offset + design @ mean
+    variances = system.scale * (((design @ covs[0]) * design).sum(1) + system.obs_var)
     if len(covs) > 1:
         unknown = ((design @ covs[1]) * design).sum(1) > _STILL_DIFFUSE
         means, variances = jnp.where(unknown, jnp.nan, means), jnp.where(unknown, jnp.inf, variances)
     for i, loadings in enumerate(design):
         gain, expected = covs[0] @ loadings, system.offset[i] + loadings @ mean
-        variance, seen, absorbed = loadings @ gain + system.obs_var[i], y[i] == y[i] if gaps else True, False
+        variance, seen = loadings @ gain + system.obs_var[i], y[i] == y[i] if gaps else True
+        absorbed: Array | bool = False
         if len(covs) > 1:
             reach = covs[1] @ loadings
             absorbed = seen & (loadings @ reach > _STILL_DIFFUSE)
@@ -85,6 +84,6 @@ def step(system: System, state: State, y: Any, gaps: bool, noise: Any = None) ->
     return state, Row(term, means, variances, jnp.stack(values))
 
 
-def scalar_step(system: System, state: State, y: Any, gaps: bool, noise: Any = None) -> tuple[State, Row]:
+def scalar_step(system: System, state: State, y: Array, gaps: bool, noise: Array | None = None) -> tuple[State, Row]:
     state, row = step(system, state, y[None], gaps, None if noise is None else noise[None])
     return state, Row(row.term, row.mean[0], row.variance[0], row.value[0])

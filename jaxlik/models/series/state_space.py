@@ -7,13 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.scipy.linalg import block_diag
 from numpy.typing import NDArray
 
-from jaxlik._errors import ModelError
-from jaxlik._params.constraints import positive
-from jaxlik._params.space import Space
-from jaxlik._series.recursion import Params, Recursion, Row, State
+from jaxlik.extend import Constraint, ModelError, Params, Recursion, Row, Space, State, positive
 from jaxlik.models.series import kalman
 
 _PARTS = {"design", "transition", "state_cov", "obs_cov", "offset", "drift"}
@@ -29,7 +27,7 @@ def _local_trend(p: Params) -> dict[str, Any]:
 
 
 # Each variance starts at this share of that of the changes.
-READY_MADE: dict[str, tuple[Any, dict[str, float]]] = {
+_FORMS: dict[str, tuple[Any, dict[str, float]]] = {
     "local_level": (_local_level, {"var_obs": 0.3, "var_level": 0.3}),
     "local_trend": (_local_trend, {"var_obs": 0.3, "var_level": 0.3, "var_slope": 0.01}),
 }
@@ -39,14 +37,17 @@ READY_MADE: dict[str, tuple[Any, dict[str, float]]] = {
 class StateSpace(Recursion):
     name: str  # of a ready-made one
     matrices: Callable[[Params], Mapping[str, Any]]
-    starts: tuple[tuple[Any, Any], ...]
+    starts: tuple[tuple[Any, Constraint], ...]
     diffuse: bool | tuple[bool, ...]
     own_start: Callable[..., Params] | None = None
     kind = "state_space"
 
-    @staticmethod
-    def ready_made(name: str) -> "StateSpace":
-        return _READY[name]
+    def saved(self) -> dict[str, object] | None:
+        return {"name": self.name} if self.name else None
+
+    @classmethod
+    def loaded(cls, fields: Mapping[str, Any]) -> "StateSpace":
+        return READY[fields["name"]]
 
     def __str__(self) -> str:
         return self.name or "state-space model"
@@ -57,12 +58,12 @@ class StateSpace(Recursion):
     def options(self) -> dict[str, Any]:
         return {"starts": 4, "rivals": dict.fromkeys(self.params()) if self.name else None}
 
-    def start(self, y: Any, *x: Any) -> Params:
+    def start(self, y: Array, *x: Array) -> Params:
         if not self.name:
             return self.own_start(y) if self.own_start else {}
         changes = y[1:] - y[:-1]
         variance = self.average((changes - self.average(changes, changes)) ** 2, changes)
-        return {name: share * variance for name, share in READY_MADE[self.name][1].items()}
+        return {name: share * variance for name, share in _FORMS[self.name][1].items()}
 
     def system(self, p: Params) -> kalman.System:
         parts = self.matrices(p)
@@ -101,7 +102,7 @@ class StateSpace(Recursion):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Of the design as the user wrote it."""
+        """The shape of the design as the user wrote it."""
         space = Space(self.params())
         jax.eval_shape(lambda x: self.system(space.natural(x)), space.start)
         return jax.eval_shape(
@@ -122,7 +123,7 @@ class StateSpace(Recursion):
         plain = space.coordinates_of_reported
         return (space.boxed | space.one_sided & (space.one_sided.sum() > 1)) & np.isin(np.arange(space.size), plain)
 
-    def initial(self, p: Params, y: Any) -> State:
+    def initial(self, p: Params, y: Array) -> State:
         system, own = self.system(p), np.broadcast_to(self.diffuse, self.shape[1])
         if (y.shape[1:] or (1,)) != (len(system.design),):
             raise ModelError(
@@ -130,11 +131,13 @@ class StateSpace(Recursion):
             )
         return kalman.stationary(system, np.pad(own, (0, len(system.transition) - len(own))))
 
-    def step(self, p: Params, state: State, y: Any, x: Sequence[Any], noise: Any = None) -> tuple[State, Row]:
+    def step(
+        self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None
+    ) -> tuple[State, Row]:
         return (kalman.step if y.ndim else kalman.scalar_step)(self.system(p), state, y, self.gaps, noise)
 
 
-_READY = {
+READY = {
     name: StateSpace(name, matrices, tuple((variance, positive(1.0)) for variance in shares), True)
-    for name, (matrices, shares) in READY_MADE.items()
+    for name, (matrices, shares) in _FORMS.items()
 }
