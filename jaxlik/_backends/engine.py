@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._backends.backend import Backend, Obstacle, Quantity, Rows
-from jaxlik._backends.host import Host, linear_split
+from jaxlik._backends.host import Host
+from jaxlik._backends.local import linear_split
 from jaxlik._backends.planner import EVERY, Plan
 from jaxlik._data.batch import Batch, Column, cpu_device, row_positions, starts_of
 from jaxlik._errors import ModelError
@@ -85,7 +86,7 @@ class Engine:
     def information_roots(self, series: NDArray, points: NDArray, counted: NDArray) -> NDArray | None:
         """See `Host.information_roots`. None unless the objective has linear predictors."""
         split = linear_split(self.objective, self.batch.signature)
-        if not (split and split.predictors and split.rest.outputs[0].shape):
+        if not (split and split.is_plain and split.rest.outputs[0].shape):
             return None
         roots = Host(self.objective, self.batch.take(series), split).information_roots(points, counted)
         return None if isinstance(roots, str) else roots

@@ -9,8 +9,9 @@ from jax import Device
 from numpy.typing import NDArray
 
 from jaxlik._backends.backend import Backend, Obstacle
-from jaxlik._backends.host import Host, linear_split
+from jaxlik._backends.host import Host
 from jaxlik._backends.kernel import Kernel
+from jaxlik._backends.local import linear_split
 from jaxlik._backends.xla import Xla
 from jaxlik._data.batch import Batch, cpu_device, groups
 from jaxlik._objective.objective import Objective
@@ -50,7 +51,7 @@ class Plan(NamedTuple):
         if self.backend != "xla":
             backends: list[Kernel | Host] = [Kernel(objective, batch, device, rows)]
             split = linear_split(objective, batch.signature) if self.on_cpu else None
-            if split and (split.predictors or self.backend == "host"):
+            if split and (split.predictors or split.looked_up or split.head.outputs or self.backend == "host"):
                 backends = sorted(
                     [Host(objective, batch, split), *backends], key=functools.partial(self._cost, len(batch))
                 )

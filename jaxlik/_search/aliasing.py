@@ -5,8 +5,10 @@ import contextlib
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlik._backends.designs import add_entries, gram, parts_of
 from jaxlik._backends.engine import Engine
-from jaxlik._backends.host import linear_split
+from jaxlik._backends.local import linear_split
+from jaxlik._solver.arrays import cholesky
 from jaxlik._threads import serial_blas
 
 _MOST_DESIGNS, _LARGE = 64, 2**16  # more designs are left to the diagnoses, unless each has so many numbers
@@ -20,9 +22,9 @@ def aliased(engine: Engine, series: NDArray, fixed: NDArray) -> tuple[NDArray, N
     """Masks of the coordinates to hold, one for each dependence, and of all that are involved."""
     hold, involved = np.zeros_like(fixed), np.zeros_like(fixed)
     split = linear_split(engine.objective, engine.batch.signature)
-    if not split or not split.predictors:
+    if not split or not split.is_plain:
         return hold, involved
-    uses = np.bincount(np.concatenate([p.coordinates for p in split.predictors]), minlength=engine.space.size)
+    uses = np.bincount(np.concatenate([p.sources for p in split.predictors]), minlength=engine.space.size)
     plain = (uses == 1) & engine.space.unbounded & ~np.isin(np.arange(len(uses)), split.direct) & ~fixed.any(axis=0)
     lengths = engine.batch.lengths[series]
     for argument, coordinates in split.predictors:
@@ -39,11 +41,15 @@ def aliased(engine: Engine, series: NDArray, fixed: NDArray) -> tuple[NDArray, N
 
 def _dependences(design: NDArray, free: NDArray) -> NDArray:
     masks = np.zeros((2, free.sum()), bool)
-    sample = design[:: len(design) // (_SAMPLED_ROWS_PER_COLUMN * len(free)) | 1][:, free]
+    sample, size = design[:: len(design) // (_SAMPLED_ROWS_PER_COLUMN * len(free)) | 1], len(free)
     with np.errstate(all="ignore"):
-        products = sample.T @ sample
+        products = np.zeros((1, size, size))
+        for first in range(0, len(sample), _ROWS_AT_ONCE):
+            parts = parts_of(rows := sample[None, first : first + _ROWS_AT_ONCE], np.arange(size))
+            add_entries(products, gram(parts, parts, -np.ones(rows.shape[:2]), size))
+        products = -(products[0] + products[0].T)[np.ix_(free, free)]
         products /= np.sqrt(np.outer(products.diagonal(), products.diagonal()))
-    if np.isfinite(products).all() and np.linalg.eigvalsh(products)[0] > _CLEARLY_INDEPENDENT:
+    if np.isfinite(cholesky(products - _CLEARLY_INDEPENDENT * np.eye(len(products)))).all():
         return masks
     root = np.zeros((0, free.sum()))
     for first in range(0, len(design), _ROWS_AT_ONCE):

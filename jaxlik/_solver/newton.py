@@ -55,7 +55,7 @@ def begin(start: Array) -> Search:
     zeros, zero = xp.zeros_like(start), xp.zeros(())
     return Search(
         point=start,
-        jet=Jet(zero - np.inf, zeros, xp.zeros(start.shape * 2)),
+        jet=Jet(zero - np.inf, zeros, zeros[:, None] * zeros),
         trial=start,
         step=zeros,
         predicted=zero + np.inf,
