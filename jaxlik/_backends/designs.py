@@ -1,4 +1,4 @@
-"""A block of rows of a design matrix for each of some members, as a sum of parts that are dense or have one entry a row."""
+"""Blocks of rows of some members' design matrices, as sums of parts that are dense or have one entry in each row."""
 
 import functools
 import itertools
@@ -55,7 +55,7 @@ type Parts = list[Part]
 
 
 def parts_of(matrices: NDArray, places: NDArray) -> Parts:
-    """The columns of factors with many levels are mostly zero. Their first entry in each row makes a part, and so on."""
+    """The columns of factors with many levels are mostly zero. Each row's first entry makes a part, and so on."""
     if len(places) < _WIDE:
         return [Part(places, matrices)]
     flat = matrices.reshape(-1, len(places))

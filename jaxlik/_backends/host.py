@@ -75,7 +75,7 @@ class Host:
 
     def cost(self, members: int) -> Cost:
         size, dense = self.objective.size, sum(len(predictor.sources) for predictor in self.split.predictors)
-        per_row, per_member = 2e-7 + 3e-10 * dense**2, 0.003 + 5e-7 * size**2
+        per_row, per_member = 2e-7 + 3e-10 * dense**2, 0.001 + 5e-7 * size**2
         return Cost(
             0.1 + 0.3 * bool(self.split.head.outputs), members * (per_member + per_row * self.batch.lengths.mean())
         )

@@ -31,7 +31,7 @@ from jaxlik._trace.program import Program
 
 MOST_PARAMETERS = 28
 _SPLIT_FROM = 2**12  # rows from which a series with independent terms is dealt out over the lanes
-_ALONE_FROM = 2**18, 2**21  # rows from which any other runs alone, to save memory: if each gets a core, and if not
+ALONE_FROM = 2**18, 2**21  # rows from which any other runs alone, to save memory: if each gets a core, and if not
 _CHECKED_SERIES, _CHECKED_ROWS = 8, 1024
 
 Recipe = tuple[Any, ...]  # a function of `graphs`, and its arguments before the builder
@@ -119,8 +119,8 @@ class Kernel:
         if self.objective.is_separable(self.batch.signature):
             long_from, way_for_long = _SPLIT_FROM, (target, width)
         else:
-            need_lanes = len(lengths) > 1 and np.count_nonzero(lengths >= _ALONE_FROM[0]) > cores()
-            long_from, way_for_long = _ALONE_FROM[bool(need_lanes)], (target if on_gpu else 1, 1)
+            need_lanes = len(lengths) > 1 and np.count_nonzero(lengths >= ALONE_FROM[0]) > cores()
+            long_from, way_for_long = ALONE_FROM[bool(need_lanes)], (target if on_gpu else 1, 1)
         if lengths[0] < long_from and (len(lengths) == 1 or (lengths == lengths[0]).all()):
             return self._compiled(recipe, target, inputs).run(self.batch, inputs)
         order, count = np.argsort(lengths, kind="stable"), np.count_nonzero(lengths < long_from)

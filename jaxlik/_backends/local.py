@@ -65,7 +65,11 @@ class OfRows(NamedTuple):
 
 
 def _data_cells(program: Program, signature: Signature) -> tuple[list[Cells], dict[Node, tuple[int, int]]]:
-    read, arguments, fields = {value for step in program.steps for value in step.inputs}, [], {}
+    read, arguments, fields = (
+        {value for step in program.steps for value in step.inputs},
+        [],
+        dict[Node, tuple[int, int]](),
+    )
     for position, (argument, value) in enumerate(zip(signature, program.inputs[-len(signature) :], strict=True)):
         if value in read and max(argument.shape, default=0) > 64:
             raise Unsupported(f"it reads the long array {argument.name} outside a product")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from jaxlik._backends.backend import Backend, Obstacle
 from jaxlik._backends.host import Host
-from jaxlik._backends.kernel import Kernel
+from jaxlik._backends.kernel import ALONE_FROM, Kernel
 from jaxlik._backends.local import linear_split
 from jaxlik._backends.xla import Xla
 from jaxlik._data.batch import Batch, cpu_device, groups
@@ -69,6 +69,8 @@ def _by_program(objective: Objective, batch: Batch) -> list[tuple[int | None, ND
     """The members by length, with None for those that the program for any length serves."""
     traced = objective.for_any_length(batch.signature)
     if traced and batch.lengths.min(initial=traced.shortest) >= traced.shortest:
-        return [(None, np.arange(len(batch)))]
+        # Very long series have a kernel of their own, whose obstacles are not those of the others.
+        is_long = batch.lengths >= ALONE_FROM[0]
+        return [(None, members) for _, members in groups(is_long)] if is_long.any() else [(None, np.arange(len(batch)))]
     own_length = np.where(batch.lengths >= traced.shortest, 0, batch.lengths) if traced else batch.lengths
     return [(rows or None, members) for rows, members in groups(own_length)]

@@ -1,6 +1,6 @@
 """Finds what each row of a program reads of its parameters: a few products `X @ beta`, lookups `u[group]` and numbers.
 
-These are all linear in the *sources*, which are the coordinates, followed by whatever is first computed from them alone.
+These are all linear in the *sources*, which are the coordinates and then whatever is computed from them alone.
 """
 
 import dataclasses
@@ -111,9 +111,13 @@ class _Splitter:
         if value in self._picks or value in self._of_data or value.dtype != float:
             return self._picks.get(value)
         step = self._makers.get(value)
-        if step and step.name in _MOVES and all(self._sources(part) is not None for part in step.inputs):
-            if (moved := _MOVES[step.name](step, *(self._picks[part] for part in step.inputs))) is not None:
-                return self._picks.setdefault(value, moved)
+        moves = step and step.name in _MOVES and all(self._sources(part) is not None for part in step.inputs)
+        if (
+            step
+            and moves
+            and (moved := _MOVES[step.name](step, *(self._picks[part] for part in step.inputs))) is not None
+        ):
+            return self._picks.setdefault(value, moved)
         size = math.prod(shape := tuple(map(int, value.shape)))
         self._picks[value], self._count = self._count + np.arange(size).reshape(shape), self._count + size
         self._head.append(value)

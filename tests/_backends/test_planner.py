@@ -41,3 +41,11 @@ def test_an_obstacle_is_named_for_the_series_that_met_it():
     assert fits.params["a"] == pytest.approx([2, 3])
     with pytest.raises(jl.ModelError, match="backend='kernel' cannot fit this"):
         model.fit_many(series, backend="kernel")
+
+
+def test_one_very_long_series_leaves_the_others_on_the_kernel():
+    model = jl.Model(lambda p, y: -((jnp.sort(y) - p["mu"]) ** 2), {"mu": 0.0})
+    series = [draws(30), draws(2**18, seed=1), draws(40, seed=2)]
+    fits = model.fit_many(series)
+    assert fits.backend.tolist() == ["kernel", "xla", "kernel"]
+    assert fits.params["mu"] == pytest.approx([y.mean() for y in series], abs=1e-9)
