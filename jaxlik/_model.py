@@ -112,9 +112,8 @@ class Model(Watched):
             "hold_first": copy.deepcopy(hold_first or {}),
             "rivals": copy.deepcopy(rivals or {}),
         }
-        vars(self).update(
-            _code=Code(loglik, start, report, saturated, nobs, simulate, relabel, computed), _settings=settings
-        )
+        code = Code(loglik, start, report, saturated, nobs, simulate, relabel, computed)
+        vars(self).update(_code=code, _settings=settings)
         self._definition  # noqa: B018 (a wrong option should fail here, and not at the first fit)
 
     @functools.cached_property
@@ -251,9 +250,8 @@ class Model(Watched):
         apart, and rescues some, needs the host and does not run here.
         """
         problem = self._present().bind(Request(arrays).checked())
-        return pure.solve_one(
-            problem.definition, problem.dataset.batch, check_count(max_iterations, "max_iterations", 0)
-        )
+        budget = check_count(max_iterations, "max_iterations", 0)
+        return pure.solve_one(problem.definition, problem.dataset.batch, budget)
 
     def loglik(self, params: Params, *data: object) -> Any:
         """The total log-likelihood; NaN outside the bounds. Extra leading axes in `params` give a grid."""
@@ -343,6 +341,5 @@ def _call(arguments: Mapping[str, Any], many: bool) -> tuple[Request, Options]:
     arguments = {**arguments, "many": many, "weighting": given[0], "weights": arguments[given[0]]}
     options = Options(**{name: arguments[name] for name in Options._fields if name in arguments}).checked()
     robust = options.sampled or arguments["cluster"] is not None or options.cov in ROBUST
-    return Request(
-        **{name: arguments[name] for name in Request._fields if name in arguments}, robust=robust
-    ).checked(), options
+    request = Request(**{name: arguments[name] for name in Request._fields if name in arguments}, robust=robust)
+    return request.checked(), options

@@ -109,9 +109,8 @@ def likelihood(fit: Fit | Fits, name: str | None = None, level: float = 0.95, ax
             ax.plot(end, -drop, color=colour, marker=marker, markersize=9)
         if isinstance(fit, Fit):
             ax.axvspan(*ends, color=colour, alpha=0.1, linewidth=0)
-            ax.set_title(
-                f"{100 * level:g}% interval: {profile.interval[0]:.4g} to {profile.interval[1]:.4g}", loc="left"
-            )
+            lower, upper = profile.interval
+            ax.set_title(f"{100 * level:g}% interval: {lower:.4g} to {upper:.4g}", loc="left")
     ax.axhline(-drop, **_GUIDE)
     return _legend(ax, lines, list(fits))
 
@@ -146,9 +145,8 @@ def contour(
         marks += ax.plot(*one.view._value("estimate")[elements], "o")
         curves = ax.contour(*grid, depth, np.sqrt(drops), colors=marks[-1].get_color())
         if isinstance(fit, Fit):
-            ax.clabel(
-                curves, fmt={root: f"{100 * level:g}%" for root, level in zip(np.sqrt(drops), levels, strict=True)}
-            )
+            percentages = {root: f"{100 * level:g}%" for root, level in zip(np.sqrt(drops), levels, strict=True)}
+            ax.clabel(curves, fmt=percentages)
     return _legend(ax, marks, list(fits))
 
 
@@ -167,26 +165,21 @@ def histogram(
     ax = _axes(ax, "", "")
     for position, (name, fit) in enumerate(named.items()):
         series = np.concatenate([_built_in(one, "histogram").view.series for one in _some(fit, _MOST_POOLED).values()])
-        about = (description := cast(FamilyDescription, fit.view.description))
-        rows = description.rows(fit.view.whole().take(series))
+        about = cast(FamilyDescription, fit.view.description)
+        rows = about.rows(fit.view.whole().take(series))
         discrete, y = about.layout.family.support.discrete, rows.columns["y"]
         if about.layout.observation.has("event", "upper", "entry"):
             raise InputError("A histogram of censored or late-entered values would mislead. Use jl.plot.qq.")
         if not position:
             low, high = np.quantile(y, [0.001, 0.999] if len(y) > 500 else [0, 1], method="nearest")
-            edges = np.histogram_bin_edges(
-                y, int(np.clip(1.3 * len(y) ** 0.45, 5, 60)) if bins is None else bins, (low, high)
-            )
+            usual = int(np.clip(1.3 * len(y) ** 0.45, 5, 60))
+            edges = np.histogram_bin_edges(y, usual if bins is None else bins, (low, high))
             if discrete and bins is None:
                 edges = np.arange(low - 0.5, high + 1 + (high - low) // 60, 1 + (high - low) // 60)
             weights = rows.columns.get("weights=", np.ones(len(y)))
             ax = _axes(ax, about.response, "probability" if discrete else "density")
-            ax.stairs(
-                np.histogram(y, edges, weights=weights)[0] / weights.sum() / np.diff(edges),
-                edges,
-                fill=True,
-                color="0.85",
-            )
+            shares = np.histogram(y, edges, weights=weights)[0] / weights.sum()
+            ax.stairs(shares / np.diff(edges), edges, fill=True, color="0.85")
             margin = 0.05 * (edges[-1] - edges[0])
             points = np.linspace(edges[0] - margin, edges[-1] + margin, 300)
             points = np.unique(np.round(points).clip(low, high)) if discrete else points
@@ -255,9 +248,7 @@ def coefficients(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Estimates with their intervals, for one or several fits."""
-    named = (
-        {_literal(name): fit for name, fit in fits.items()} if isinstance(fits, Mapping) else _some(fits, _MOST_CURVES)
-    )
+    named = {_literal(k): fit for k, fit in fits.items()} if isinstance(fits, Mapping) else _some(fits, _MOST_CURVES)
     ax, rows, marks = _axes(ax, f"estimate and {100 * level:g}% interval", ""), dict[str, int](), []
     for i, fit in enumerate(named.values()):
         wanted = list(fit.params) if names is None else [names] if isinstance(names, str) else names

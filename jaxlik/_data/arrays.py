@@ -62,17 +62,15 @@ def many_series(arguments: Mapping[str, object]) -> Batch:
     for name, rows in others:
         for series in np.flatnonzero(rows != lengths)[:1]:
             sizes = _listed({first: lengths[series], name: rows[series]}, "rows")
-            raise DataError(
-                f"The data of series {series} differ in length: {sizes}. Give each one entry per observation."
-            )
+            remedy = "Give each one entry per observation."
+            raise DataError(f"The data of series {series} differ in length: {sizes}. {remedy}")
 
     def column(name: str) -> Column:
         if name not in own:
             return common_column(name, arguments[name], len(lengths))
         (values, dtype), rows = own[name]
-        return Column(
-            name, values, np.arange(len(lengths)) if rows is None else starts_of(rows), dtype, rows is not None
-        )
+        starts = np.arange(len(lengths)) if rows is None else starts_of(rows)
+        return Column(name, values, starts, dtype, along_rows=rows is not None)
 
     return Batch(tuple(map(column, arguments)), lengths)
 

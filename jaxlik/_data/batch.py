@@ -46,6 +46,10 @@ class Column:
         """Shared data, with their first axis taken to run along the rows."""
         return dataclasses.replace(self, values=self.values[0], along_rows=True)
 
+    def with_rows(self, flat: NDArray, lengths: NDArray) -> "Column":
+        """The column with these rows in place of its own, series after series."""
+        return dataclasses.replace(self, values=flat, starts=starts_of(lengths), along_rows=True, shared=False)
+
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
@@ -115,12 +119,8 @@ class Batch:
 
     def with_flat(self, name: str, flat: NDArray) -> "Batch":
         """The batch with a column replaced by one value for each row, series after series."""
-        new = {"starts": starts_of(self.lengths), "along_rows": True, "shared": False}
-        columns = (
-            dataclasses.replace(c, values=flat.reshape(-1, *c.values.shape[1:]), **new) if c.name == name else c  # type: ignore[arg-type]
-            for c in self.columns
-        )
-        return Batch(tuple(columns), self.lengths)
+        rows = flat.reshape(-1, *self.column(name).values.shape[1:])
+        return self.mapped(lambda column: column.with_rows(rows, self.lengths) if column.name == name else column)
 
     def sums(self, flat: NDArray) -> NDArray:
         return sums_by_series(flat, self.lengths)

@@ -19,9 +19,9 @@ def holds_numbers(column: Any) -> bool:
     if (series := wrapped(column)) is not None:
         return hasattr(series, "columns") or series.dtype.is_numeric()
     dtype = column.dtype if hasattr(column, "dtype") else np.asarray(column).dtype
-    return dtype.kind in "iuf" or (
-        dtype.kind == "O" and not any(isinstance(x, str | bool | np.bool_) for x in np.ravel(column))
-    )
+    if dtype.kind != "O":
+        return dtype.kind in "iuf"
+    return not any(isinstance(x, str | bool | np.bool_) for x in np.ravel(column))
 
 
 def as_pandas(column: Any, name: str) -> "pd.Series":

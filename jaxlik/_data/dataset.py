@@ -54,14 +54,11 @@ class Dataset(NamedTuple):
     def take(self, series: NDArray) -> "Dataset":
         """What a fit needs of these series, which are in increasing order, with their own data alone."""
         kept = np.intersect1d(series, list(self.faults), assume_unique=True, return_indices=True)[1]
-        return Dataset(
-            self.batch.take(series).gathered(),
-            self.labels._replace(keys=self.labels.keys[series]),
-            self.tie,
-            missing=self.missing and self.missing.take(series),
-            faults={place: self.faults[series[place]] for place in kept.tolist()},
-            quasi=None if self.quasi is None else self.quasi[series],
-        )
+        batch, labels = self.batch.take(series).gathered(), self.labels._replace(keys=self.labels.keys[series])
+        missing = self.missing and self.missing.take(series)
+        faults = {place: self.faults[series[place]] for place in kept.tolist()}
+        quasi = None if self.quasi is None else self.quasi[series]
+        return Dataset(batch, labels, self.tie, missing=missing, faults=faults, quasi=quasi)
 
     def cleaned(
         self, independent: bool = True, keep: bool = False, response: Sequence[str] = (), left_out: int = 0
@@ -86,9 +83,8 @@ class Dataset(NamedTuple):
                 failures = [(np.flatnonzero(failed), describe) for failed, describe in checks(some) if failed.any()]
             for bad, describe in failures:
                 starts = starts_of(some.lengths)
-                owners, firsts, counts = np.unique(
-                    np.searchsorted(starts, bad, "right") - 1, return_index=True, return_counts=True
-                )
+                owner_of_bad = np.searchsorted(starts, bad, "right") - 1
+                owners, firsts, counts = np.unique(owner_of_bad, return_index=True, return_counts=True)
                 rows = self.places(series[owners], bad[firsts] - starts[owners])
                 rows = self.first_row + (self.table_rows[rows] if isinstance(self.table_rows, np.ndarray) else rows)
                 for one, position, row, count in zip(series[owners].tolist(), bad[firsts], rows, counts, strict=True):

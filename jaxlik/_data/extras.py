@@ -52,12 +52,8 @@ def repeated_rows(batch: Batch, counts: NDArray) -> Batch:
     """A copy with each row so many times."""
     counts = counts.astype(int)
     lengths = batch.sums(counts)
-
-    def repeated(column: Column) -> Column:
-        values = np.repeat(batch.flat(column), counts, axis=0)
-        return dataclasses.replace(column, values=values, starts=starts_of(lengths), shared=False)
-
-    return Batch(tuple(repeated(column) if column.along_rows else column for column in batch.columns), lengths)
+    columns = (c.with_rows(batch.flat(c).repeat(counts, 0), lengths) if c.along_rows else c for c in batch.columns)
+    return Batch(tuple(columns), lengths)
 
 
 def with_mean_weight_one(batch: Batch) -> Batch:

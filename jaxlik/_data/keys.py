@@ -69,10 +69,8 @@ def key_order(keys: list[Any]) -> NDArray:
 
 
 def _by_type(key: Hashable) -> list[tuple[bool, str, Hashable]]:
-    return [
-        (isinstance(part, str), "" if isinstance(part, numbers.Real) else type(part).__name__, part)
-        for part in (key if isinstance(key, tuple) else (key,))
-    ]
+    parts = key if isinstance(key, tuple) else (key,)
+    return [(isinstance(p, str), "" if isinstance(p, numbers.Real) else type(p).__name__, p) for p in parts]
 
 
 def _ranks(values: NDArray) -> NDArray:

@@ -43,15 +43,12 @@ class Missing:
     @functools.cached_property
     def _places(self) -> tuple[NDArray, NDArray, NDArray]:
         assert self._lengths is not None and self._kept is not None
-        return (
-            np.flatnonzero(self._kept),
-            starts_of(sums_by_series(self._kept, self._lengths)),
-            starts_of(self._lengths),
-        )
+        kept_firsts = starts_of(sums_by_series(self._kept, self._lengths))
+        return np.flatnonzero(self._kept), kept_firsts, starts_of(self._lengths)
 
 
 def clean(batch: Batch, independent: bool, keep: bool, response: Sequence[str]) -> tuple[Batch, Missing]:
-    """Only `Dataset.cleaned` calls this."""
+    """The batch without its missing rows, and what became of them. It serves `Dataset.cleaned`."""
     holes = {c.name: _holes(c) for c in batch.columns if c.values.size and math.isnan(c.values.min())}
     none, incomplete = np.zeros(len(batch), int), np.zeros(len(batch), bool)
     in_rows = {}
@@ -72,13 +69,11 @@ def clean(batch: Batch, independent: bool, keep: bool, response: Sequence[str]) 
         removable = np.logical_and.reduce(blanks)
         gap = removable if response else anywhere
     kept = ~removable if independent and not keep else _between_ends(~removable, batch.lengths)
-    lengths = sums_by_series(kept, batch.lengths)
+    lengths = batch.sums(kept)
     columns = tuple(_kept_rows(c, batch.lengths, kept, lengths) if c.along_rows else c for c in batch.columns)
     still = {name for name in holes if name not in in_rows or (in_rows[name] & kept).any()}
-    incomplete |= sums_by_series(anywhere & kept, batch.lengths) > 0
-    missing = Missing(
-        batch.lengths - lengths, sums_by_series(gap & kept, batch.lengths), incomplete, batch.lengths, kept
-    )
+    incomplete |= batch.sums(anywhere & kept) > 0
+    missing = Missing(batch.lengths - lengths, batch.sums(gap & kept), incomplete, batch.lengths, kept)
     return _with_room_for_nan(Batch(columns, lengths), still if keep else set()), missing
 
 
@@ -102,8 +97,7 @@ def _kept_rows(column: Column, before: NDArray, kept: NDArray, lengths: NDArray)
     if np.array_equal(column.starts, starts_of(before)):
         return dataclasses.replace(column, values=values[kept], starts=starts_of(lengths))
     if not column.shared:
-        values = values[row_positions(column.starts, before)[kept]]
-        return dataclasses.replace(column, values=values, starts=starts_of(lengths))
+        return column.with_rows(values[row_positions(column.starts, before)[kept]], lengths)
     # Series that lost nothing stay where they are, so that shared rows are not copied for each.
     changed = lengths < before
     rows = row_positions(column.starts[changed], before[changed])[kept[np.repeat(changed, before)]]

@@ -119,9 +119,8 @@ def numbers(value: object, name: str) -> Numbers:
             import narwhals
 
             kind = "bool" if column.dtype.is_boolean() else "int64" if column.dtype.is_integer() else "float64"
-            column = (
-                column.cast(narwhals.Float64) if column.dtype != narwhals.Float64 and column.null_count() else column
-            )
+            if column.dtype != narwhals.Float64 and column.null_count():
+                column = column.cast(narwhals.Float64)
             return Numbers(_from_array(np.asarray(column.to_numpy(), float), name).values, np.dtype(kind))
         value = column.to_numpy()
         if value.dtype == object and column.null_count():

@@ -42,14 +42,9 @@ def read_parquet(source: "str | os.PathLike[str] | Dataset", select: Selection) 
         data = _opened(os.fspath(source)) if isinstance(source, str | os.PathLike) else source
         is_files = isinstance(getattr(data, "format", None), dataset.ParquetFileFormat)
         data, columns = _with_all_types(data, select) if is_files else (data, select(data.schema.names))
+        options = {"batch_size": _ROWS_READ_AT_ONCE, "batch_readahead": 1, "fragment_readahead": 0}
         unbuffered = dataset.ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True, buffer_size=2**20)
-        batches = data.to_batches(
-            columns=columns,
-            batch_size=_ROWS_READ_AT_ONCE,
-            batch_readahead=1,
-            fragment_readahead=0,
-            fragment_scan_options=unbuffered if is_files else None,
-        )
+        batches = data.to_batches(columns=columns, fragment_scan_options=unbuffered if is_files else None, **options)
         yield from (pa.Table.from_batches([batch]) for batch in batches)
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
         raise DataError(f"The data cannot be read as Parquet. {error}") from error
@@ -83,7 +78,7 @@ def _with_all_types(source: "FileSystemDataset", select: Selection) -> tuple["Fi
 
     files = {path: parquet.read_schema(path, filesystem=source.filesystem) for path in source.files}
     stored = dict.fromkeys(name for schema in files.values() for name in schema.names)
-    columns, fields = select(list(dict.fromkeys([*source.schema.names, *stored]))), []
+    columns, unified = select(list(dict.fromkeys([*source.schema.names, *stored]))), source.schema
     for name in (name for name in columns if name in stored):
         for path in (path for path, schema in files.items() if name not in schema.names):
             raise DataError(f"The file {path} has no column {name!r}, though others do. It has {files[path].names}.")
@@ -91,10 +86,7 @@ def _with_all_types(source: "FileSystemDataset", select: Selection) -> tuple["Fi
         if len(types) > 1:
             types = [one.value_type if pa.types.is_dictionary(one) else one for one in types]
             widest = pa.unify_schemas([pa.schema([(name, one)]) for one in types], promote_options="permissive")
-            fields.append(widest.field(0))
-    schema = source.schema
-    for field in fields:
-        schema = schema.set(schema.get_field_index(field.name), field)
-    if schema != source.schema:
-        source = dataset.FileSystemDataset(list(source.get_fragments()), schema, source.format, source.filesystem)
+            unified = unified.set(unified.get_field_index(name), widest.field(0))
+    if unified != source.schema:
+        source = dataset.FileSystemDataset(list(source.get_fragments()), unified, source.format, source.filesystem)
     return source, columns

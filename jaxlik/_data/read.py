@@ -140,10 +140,11 @@ class Request(NamedTuple):
         return batch.mapped(lambda c: checked_weights(c, self.weighting) if c.name == WEIGHTS else c)
 
 
-def _is_list_of_names(value: Any, table: Table | None) -> bool:
-    """As opposed to one label for each row."""
-    is_short = table is not None and isinstance(value, list | tuple) and 0 < len(value) < table.length
-    return is_short and isinstance(value[0], str) and (len(value) <= 2 or all(map(table.has, value)))  # type: ignore[union-attr]
+def _is_list_of_names(value: object, table: Table | None) -> bool:
+    """Whether the value names columns, as opposed to giving one label for each row."""
+    if table is None or not isinstance(value, list | tuple) or not 0 < len(value) < table.length:
+        return False
+    return isinstance(value[0], str) and (len(value) <= 2 or all(map(table.has, value)))
 
 
 class Arguments:

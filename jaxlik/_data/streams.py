@@ -36,9 +36,8 @@ def tables_of(source: Any, select: Selection) -> Iterator[Frame]:
             raise DataError(f"Each piece of the data must be a table, but one is a {type(table).__name__}.")
         if isinstance(table, Mapping):
             check_aligned({"the table": table})
-            yield narwhals.from_dict(
-                {name: as_pandas(table[name], name) for name in select(list(table))}, backend="pandas"
-            )
+            columns = {name: as_pandas(table[name], name) for name in select(list(table))}
+            yield narwhals.from_dict(columns, backend="pandas")
         else:
             yield (frame := wrapped(table))[:, select(frame.columns)]
 

@@ -18,6 +18,7 @@ from jaxlik._errors import DataError
 
 _MOST_GAPS = 10**8
 Names = str | Sequence[str] | None
+type NamedColumns = Iterable[tuple[str, NDArray | list]]
 
 
 def names_in(names: Names) -> list[str]:
@@ -28,9 +29,7 @@ def is_table(value: object) -> bool:
     return isinstance(value, Mapping) or is_frame(value)
 
 
-def frame(
-    columns: Iterable[tuple[str, NDArray | list]], library: str | None, zone: tuple[str, str] | None = None
-) -> Any:
+def frame(columns: NamedColumns, library: str | None, zone: tuple[str, str] | None = None) -> Any:
     """A table of that library, by default pandas. A column whose name is already taken gets a trailing underscore.
 
     `zone` names a column of times in UTC, and the time zone in which to show them.
@@ -119,9 +118,8 @@ class Table:
         """Arrow's unordered dictionary is a mere encoding, unless it was a pandas categorical."""
         column = self._columns.get_column(name)
         notes = self._columns.to_native().schema.pandas_metadata if self.library == "pyarrow" else None
-        if notes and any(
-            c["field_name"] == name and "num_categories" in (c["metadata"] or ()) for c in notes["columns"]
-        ):
+        described = notes["columns"] if notes else ()
+        if any(c["field_name"] == name and "num_categories" in (c["metadata"] or ()) for c in described):
             return wrapped(column.to_native().to_pandas().astype("category"))
         return wrapped(column)
 
@@ -187,11 +185,8 @@ def _on_grid(dataset: Dataset, starts: NDArray, every: object) -> Dataset:
         whole[places] = values
         return whole
 
-    columns = (
-        replace(c, values=spread(c.values, np.nan), starts=places[starts]) if c.along_rows else c for c in batch.columns
-    )
-    batch = Batch(tuple(columns), places[starts + batch.lengths - 1] - places[starts] + 1)
+    firsts, lengths = places[starts], places[starts + batch.lengths - 1] - places[starts] + 1
+    columns = (replace(c, values=spread(c.values, np.nan), starts=firsts) if c.along_rows else c for c in batch.columns)
     rows = spread(np.arange(len(times))[dataset.table_rows], -1)
-    return dataset._replace(
-        batch=batch, table_rows=rows, table_starts=places[starts], times=spread(times, times[0]), period=period
-    )
+    dataset = dataset._replace(batch=Batch(tuple(columns), lengths), table_rows=rows, table_starts=firsts)
+    return dataset._replace(times=spread(times, times[0]), period=period)

@@ -30,9 +30,8 @@ class Times(NamedTuple):
             return Times(series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy(), zone)
         is_categorical = series is not None and not (series.dtype.is_numeric() or series.dtype.is_temporal())
         if not is_categorical and (values := values_of(column)).dtype.kind not in "OUST":
-            return Times(
-                values.astype({"i": int, "u": int, "f": float}.get(values.dtype.kind, values.dtype), copy=False)
-            )
+            widest = {"i": int, "u": int, "f": float}.get(values.dtype.kind, values.dtype)
+            return Times(values.astype(widest, copy=False))
         return _of_objects(as_pandas(column, name), name)
 
     def on_local_clock(self) -> NDArray:

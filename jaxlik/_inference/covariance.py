@@ -47,8 +47,7 @@ def held_coordinates(space: Space, maxima: Maxima) -> NDArray:
 
 def sums_of_weights(batch: Batch) -> NDArray:
     """Each series' number of rows, counted with their weights if it has any."""
-    column = batch.named(WEIGHTS)
-    return batch.lengths.astype(float) if column is None else batch.sums(batch.flat(column))
+    return batch.sums(batch[WEIGHTS]) if batch.named(WEIGHTS) else batch.lengths.astype(float)
 
 
 def _residual_df(rows: NDArray, maxima: Maxima, scale: Scale) -> tuple[NDArray, NDArray]:
@@ -75,7 +74,7 @@ def of_coordinates(engine: Engine, series: NDArray, maxima: Maxima, uncertainty:
 
 
 def _from_scores(engine: Engine, series: NDArray, maxima: Maxima, uncertainty: Uncertainty) -> Covariance:
-    """All of the members have kinks, or none has."""
+    """The covariance from the scores, for members that all have kinks or all have none."""
     held = held_coordinates(engine.space, maxima)
     point = maxima.point
     information = -maxima.hessian
@@ -83,9 +82,7 @@ def _from_scores(engine: Engine, series: NDArray, maxima: Maxima, uncertainty: U
     if maxima.rough.any():
         rows, factors = np.maximum(sums_of_weights(engine.batch), 1), np.ones(len(engine.batch))
         factors[series] = np.interp(maxima.kink_power, *_SCORE_WIDTHS)
-        engine, curved = (
-            engine.at_width(width) for width in (factors / np.sqrt(rows), _CURVATURE_WIDTH / np.cbrt(rows))
-        )
+        engine, curved = engine.at_width(factors / np.sqrt(rows)), engine.at_width(_CURVATURE_WIDTH / np.cbrt(rows))
         if uncertainty.is_robust:
             information = -curved.maximise(series, Task.to_evaluate(point)).hessian
     curvature = abs(information.diagonal(0, 1, 2))

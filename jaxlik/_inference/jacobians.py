@@ -24,7 +24,7 @@ def linearised(function: VectorFunction, points: NDArray) -> tuple[NDArray, NDAr
 
 
 def evaluated(function: VectorFunction, points: NDArray) -> NDArray:
-    """The same without the Jacobian."""
+    """A vector function at each point, without its Jacobian."""
     return _compiled(function, points.shape[1], False)(points)[0]
 
 

@@ -22,7 +22,7 @@ _MOST_PAIRED = 64  # clusters whose correlations count in the degrees of freedom
 
 
 class Clusters(NamedTuple):
-    """Of the rows of some series."""
+    """The clusters into which the rows of some series fall."""
 
     codes: NDArray  # each row's cluster, numbered through all the series
     counts: NDArray  # the clusters of each series
@@ -72,16 +72,11 @@ class Leverage(NamedTuple):
     def restored(self, scores: NDArray, power: float, copies: NDArray | float = 1.0) -> NDArray:
         """The clusters' scores times (1 - share)^-power. Each may stand for some `copies`, which divide its share."""
         counts, shares = self.clusters.counts, self.shares / np.repeat(copies + 0 * self.ranks, self.ranks)
-        along = np.einsum(
-            "ij,ij->i", self.directions, np.repeat(ragged.times(scores, counts, self.whitening), self.ranks, axis=0)
-        )
+        whitened = np.repeat(ragged.times(scores, counts, self.whitening), self.ranks, axis=0)
+        along = np.einsum("ij,ij->i", self.directions, whitened)
         gains = np.where(shares < 1 - _ALONE, (1 - shares.clip(max=1 - _ALONE)) ** -power - 1, 0.0)
         changes = sums_by_series(self.directions * (gains * along)[:, None], self.ranks)
         return scores + ragged.times(changes, counts, (self.information @ self.whitening).swapaxes(1, 2))
-
-    def _loadings(self) -> NDArray:
-        """Of each coordinate's error on each direction."""
-        return ragged.times(self.directions, self._per_series, self.whitening.swapaxes(1, 2))
 
     def rests_on_one(self, copies: NDArray | float = 1.0) -> NDArray:
         """The coordinates that depend on what a single cluster determines, whose variance no residual shows."""
@@ -91,10 +86,12 @@ class Leverage(NamedTuple):
         return sums_by_series(loadings**2, counts) > _ALONE * (self.whitening**2).sum(axis=2)
 
     def degrees_of_freedom(self, wanted: NDArray) -> NDArray:
-        """Of each wanted coordinate's t statistic, if the rows are independent. The others get NaN."""
+        """The degrees of freedom of each wanted coordinate's t statistic, for independent rows. Others get NaN."""
         counts, df = self.clusters.counts, np.full(wanted.shape, np.nan)
         shares = np.where(self.shares < 1 - _ALONE, self.shares, 0.0)
-        loadings, firsts, series = self._loadings(), starts_of(self.ranks), self.clusters.series
+        # The loading of each coordinate's error on each direction.
+        loadings = ragged.times(self.directions, self._per_series, self.whitening.swapaxes(1, 2))
+        firsts, series = starts_of(self.ranks), self.clusters.series
         places = np.arange(counts.sum()) - np.repeat(starts_of(counts), counts)
         paired = places < _MOST_PAIRED
         for j in np.flatnonzero(wanted.any(axis=0)):
@@ -115,7 +112,7 @@ class Leverage(NamedTuple):
 
 
 def _exact_df(weights: NDArray) -> NDArray:
-    """That of the t distribution with the 10% point of z / sqrt(sum of weights times chi-squared variables).
+    """The df of the t distribution with the 10% point of z / sqrt(sum of weights times chi-squared variables).
 
     Satterthwaite's is far too cautious when it is small. This one errs a little that way at 5%, which leaves room
     for correlated rows. The weights add up to 1, with any rest taken as constant.
@@ -160,7 +157,7 @@ def _whitening(information: NDArray) -> NDArray:
 
 
 def _eigenvectors(rows: NDArray, sizes: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Of each cluster's sum of outer products. A cluster of few rows has as few, and needs only a small matrix."""
+    """The eigenvectors of each cluster's sum of outer products. One of few rows has as few, from a small matrix."""
     ranks = np.minimum(sizes, rows.shape[1])
     directions, shares, firsts = np.empty((ranks.sum(), rows.shape[1])), np.empty(ranks.sum()), starts_of(ranks)
     for runs, _, block in ragged.blocks(rows, sizes):

@@ -69,6 +69,5 @@ class Lines:
             high, right = np.where(goes_left, [share, middle], [high, right])
         seen = np.column_stack([values, left, right])
         ends = np.column_stack([np.fmin.reduce(seen, axis=1), np.fmax.reduce(seen, axis=1)])
-        return np.where(
-            abs(ends - values[:, [len(_FINE) // 2]]) > _POLE * jumps.max(axis=1)[:, None], ends * np.inf, ends
-        )
+        is_endless = abs(ends - values[:, [len(_FINE) // 2]]) > _POLE * jumps.max(axis=1)[:, None]
+        return np.where(is_endless, ends * np.inf, ends)

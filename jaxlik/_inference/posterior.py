@@ -17,7 +17,6 @@ from jaxlik._inference.uncertainty import Uncertainty
 from jaxlik._params.space import Space
 from jaxlik._search.starts import even_shares
 from jaxlik._solver.maxima import Maxima
-from jaxlik._solver.members import take
 from jaxlik._verdict.site import Site
 
 _SHORT = 100  # rows for each parameter of the dynamics, from which the covariance serves
@@ -60,14 +59,14 @@ def _around(centres: NDArray, steps: NDArray) -> NDArray:
 
 
 def _root(cov: NDArray) -> NDArray:
-    """Its rows are steps whose outer products add up to the covariance. That of a held coordinate is zero."""
+    """Steps, as rows, whose outer products add up to the covariance. That of a held coordinate is zero."""
     units = np.sqrt(cov.diagonal(0, 1, 2))
     values, vectors = np.linalg.eigh(np.nan_to_num(cov / (units[:, :, None] * units[:, None]), posinf=0, neginf=0))
     return (vectors * np.sqrt(values.clip(min=0))[:, None]) @ vectors.swapaxes(1, 2) * units[:, None]
 
 
 class _Posterior:
-    """Of the `outer` coordinates, which are handled on the scale on which their prior is flat."""
+    """The posterior of the `outer` coordinates, which are handled on the scale on which their prior is flat."""
 
     def __init__(self, peak: Site, outer: NDArray) -> None:
         self._peak, self._space, self._outer = peak, peak.space, outer
@@ -84,25 +83,20 @@ class _Posterior:
         return points
 
     def _maxima(self, flat: NDArray) -> Maxima:
-        """Over the other coordinates, at values of shape (series, nodes, coordinates)."""
-        peak, owners = self._peak, np.repeat(np.arange(len(flat)), flat.shape[1])
-        starts = np.where(self._outer[:, None], _from_flat(self._space, flat), peak.point[:, None])
-        task = take(peak.task._replace(fixed=self._held, budget=np.full(len(flat), 1.0 * _ITERATIONS)), owners)
-        found = peak.engine.maximise(peak.series[owners], task._replace(start=starts.reshape(len(owners), -1)))
-        return take(found, np.arange(len(owners)).reshape(flat.shape[:2]))
+        """The maxima over the other coordinates, at values of shape (series, nodes, coordinates)."""
+        starts = np.where(self._outer[:, None], _from_flat(self._space, flat), self._peak.point[:, None])
+        return self._peak.refit(starts, self._held, _ITERATIONS)
 
     def _moments(self, cov: NDArray, nodes: int) -> tuple[NDArray, NDArray]:
         space, held = self._space, np.repeat(self._held, nodes, axis=0)
         flat, log_weights = self._proposals(cov, nodes)
         found = self._maxima(flat)
-        information = np.where(
-            held[:, None] | held[..., None], np.eye(space.size), -found.hessian.reshape(len(held), space.size, -1)
-        )
+        hessian = found.hessian.reshape(len(held), space.size, -1)
+        information = np.where(held[:, None] | held[..., None], np.eye(space.size), -hessian)
         signs, volumes = np.linalg.slogdet(np.nan_to_num(information))
         # The prior of a scale is flat in its logarithm.
-        scales = np.where(space.one_sided & ~self._held[:, None], np.log(abs(found.point - space.anchor)), 0).sum(
-            axis=2
-        )
+        is_scale = space.one_sided & ~self._held[:, None]
+        scales = np.where(is_scale, np.log(abs(found.point - space.anchor)), 0).sum(axis=2)
         log_weights += found.loglik - np.where(signs > 0, volumes / 2, np.inf).reshape(-1, nodes) - scales
         log_weights[~np.isfinite(log_weights)] = -np.inf
         weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))

@@ -97,9 +97,8 @@ class Profiles:
             for _ in range(2 * bool(self.function)):  # aim off by as much as the penalty gave way
                 wanted = wanted + values[lines, columns] - taken
                 found, taken, _ = self.at(lines, wanted, starts_found)
-            loglik[lines, columns] = np.where(
-                abs(taken - values[lines, columns]) < 1e-3 * self.unit[lines], found, np.nan
-            )
+            is_reached = abs(taken - values[lines, columns]) < 1e-3 * self.unit[lines]
+            loglik[lines, columns] = np.where(is_reached, found, np.nan)
         return loglik
 
     def bounds(self) -> tuple[NDArray, NDArray]:
@@ -134,9 +133,8 @@ class _Ends:
         self._by_factor = space.one_sided[element] & (profiles.function is None) & (unit < abs(gap))
         self._unit = np.where(self._by_factor, np.where(profiles.adrift[lines], 0.5 * np.sign(gap), unit / gap), unit)
         factor = np.where(self._side * gap > 0, _FURTHEST_GROWTH, _FURTHEST_SHRINKAGE) / abs(self._unit)
-        self._furthest = np.where(
-            self._by_factor, factor, np.minimum(abs(self._bound - self._centre) / unit, _FURTHEST)
-        )
+        to_bound = np.minimum(abs(self._bound - self._centre) / unit, _FURTHEST)
+        self._furthest = np.where(self._by_factor, factor, to_bound)
 
     def _value(self, t: NDArray, at: NDArray) -> NDArray:
         step, centre, anchor = self._side[at] * self._unit[at] * t, self._centre[at], self._anchor[at]
@@ -146,9 +144,8 @@ class _Ends:
     def look_inside(self, ends: NDArray) -> None:
         """The search reaches a far end in long steps, which can pass over a higher peak."""
         profiles, owner = self._profiles, self._profiles.owner[self._lines]
-        moved = np.where(
-            self._by_factor, np.log((ends - self._anchor) / (self._centre - self._anchor)), ends - self._centre
-        )
+        growth = np.log((ends - self._anchor) / (self._centre - self._anchor))
+        moved = np.where(self._by_factor, growth, ends - self._centre)
         reach = np.minimum(np.minimum(abs(moved / self._unit), self._furthest), 2 * _MOST_LOOKS)
         distances = np.maximum(reach / _MOST_LOOKS, 1)[:, None] * np.arange(1, _MOST_LOOKS)
         is_far = (reach > 2 * self._z[owner]) & np.isfinite(profiles.se[self._lines])
@@ -159,9 +156,8 @@ class _Ends:
     def _from_the_fit(self, at: NDArray, values: NDArray, widely: bool = False) -> NDArray:
         profiles, lines = self._profiles, self._lines[at]
         points = restart(profiles.peak, profiles.peak.maxima)[profiles.owner[lines]]
-        return profiles.at(
-            lines, values, profiles.moved(points, profiles.slope[lines], values - self._centre[at]), widely
-        )[0]
+        starts = profiles.moved(points, profiles.slope[lines], values - self._centre[at])
+        return profiles.at(lines, values, starts, widely)[0]
 
     def beaten(self, ends: NDArray) -> NDArray:
         """The ends at which the model's own starts find a higher ridge than the one that was followed from the fit."""
@@ -217,7 +213,6 @@ class _Ends:
             trusted = (aim > inside) & (aim < np.where(np.isinf(outside), limit, outside)) & (turn < 5 or turn % 2 == 1)
             following = np.where(trusted, aim, np.where(np.isinf(outside), limit, (inside + outside) / 2))
             going = ~(met | cliff | endless) & np.isnan(profiles.better[owner[at], 0])
-            at, t, inside, outside, last_t, last_root, point, value, slope = (
-                array[going] for array in (at, following, inside, outside, t, root, point, value, slope)
-            )
+            state = at, following, inside, outside, t, root, point, value, slope
+            at, t, inside, outside, last_t, last_root, point, value, slope = (array[going] for array in state)
         return ends

@@ -1,6 +1,5 @@
 """Bootstrap replicates, as members of a batch that share the data and differ in their weights or their response."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._backends.engine import Engine
-from jaxlik._data.batch import Batch, Column, chunks, starts_of
+from jaxlik._data.batch import Batch, Column, chunks
 from jaxlik._data.digest import row_hashes
 from jaxlik._data.extras import WEIGHTS, repeated_rows, with_weights
 from jaxlik._inference.refits import refit, restart
@@ -43,8 +42,7 @@ def by_resampling(engine: Engine, uncertainty: Uncertainty, series: NDArray) -> 
 
     def draw(series: int, replicates: int, random: np.random.Generator) -> NDArray:
         batch = whole.take(np.array([series]))
-        column, rows = batch.named(WEIGHTS), int(batch.lengths[0])
-        weights = None if column is None else batch.flat(column)
+        weights, rows = batch[WEIGHTS] if has_weights else None, int(batch.lengths[0])
         if weights is not None and cluster is None and not uncertainty.sampled:
             return random.multinomial(max(round(weights.sum()), 1), weights / weights.sum(), replicates).astype(float)
         units = np.arange(rows)
@@ -73,7 +71,7 @@ def _distinct_rows(batch: Batch, series: NDArray) -> tuple[Batch, dict[int, NDAr
     """Rows that are alike need only one weight. If many are: a batch of the distinct ones, and each row's place."""
     some = batch.take(series)
     hashes, firsts, places = row_hashes(some, [c.name for c in some.columns if c.along_rows], some.lengths), [], {}
-    for one, part in zip(series.tolist(), np.split(hashes, np.cumsum(some.lengths)), strict=False):
+    for one, part in zip(series.tolist(), some.split(hashes), strict=True):
         _, first, places[one] = np.unique(part, return_index=True, return_inverse=True)
         firsts.append(first)
     lengths = np.zeros_like(batch.lengths)
@@ -83,7 +81,7 @@ def _distinct_rows(batch: Batch, series: NDArray) -> tuple[Batch, dict[int, NDAr
 
     def distinct(column: Column) -> Column:
         rows = np.concatenate([start + first for start, first in zip(column.starts[series], firsts, strict=True)])
-        return dataclasses.replace(column, values=column.values[rows], starts=starts_of(lengths), shared=False)
+        return column.with_rows(column.values[rows], lengths)
 
     return Batch(tuple(distinct(c) if c.along_rows else c for c in batch.columns), lengths), places
 
@@ -105,21 +103,15 @@ def replicated(peak: Site, scheme: Scheme, replicates: int, seed: int) -> tuple[
     with counting("replicates", len(owners)) as progress:
         for chunk in chunks(np.array([lengths[member] * count for member, _, count in blocks]), _ROWS_AT_ONCE):
             some = blocks[chunk[0] : chunk[-1] + 1]
-            flat = [
-                scheme.draw(peak.series[m], count, np.random.default_rng([seed, first + 1])).ravel()
-                for m, first, count in some
-            ]
+            flat = [scheme.draw(peak.series[m], n, np.random.default_rng([seed, first + 1])) for m, first, n in some]
             place = some[0][0] * replicates + some[0][1] + np.arange(sum(count for *_, count in some))
             members = owners[place]
-            objective, batch = scheme.apply(scheme.batch.take(peak.series[members]), np.concatenate(flat))
+            objective, batch = scheme.apply(scheme.batch.take(peak.series[members]), np.concatenate(flat, axis=None))
             maxima = refit(peak, members, starts[members], engine=engine.given(batch, objective))
             off = np.copysign(np.inf, maxima.estimate - original[members])
             ran_off = (maxima.status == Status.NO_FINITE_MAXIMUM)[:, None]
-            values = np.where(
-                maxima.voided & (maxima.status > LAST_CONVERGED)[:, None],
-                np.where(ran_off, off, np.nan),
-                maxima.estimate,
-            )
+            is_void = maxima.voided & (maxima.status > LAST_CONVERGED)[:, None]
+            values = np.where(is_void, np.where(ran_off, off, np.nan), maxima.estimate)
             estimates[place] = np.where((maxima.status <= LAST_WITH_CRITERIA)[:, None], values, np.nan)
             converged[place] = maxima.status <= LAST_CONVERGED
             progress.done += len(place)

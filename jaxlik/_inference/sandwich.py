@@ -59,8 +59,7 @@ def _meat(engine: Engine, curved: Engine, members: Members, uncertainty: Uncerta
         ways = [labels] if labels.ndim == 1 else [*labels.T, labels[:, 0] * (labels.max() + 1) + labels[:, 1]]
         found = [_clustered(curved, members, scores, Clusters.of(batch.lengths, way), uncertainty) for way in ways]
         return found[0] if len(found) == 1 else _two_way(found[0], found[1], found[2], members.units)
-    weights = batch.named(WEIGHTS)
-    copies = 1.0 if weights is None or uncertainty.sampled else batch.flat(weights)
+    copies = batch[WEIGHTS] if batch.named(WEIGHTS) and not uncertainty.sampled else 1.0
     rows = scores.values / np.expand_dims(np.sqrt(copies), -1)
     count = sums_by_series(copies + 0 * scores.values[:, 0], scores.counts)
     df = np.where(_is_seen_twice(scores.values != 0, scores.counts, copies) | (members.units == 0), np.inf, np.nan)

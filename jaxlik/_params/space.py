@@ -100,11 +100,8 @@ class Space:
         """For each element that results show, the coordinate that it is, or -1."""
         if self.has_report:
             return np.full(len(labels(self.reported_shapes)), -1)
-        parts = [
-            np.arange(self.size)[self.slices[key]] if constraint.elementwise else np.full(constraint.value.size, -1)
-            for key, constraint in self.constraints.items()
-        ]
-        return np.concatenate(parts)
+        parts = ((np.arange(self.size)[self.slices[key]], c) for key, c in self.constraints.items())
+        return np.concatenate([own if c.elementwise else np.full(c.value.size, -1) for own, c in parts])
 
     def check(self, name: Key, value: NDArray, source: str) -> None:
         """Raise unless every value along the leading axes satisfies the parameter's constraint."""
@@ -167,11 +164,8 @@ class Space:
 
     def degrees_of_freedom[A: (jax.Array, NDArray)](self, fixed: A) -> A:
         """How many parameters are free, given a mask of fixed coordinates."""
-        return (~fixed).sum(-1) - sum(
-            constraint.redundant * ~fixed[..., self.slices[name].start]
-            for name, constraint in self.constraints.items()
-            if constraint.redundant
-        )
+        tied = ((c.redundant, self.slices[name].start) for name, c in self.constraints.items() if c.redundant)
+        return (~fixed).sum(-1) - sum(redundant * ~fixed[..., first] for redundant, first in tied)
 
     def _shapes_of_report(self) -> Shapes:
         shapes: Shapes = {}

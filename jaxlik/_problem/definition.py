@@ -35,7 +35,7 @@ class Code(NamedTuple):
 
 
 class Definition:
-    """`Model` explains the arguments."""
+    """A model as objectives, with the strategy that maximises them. `Model` explains the arguments."""
 
     def __init__(
         self,
@@ -58,23 +58,17 @@ class Definition:
             raise ModelError("simulate= draws one argument anew. Name it with response=.")
         self.concentrated, self.independent, self.keeps_missing = concentrated, independent, keeps_missing
         self.objective = _objective(code.loglik, space)
-        # The same, of the parameters as the user sees them.
+        # The objective as a function of the parameters as the user sees them.
         self.natural = _objective(code.loglik, Space({name: c.value for name, c in space.constraints.items()}))
         self.start = Guess(code.start, space, False) if code.start else None
         self.saturated = of_data(code.saturated, "saturated=") if code.saturated else None
         self.nobs = of_data(code.nobs, "nobs=") if code.nobs else None
-        listed = (
-            [given_values(space, values, "starts", None) for values in starts] if isinstance(starts, Sequence) else []
-        )
-        self.strategy = Strategy(
-            1 if isinstance(starts, Sequence) else starts,
-            [points[0] for points in listed if points is not None],
-            Guess(code.starts, space, True) if code.starts else None,
-            retries,
-            trials_of(hold_first, space),
-            rivals_of(rivals, space),
-            code.relabel,
-        )
+        count, listed = (1, starts) if isinstance(starts, Sequence) else (starts, ())
+        given = (given_values(space, values, "starts", None) for values in listed)
+        variants = [points[0] for points in given if points is not None]
+        guess = Guess(code.starts, space, several=True) if code.starts else None
+        trials = trials_of(hold_first, space)
+        self.strategy = Strategy(count, variants, guess, retries, trials, rivals_of(rivals, space), code.relabel)
 
     def has_independent_terms(self, signature: Signature) -> bool:
         return self.objective.is_independent(signature) if self.independent is None else self.independent
@@ -83,9 +77,8 @@ class Definition:
         """`rows` only serves the message; the program may be one for any length."""
         along = [value.shape[0] for value, a in zip(program.inputs[1:], signature, strict=True) if a.along_rows]
         shape = program.outputs[0].shape
-        by_accident = self.objective.remember(
-            (broadcasts_rows_by_accident, program), lambda: along and broadcasts_rows_by_accident(program, along[0])
-        )
+        key = broadcasts_rows_by_accident, program
+        by_accident = self.objective.remember(key, lambda: along and broadcasts_rows_by_accident(program, along[0]))
         if len(shape) < 2 and not by_accident:
             return
         columns = [a.name for a in signature if a.along_rows and a.shape == (1,)]

@@ -83,11 +83,9 @@ class Problem:
         return maxima
 
     def live(self, maxima: Maxima) -> Live:
-        definition, engine = self.definition, self._on_cpu
+        definition, engine, faults = self.definition, self._on_cpu, self.dataset.faults
         model = self._strategy, definition.response, self._terms[1], self.independent, definition.simulate
-        return Live(
-            engine, maxima, self.uncertainty, self._missing, self.dataset.faults, engine.batch.fingerprint(), *model
-        )
+        return Live(engine, maxima, self.uncertainty, self._missing, faults, engine.batch.fingerprint(), *model)
 
     def view(self, maxima: Maxima) -> View:
         return View(FittedRecord.of(self.live(maxima), self.dataset.labels), self.description)
@@ -225,7 +223,7 @@ class Problem:
 
     @functools.cached_property
     def _terms(self) -> tuple[NDArray, bool]:
-        """As `_count_terms`. A series that the model has set aside needs no trace of its own."""
+        """The result of `_count_terms`. A series that the model has set aside needs no trace of its own."""
         batch, aside = self.batch, [series for series, fault in self.dataset.faults.items() if fault.status]
         if not aside:
             return _count_terms(self.definition, self.objective, batch)

@@ -71,9 +71,8 @@ def solve_one(definition: Definition, batch: Batch, budget: int) -> Solution:
     signature, rows = _checked(definition, batch)
     if not rows:
         raise DataError("solve needs at least one row, but the arrays are empty.")
-    compiled = definition.objective.remember(
-        (solve_one, signature, rows), lambda: lapack.jit(functools.partial(_solve, definition, signature, rows))
-    )
+    solver = functools.partial(_solve, definition, signature, rows)
+    compiled = definition.objective.remember((solve_one, signature, rows), lambda: lapack.jit(solver))
     return compiled(float(budget), *_floats(batch))
 
 
@@ -146,12 +145,11 @@ def on_grid(problem: Problem, operation: Callable[[Total, Array], object], param
     return jax.tree.map(lambda value: value.reshape(grid + value.shape[1:])[()], values)
 
 
-def _natural_bounds(space: Space) -> tuple[NDArray, ...]:
-    bounds = [
-        (c.lower, c.upper) if c.elementwise else (np.full(c.value.size, -np.inf), np.full(c.value.size, np.inf))
-        for c in space.constraints.values()
-    ]
-    return tuple(np.concatenate(bounds, axis=1))
+def _natural_bounds(space: Space) -> tuple[NDArray, NDArray]:
+    """The bounds of the parameters as the user sees them. Those that a constraint ties have none."""
+    lower = [c.lower if c.elementwise else np.full(c.value.size, -np.inf) for c in space.constraints.values()]
+    upper = [c.upper if c.elementwise else np.full(c.value.size, np.inf) for c in space.constraints.values()]
+    return np.concatenate(lower), np.concatenate(upper)
 
 
 def _grid(space: Space, params: Params) -> tuple[NDArray, tuple[int, ...]]:
@@ -172,8 +170,6 @@ def _grid(space: Space, params: Params) -> tuple[NDArray, tuple[int, ...]]:
         grid = np.broadcast_shapes(*leading.values())
     except ValueError:
         raise ModelError(f"The leading axes of params, {leading}, must broadcast to one grid.") from None
-    parts = [
-        xp.broadcast_to(values[name], grid + shape).reshape(math.prod(grid), math.prod(shape))
-        for name, shape in space.shapes.items()
-    ]
+    flat = {name: (math.prod(grid), math.prod(shape)) for name, shape in space.shapes.items()}
+    parts = [xp.broadcast_to(values[name], grid + shape).reshape(flat[name]) for name, shape in space.shapes.items()]
     return xp.concatenate(parts, axis=1), grid

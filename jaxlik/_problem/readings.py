@@ -4,6 +4,7 @@ Whole numbers are floats unless they serve as indices. A Python number is traced
 such, as in `y[lag:]`. A shared array runs along the rows only if it must.
 """
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterator
@@ -29,11 +30,9 @@ def interpret(objective: Objective, batch: Batch) -> Batch:
         if objective.for_any_length(reading.signature):
             return reading
     for reading in readings:
-        try:
+        with contextlib.suppress(ModelError):
             objective.for_length(reading.signature, int(batch.lengths.max(initial=1)))
-        except ModelError:
-            continue
-        return reading
+            return reading
     return first  # its fault is reported when it is traced
 
 
@@ -45,16 +44,14 @@ def _alternatives(column: Column, lengths: np.ndarray) -> list[Column]:
     if column.python:
         return [] if column.static else [dataclasses.replace(column, static=True)]
     values = column.values
-    whole = column.dtype == _INT or (isinstance(values, np.ndarray) and not np.any(np.floor(values) < values))
-    retyped = [dataclasses.replace(column, dtype=_FLOAT if column.dtype == bool else _INT)] * (
-        whole or column.dtype == bool
-    )
+    whole = column.dtype in (_INT, bool) or (isinstance(values, np.ndarray) and not np.any(np.floor(values) < values))
+    retyped = [dataclasses.replace(column, dtype=_FLOAT if column.dtype == bool else _INT)] if whole else []
     could_be_rows = column.shared and values.ndim > 1 and np.all(lengths == values.shape[1])
     return [c.as_rows() for c in (_plain(column), *retyped) if could_be_rows] + retyped
 
 
 def _readings(batch: Batch) -> Iterator[Batch]:
-    """The likely ones first: every column with its own type, and then by how many columns change."""
+    """All readings, the likely ones first: every column with its own type, and then by how many columns change."""
     plain, own = list(map(_plain, batch.columns)), batch.columns
     options = {i: found for i, column in enumerate(own) if (found := _alternatives(column, batch.lengths))}
     yield Batch(tuple(plain), batch.lengths)

@@ -35,9 +35,8 @@ def tail(
 
     pvalue, fewer = above(np.maximum(df, 1)), np.where(df > 1, above(np.maximum(df - 1, 1)), statistic < _NO_GAIN)
     pvalue = np.select([boundary == 1, boundary <= Nesting.UNVERIFIED], [(pvalue + fewer) / 2, np.nan], pvalue)
-    kinds, codes = np.unique(
-        np.column_stack([df, boundary, np.nan_to_num(below, posinf=np.inf).round(1)]), return_inverse=True, axis=0
-    )
+    cases = np.column_stack([df, boundary, np.nan_to_num(below, posinf=np.inf).round(1)])
+    kinds, codes = np.unique(cases, return_inverse=True, axis=0)
     references = np.array([_reference(int(count), int(edge), left) for count, edge, left in kinds], object)
     return pvalue, chdtrc(np.maximum(df, 1), statistic), references[codes.ravel()]
 
@@ -48,11 +47,7 @@ def _reference(df: int, boundary: int, below: float) -> str:
     name, rest = ("chi-squared", "") if below == np.inf else ("F", f" over {below:g}")
     if boundary == 1:
         return f"an equal mixture of {name} on {df - 1} and {df}{rest} df, since the null lies on a boundary"
-    caveats = {
-        0: "",
-        Nesting.UNCHECKED: ", which is conservative if the null lies on a boundary. If it does, say so with boundary=",
-    }
-    unknown = (
-        f", which is conservative: the null puts {boundary} parameters on a boundary, and the mixture is not known"
-    )
-    return f"{name} on {df}{rest} df" + caveats.get(boundary, unknown)
+    caveat = f", which is conservative: the null puts {boundary} parameters on a boundary, and the mixture is not known"
+    if boundary == Nesting.UNCHECKED:
+        caveat = ", which is conservative if the null lies on a boundary. If it does, say so with boundary="
+    return f"{name} on {df}{rest} df" + (caveat if boundary else "")

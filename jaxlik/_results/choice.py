@@ -103,10 +103,8 @@ class Comparison:
     @property
     def order(self) -> Any:
         """The names of the fits that converged, best first."""
-        pairs = zip(
-            np.argsort(self._differences, axis=0, kind="stable").T, (self._differences >= 0).sum(axis=0), strict=True
-        )
-        return self._first.view.own([self._names[order[:count]].tolist() for order, count in pairs])
+        orders, counts = np.argsort(self._differences, axis=0, kind="stable").T, (self._differences >= 0).sum(axis=0)
+        return self._first.view.own([self._names[order[:n]].tolist() for order, n in zip(orders, counts, strict=True)])
 
     def _table(self) -> list[tuple[str, NDArray]]:
         count = len(self._views[0])
@@ -126,9 +124,8 @@ class Comparison:
         """The ranking as text. For a batch, it counts the series in which each model is the best."""
         if self._first.view.is_batch:
             wins, weights = self._winners().sum(axis=1), np.nan_to_num(self._weights).mean(axis=1)
-            rows = sorted(
-                zip(self._names, wins, weights, (~self._ranked).sum(axis=1), strict=True), key=lambda row: -row[1]
-            )
+            failures = (~self._ranked).sum(axis=1)
+            rows = sorted(zip(self._names, wins, weights, failures, strict=True), key=lambda row: -row[1])
             title = f"{len(self._views[0])} series, by {self.criterion}"
             return summary.Summary.of(title, summary.TextTable(["", "best in", "mean weight", "failed in"], rows))
         table = dict(self._table())
@@ -161,12 +158,10 @@ class Comparison:
         weights = np.nan_to_num(self._weights[used][:, query.members])
 
         def averaged(values: NDArray) -> NDArray:
-            return np.where(
-                weights.any(axis=0), np.where(weights > _NEGLIGIBLE_WEIGHT, weights * values, 0).sum(axis=0), np.nan
-            )
+            total = np.where(weights > _NEGLIGIBLE_WEIGHT, weights * values, 0).sum(axis=0)
+            return np.where(weights.any(axis=0), total, np.nan)
 
-        for name, error, lower, upper in np.reshape(list(found[0]), (-1, 4)).tolist():
-            keys = name, error, lower, upper
+        for keys in np.reshape(list(found[0]), (-1, 4)).tolist():  # a quantity, its error and its interval
             means, errors, lows, highs = (np.array([columns[key] for columns in found]) for key in keys)
             with np.errstate(invalid="ignore"):
                 mean = averaged(means)

@@ -24,10 +24,6 @@ def _estimate(maxima: Maxima) -> NDArray:
     return np.where(adrift[:, None] & maxima.voided, np.nan, values) if adrift.any() else values
 
 
-def _df(maxima: Maxima) -> NDArray:
-    return np.broadcast_to(np.inf, maxima.se.shape) if maxima.df is None else maxima.df
-
-
 _STATUSES = np.array([status.name.lower() for status in Status], object)
 _METHODS = np.array(METHODS, object)
 _COLUMNS: dict[str, Callable[[Maxima], NDArray]] = {
@@ -38,7 +34,7 @@ _COLUMNS: dict[str, Callable[[Maxima], NDArray]] = {
     "cov": lambda m: _up_to(LAST_WITH_CRITERIA, m, m.cov),
     "loglik": lambda m: _up_to(LAST_WITH_POINT, m, m.loglik),
     "cov_method": lambda m: _METHODS[m.cov_method],
-    "df": _df,
+    "df": lambda m: np.broadcast_to(np.inf, m.se.shape) if m.df is None else m.df,
     "clusters": lambda m: np.zeros(len(m.dropped), int) if m.clusters is None else m.clusters,
     "k": lambda m: m.k.astype(int),
     "nobs": lambda m: m.task.nobs if np.any(m.task.nobs % 1) else m.task.nobs.astype(int),

@@ -15,14 +15,8 @@ from jaxlik._inference.jacobians import VectorFunction, linearised
 from jaxlik._inference.lines import Lines
 from jaxlik._params.ranges import scattered
 from jaxlik._params.space import labels, unflatten
-from jaxlik._results.intervals import (
-    BOOTSTRAP_DEFAULTS,
-    Profiler,
-    bootstrap,
-    checked_method,
-    ends_by_name,
-    percentiles,
-)
+from jaxlik._results import intervals
+from jaxlik._results.intervals import Profiler
 from jaxlik._results.view import View
 from jaxlik._trace import lapack
 from jaxlik._trace.snapshot import frozen
@@ -47,14 +41,12 @@ class Derived:
 
     def __init__(self, view: View, function: OfParams) -> None:
         shapes, self._view, self._shapes = view._record.shapes, view, dict[Any, tuple[int, ...]]()
-
         function = frozen(function)
 
         def flat(parameters: jax.Array) -> jax.Array:
             result = function(unflatten(parameters, shapes))
-            parts = {
-                k: jnp.asarray(v, float) for k, v in (result if isinstance(result, Mapping) else {None: result}).items()
-            }
+            named = result if isinstance(result, Mapping) else {None: result}
+            parts = {name: jnp.asarray(value, float) for name, value in named.items()}
             self._shapes.update({name: part.shape for name, part in parts.items()})
             return jnp.concatenate([part.ravel() for part in parts.values()])
 
@@ -87,7 +79,7 @@ class Derived:
 
     def confint(self, level: float = 0.95, method: str = "wald", **options: int | str) -> Any:
         """Confidence intervals, with the two ends on the last axis. The arguments are those of `Fit.confint`."""
-        return self._shaped(ends_by_name(self._view.own(self._ends(level, method, options)), self._shapes))
+        return self._shaped(intervals.ends_by_name(self._view.own(self._ends(level, method, options)), self._shapes))
 
     def to_frame(self, level: float = 0.95, method: str = "wald", **options: int | str) -> Any:
         """A table of `estimate`, `se`, `lower` and `upper`, with the arguments of `confint`.
@@ -108,13 +100,13 @@ class Derived:
     def _ends(self, level: float, method: str, options: Mapping[str, Any]) -> NDArray:
         """The intervals, with shape (series, values, 2)."""
         view = self._view
-        if checked_method(method, options) == "wald":
+        if intervals.checked_method(method, options) == "wald":
             steps = self._errors.directions * delta.critical_values(level, self._errors.df)[..., None]
             return Lines(self._flat, view._record.ranges, view.column("limit"), steps, view._debiasing()).intervals()
         if method == "profile":
-            return self._profile_ends(self._view._profile_roots(level))
-        estimates = bootstrap(self._view, **{**BOOTSTRAP_DEFAULTS, **options})._estimates
-        return percentiles(np.asarray(lapack.jit(jax.vmap(jax.vmap(self._flat)))(estimates)), level)
+            return self._profile_ends(view._profile_roots(level))
+        estimates = intervals.bootstrap(view, **{**intervals.BOOTSTRAP_DEFAULTS, **options})._estimates
+        return intervals.percentiles(np.asarray(lapack.jit(jax.vmap(jax.vmap(self._flat)))(estimates)), level)
 
     def _profile_ends(self, z: NDArray) -> NDArray:
         """A profile interval is the same on any scale. That of a positive quantity may span many powers of ten,

@@ -82,15 +82,14 @@ def atomic(path: str | os.PathLike) -> Iterator[BinaryIO]:
 
 
 def remove_partial(folder: Path) -> None:
-    """What a killed process was writing."""
+    """Deletes what a killed process was writing."""
     for path in folder.glob(f".{'[0-9a-f]' * 16}.partial"):
         path.unlink(missing_ok=True)
 
 
 def write(path: str | os.PathLike, header: Mapping[str, object], arrays: Mapping[str, NDArray]) -> None:
-    text = json.dumps(
-        {name: encoded(value) for name, value in {**header, "format": FORMAT, "version": VERSION}.items()}
-    )
+    fields = {**header, "format": FORMAT, "version": VERSION}
+    text = json.dumps({name: encoded(value) for name, value in fields.items()})
     with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), text)
         for name, array in arrays.items():
@@ -135,7 +134,7 @@ def read(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, NDArray]]:
 
 
 def _from_version_1(header: dict[str, Any], arrays: dict[str, NDArray]) -> None:
-    """Its intervals stay as they were: normal, symmetric, and for forecasts at the estimates alone."""
+    """Upgrades a file whose intervals stay as they were: normal, symmetric, and for forecasts at the estimates."""
     size = arrays["se"].shape[1]
     arrays |= {"df": np.full(arrays["se"].shape, np.inf), "clusters": np.zeros(len(arrays["se"]), int)}
     header["ranges"] = np.full(size, -np.inf), np.full(size, np.inf), np.zeros(size, bool), []
@@ -143,15 +142,11 @@ def _from_version_1(header: dict[str, Any], arrays: dict[str, NDArray]) -> None:
         model |= {"obstacle": "", "fractions": False}
         for design in model["designs"].values():  # exp10(x) was fitted as x to the power 10
             texts = [text for term in design["terms"] for text, method in term if method == "python"]
-            design["codes"] = {text: _as_tenth_power(text) for text in texts if "exp10(" in text}
-
-
-def _as_tenth_power(code: str) -> str:
-    return re.sub(r"\bexp10\(", "tenth_power(", code)
+            design["codes"] = {text: re.sub(r"\bexp10\(", "tenth_power(", text) for text in texts if "exp10(" in text}
 
 
 def _from_version_2(header: dict[str, Any], arrays: dict[str, NDArray]) -> None:
-    """It kept no diagnoses, and its model was told by its fields."""
+    """Upgrades a file that kept no diagnoses, and whose model was told by its fields."""
     model = header["model"] or {}
     header["kind"] = "series" if "series" in model else "regression" if model.get("formula") else "family" * bool(model)
     header["texts"]["diagnoses"], arrays["diagnoses"] = [()], np.zeros(len(arrays["se"]), int)

@@ -201,29 +201,23 @@ class Result:
 @functools.lru_cache(maxsize=64)
 def _with_methods(base: type[Result], methods: type | None) -> type[Result]:
     """For `SeriesResult` and `Fits`, a class named `SeriesFits`."""
-    return (
-        base if methods is None else type(methods.__name__.removesuffix("Result") + base.__name__, (methods, base), {})
-    )
+    if methods is None:
+        return base
+    return type(methods.__name__.removesuffix("Result") + base.__name__, (methods, base), {})
 
 
 class Fit(Result):
     """The immutable result of `Model.fit`."""
 
     def __repr__(self) -> str:
-        estimates = ", ".join(
-            f"{n}={v:.6g}" for n, v in zip(self.names[:8], self.view._value("estimate"), strict=False)
-        )
-        return f"Fit({self.status}, {estimates}{', ...' * (len(self.names) > 8)}, loglik={self.loglik:.4f})"
+        shown = zip(self.names[:8], self.view._value("estimate"), strict=False)
+        estimates = ", ".join(f"{name}={value:.6g}" for name, value in shown) + ", ..." * (len(self.names) > 8)
+        return f"Fit({self.status}, {estimates}, loglik={self.loglik:.4f})"
 
     def _table(self) -> dict[str, NDArray | list]:
         lower, upper = np.concatenate([ends.reshape(-1, 2) for ends in self.confint().values()]).T
-        return {
-            "name": self.names,
-            "estimate": self.view._value("estimate"),
-            "se": self.view._value("se"),
-            "lower": lower,
-            "upper": upper,
-        } | self.view.description.parameter_columns(self.view)
+        table = {"name": self.names, "estimate": self.view._value("estimate"), "se": self.view._value("se")}
+        return table | {"lower": lower, "upper": upper} | self.view.description.parameter_columns(self.view)
 
     def to_frame(self) -> Any:
         """One row per parameter: its estimate, standard error and 95% interval."""

@@ -16,16 +16,12 @@ from jaxlik._results.live import Live, Texts
 from jaxlik._results.record import Observations, Record
 from jaxlik._solver.maxima import Maxima
 
+type Opener = Callable[[], Live]  # it may have to read the data again
+
 
 class FittedRecord(Record):
     def __init__(
-        self,
-        maxima: Maxima,
-        labels: Labels,
-        space: Space,
-        sampled: bool,
-        parts: Mapping[int, Callable[[], Live]],
-        whole: Callable[[], Live],
+        self, maxima: Maxima, labels: Labels, space: Space, sampled: bool, parts: Mapping[int, Opener], whole: Opener
     ) -> None:
         """`parts` opens runs of consecutive series, each under the position of its first."""
         self.maxima, self.labels, self.space, self._sampled = maxima, labels, space, sampled
@@ -34,9 +30,8 @@ class FittedRecord(Record):
 
     @staticmethod
     def of(live: Live, labels: Labels) -> "FittedRecord":
-        return FittedRecord(
-            live.maxima, labels, live.engine.space, live.uncertainty.sampled, {0: lambda: live}, lambda: live
-        )
+        space, sampled = live.engine.space, live.uncertainty.sampled
+        return FittedRecord(live.maxima, labels, space, sampled, {0: lambda: live}, lambda: live)
 
     def _open(self, first: int) -> Live:
         """Only the latest part is kept."""
@@ -53,10 +48,8 @@ class FittedRecord(Record):
     def parts(self, series: NDArray) -> Iterator[tuple[Record, NDArray]]:
         for first, own in self._by_part(series):
             live = self._open(first)
-            yield (
-                FittedRecord.of(live, self.labels._replace(keys=self.labels.keys[first:][: len(live.engine.batch)])),
-                own,
-            )
+            keys = self.labels.keys[first:][: len(live.engine.batch)]
+            yield FittedRecord.of(live, self.labels._replace(keys=keys)), own
 
     def live(self, feature: str) -> Live:
         return (self._open(0) if len(self._parts) == 1 else self.remember(Live, self._whole)).checked()
@@ -94,6 +87,5 @@ class FittedRecord(Record):
         return None if parts[0] is None else [weights for part in parts for weights in part or ()]
 
     def digest(self, column: str) -> NDArray:
-        return self.remember(
-            column, lambda: np.concatenate([self._open(first).digest(column) for first in self._parts])
-        )
+        digests = (self._open(first).digest(column) for first in self._parts)
+        return self.remember(column, lambda: np.concatenate(list(digests)))

@@ -140,16 +140,16 @@ def lrt(
         pvalue[fitted] = _simulated(*views, statistic[fitted], count, check_count(seed, "seed", 0))
         reference = np.full(len(df), f"{count} data sets simulated from the null's fit", object)
         return dataclasses.replace(test, pvalue=null.view.own(pvalue), reference=null.view.own(reference))
-    is_robust = np.isin(methods, ("sandwich", "hc3")).any()
-    return dataclasses.replace(
-        test, reference=test.reference + "; it assumes that the model is right, unlike jl.wald_test" * bool(is_robust)
-    )
+    if np.isin(methods, ("sandwich", "hc3")).any():
+        caveat = "; it assumes that the model is right, unlike jl.wald_test"
+        return dataclasses.replace(test, reference=test.reference + caveat)
+    return test
 
 
 def _simulated(null: View, alternative: View, observed: NDArray, replicates: int, seed: int) -> NDArray:
     """The share of the simulated statistics, and the observed one, that are no lower than it."""
     records = [view._record.live("A simulated p-value") for view in (null, alternative)]
-    (ours, theirs) = (null.series, alternative.series)
+    ours, theirs = null.series, alternative.series
     if (draw := simulator(null)) is None or records[0].weights(ours[:1]) is not None or not records[1].response:
         raise InputError(
             "A simulated p-value needs a null that can simulate, as by Model(simulate=), no weights or censoring, and "
@@ -160,9 +160,7 @@ def _simulated(null: View, alternative: View, observed: NDArray, replicates: int
         random, gains = np.random.default_rng([seed, 1]), []
         for some in chunks(np.full(replicates, records[0].engine.batch.lengths[members[0]]), _ROWS_AT_ONCE):
             flat = draw(members[0], len(some), random).ravel()
-            small, large = (
-                _refitted(r, np.full(len(some), one), flat) for r, one in zip(records, members, strict=True)
-            )
+            small, large = (_refitted(records[i], np.full(len(some), members[i]), flat) for i in (0, 1))
             gains.append(2 * (large - small))
         found = np.concatenate(gains)
         pvalues[position] = (1 + np.sum(found >= observed[position] - _ROUNDING)) / (1 + np.sum(~np.isnan(found)))
@@ -172,9 +170,8 @@ def _simulated(null: View, alternative: View, observed: NDArray, replicates: int
 def _refitted(record: Live, series: NDArray, responses: NDArray) -> NDArray:
     """The maxima of some series with new responses, or NaN."""
     batch = record.engine.batch.take(series).with_flat(record.response[0], responses)
-    found = record.strategy.maximise(
-        record.engine.given(batch), np.arange(len(series)), take(record.maxima.task, series)
-    )
+    task = take(record.maxima.task, series)
+    found = record.strategy.maximise(record.engine.given(batch), np.arange(len(series)), task)
     return np.where(found.status <= LAST_WITH_CRITERIA, found.loglik, np.nan)
 
 
@@ -195,9 +192,8 @@ def wald_test(fit: Fit | Fits, null: str | Sequence[str] | Mapping[str, ArrayLik
         function = frozen(null)
 
         def restrictions(flat: jax.Array) -> jax.Array:
-            return jnp.concatenate(
-                [jnp.ravel(part) for part in jax.tree.leaves(function(unflatten(flat, record.shapes)))]
-            )
+            parts = jax.tree.leaves(function(unflatten(flat, record.shapes)))
+            return jnp.concatenate([jnp.ravel(part) for part in parts])
 
         values, cov, errors = propagate(view, restrictions)
         own_df = errors.df
@@ -213,11 +209,8 @@ def wald_test(fit: Fit | Fits, null: str | Sequence[str] | Mapping[str, ArrayLik
         edges += _edges(view, place, targets)
     statistic = _quadratic_form(values, cov, np.zeros(values.shape, bool))
     if not fit.view.is_batch and np.isnan(statistic[0]):
-        cause = (
-            "they are fixed, repeat each other, or outnumber the clusters"
-            if fit.status == "ok"
-            else f"the fit is {fit.status}"
-        )
+        redundant = "they are fixed, repeat each other, or outnumber the clusters"
+        cause = redundant if fit.status == "ok" else f"the fit is {fit.status}"
         raise InputError(f"The tested quantities have no covariance to invert: {cause}. Try jl.lrt.")
     count = values.shape[1]
     with np.errstate(all="ignore"):
@@ -229,7 +222,7 @@ def wald_test(fit: Fit | Fits, null: str | Sequence[str] | Mapping[str, ArrayLik
 
 
 def _edges(view: View, place: NDArray, targets: NDArray) -> int:
-    """As `nesting.edges`, for the null that these parameters have these values."""
+    """What `nesting.edges` gives, for the null that these parameters have these values."""
     fitted = view.take(~np.isnan(view.column("limit")[:, 0]))
     if not view.is_live or not len(fitted):
         return Nesting.UNCHECKED
@@ -273,18 +266,16 @@ def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> Hypot
         held = at_null.fixed | space.idle(point) | ~tested & ((point <= space.lower) | (point >= space.upper))
         robust, uncertainty = record.uncertainty.is_robust, record.uncertainty
         # Under the null the residuals are not too small, so they need no adjustment.
-        plain = uncertainty._replace(
-            scale=None, cov="sandwich" if robust and uncertainty.cov != "hac" else uncertainty.cov
-        )
+        unadjusted = "sandwich" if robust and uncertainty.cov != "hac" else uncertainty.cov
+        plain = uncertainty._replace(scale=None, cov=unadjusted)
         information = _made_definite(-evaluated.hessian, held, tested) if robust else -evaluated.hessian
         at_null = at_null._replace(fixed=held, hessian=-information)
         cov = of_coordinates(record.engine, series, at_null, plain).matrix
         bread = inverse(information, held) if robust else cov
         by_scores = np.isnan(bread).any(axis=(1, 2))
         if by_scores.any() and record.has_terms and not robust:
-            cov = bread = np.where(
-                np.isnan(cov), of_coordinates(record.engine, series, at_null, Uncertainty("opg")).matrix, cov
-            )
+            outer = of_coordinates(record.engine, series, at_null, Uncertainty("opg")).matrix
+            cov = bread = np.where(np.isnan(cov), outer, cov)
         step = (bread @ np.where(held, 0.0, evaluated.gradient)[:, :, None])[..., 0]
         blocked = tested & ((point <= space.lower) & (step < 0) | (point >= space.upper) & (step > 0))
         edges[places] = (tested & ((point <= space.lower) | (point >= space.upper))).sum(axis=1)
@@ -299,9 +290,8 @@ def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> Hypot
             shares = score / np.maximum(np.where(by_scores, nobs - score, nobs + score), 1e-300)
             adjusted[places] = np.where(below[places] < np.inf, shares * np.minimum(below[places], nobs), score)
     statistic = np.where(df > 0, statistic, np.nan)
-    return HypothesisTest(
-        *_fields(null.view, statistic, df, edges, (np.where(below < np.inf, adjusted, statistic), below))
-    )
+    as_f = np.where(below < np.inf, adjusted, statistic), below
+    return HypothesisTest(*_fields(null.view, statistic, df, edges, as_f))
 
 
 def _made_definite(information: NDArray, held: NDArray, tested: NDArray) -> NDArray:
@@ -328,10 +318,8 @@ def _embedded(
     points[:, shared], tested[:, shared] = point[:, own], small.maxima.task.fixed[ours][:, own]
     points = np.where(large.maxima.task.fixed[theirs], large.maxima.task.start[theirs], points)
     tested = tested & ~large.maxima.task.fixed[theirs]
-    usable = len(large.peak(theirs)[0]) == len(theirs)
-    if len(places) and not (
-        usable and np.allclose(large.engine.totals(theirs, points), first.column("loglik"), 0, _SAME_LOGLIK)
-    ):
+    usable, logliks = len(large.peak(theirs)[0]) == len(theirs), first.column("loglik")
+    if len(places) and not (usable and np.allclose(large.engine.totals(theirs, points), logliks, 0, _SAME_LOGLIK)):
         raise NotComparableError(
             f"The null is not the alternative with {[n for n in labels(space.shapes) if n not in names]} at 0, "
             "or the alternative failed. Fit the larger model with fixed=, and pass that alone."

@@ -66,9 +66,8 @@ class Profiler:
             peak, places = self._peak[first : first + step], self._places[first : first + step]
             for chosen, function in ((coordinates >= 0, None), (coordinates < 0, self._function or space.reported)):
                 if chosen.any():
-                    profiles = Profiles(
-                        peak, self._live.strategy, (elements if function else coordinates)[chosen], function
-                    )
+                    quantities = (elements if function else coordinates)[chosen]
+                    profiles = Profiles(peak, self._live.strategy, quantities, function)
                     results[np.ix_(places, chosen)] = work(profiles, places).reshape(len(places), -1, size)
                     self._better[places] = np.where(np.isnan(profiles.better), self._better[places], profiles.better)
         return results
@@ -112,9 +111,8 @@ class Profiler:
         else:
             values = {name: np.asarray(value).tolist() for name, value in start.items()}
             text = f"at a log-likelihood of {found.loglik[0]:.4f}. Refit with start={values}"
-        warning = FitWarning(
-            f"The fit is not the highest maximum, so it has no interval. A profile found a higher one {text}."
-        )
+        verdict = "The fit is not the highest maximum, so it has no interval."
+        warning = FitWarning(f"{verdict} A profile found a higher one {text}.")
         warning.start = start
         warnings.warn(warning, stacklevel=stacklevel)
         return start
@@ -139,18 +137,12 @@ class Profile:
 def profile(view: View, name: str, values: ArrayLike | None, level: float) -> Profile:
     elements, z, profiler = elements_named(view._record.shapes, name), view._profile_roots(level), Profiler(view)
     if len(elements) != 1:
-        raise ModelError(
-            f"A profile is of one number. Name an element, such as {labels(view._record.shapes)[elements[0]]!r}."
-        )
+        example = labels(view._record.shapes)[elements[0]]
+        raise ModelError(f"A profile is of one number. Name an element, such as {example!r}.")
     interval = profiler.intervals(elements, z)[:, 0]
     if values is None:
-        centre = view.column("limit")[:, elements[0]]
-        values = _grid(
-            centre,
-            profiler.intervals(elements, 1.5 * z)[:, 0],
-            interval,
-            view.column("se")[:, elements[0]],
-        )
+        centre, se = (view.column(column)[:, elements[0]] for column in ("limit", "se"))
+        values = _grid(centre, profiler.intervals(elements, 1.5 * z)[:, 0], interval, se)
     grid = np.array(np.broadcast_to(np.asarray(values, float), (len(interval), np.shape(np.atleast_1d(values))[-1])))
     loglik = profiler.curve(elements[0], grid)
     better = profiler.better_start()
@@ -178,9 +170,8 @@ def percentiles(replicates: NDArray, level: float) -> NDArray:
     ranks = np.clip((counts + 1) * np.array([1 - level, 1 + level]) / 2 - 1, 0, np.maximum(counts - 1, 0))
     below, above = (np.take_along_axis(ordered, r(ranks).astype(int), -1) for r in (np.floor, np.ceil))
     with np.errstate(invalid="ignore"):
-        ends = np.where(
-            np.isfinite(above - below), below + ranks % 1 * (above - below), np.where(np.isinf(below), below, above)
-        )
+        between = below + ranks % 1 * (above - below)
+        ends = np.where(np.isfinite(above - below), between, np.where(np.isinf(below), below, above))
     return np.where(2 * counts >= replicates.shape[1], ends, np.nan)
 
 
@@ -260,10 +251,8 @@ def bootstrap(view: View, replicates: int, seed: int, resample: str | None) -> B
         estimates[places], converged[places] = resampling.replicated(peak, scheme, replicates, seed)
     estimates = np.where(np.isnan(view.column("estimate"))[:, None], np.nan, estimates)
     if failed := np.count_nonzero(~converged[places]):
-        text = (
-            f"{failed} of {converged[places].size} bootstrap replicates did not converge. See fit.bootstrap().failed."
-        )
-        warnings.warn(text, FitWarning, stacklevel=4)
+        text = f"{failed} of {converged[places].size} bootstrap replicates did not converge."
+        warnings.warn(f"{text} See fit.bootstrap().failed.", FitWarning, stacklevel=4)
     return Bootstrap(view, estimates, resample, view.own((~converged).sum(axis=1)))
 
 

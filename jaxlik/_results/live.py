@@ -83,11 +83,8 @@ class Live:
             suspects = tuple(self.engine.space.labels[i] for i in np.flatnonzero(maxima.suspects[one]))
             if name == "suspects":
                 return suspects
-            return (
-                self.faults[one].message
-                if one in self.faults
-                else explain(self.engine, maxima, self.missing, one, suspects)
-            )
+            fault = self.faults.get(one)
+            return fault.message if fault else explain(self.engine, maxima, self.missing, one, suspects)
 
         # Most series are alike, and each kind is described once.
         if name in ("backend_reason", "diagnoses"):

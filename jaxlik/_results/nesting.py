@@ -51,9 +51,8 @@ def edges(null: View, alternative: View) -> NDArray:
 def _held_on_bounds(null: View, alternative: View) -> NDArray:
     counts, space = np.zeros(len(null), int), alternative.space
     ours, theirs = (labels(view._record.shapes) for view in (null, alternative))
-    for name in (
-        name for name, shape in null._record.shapes.items() if not shape and name in theirs and name in space.labels
-    ):
+    scalars = [name for name, shape in null._record.shapes.items() if not shape]
+    for name in (name for name in scalars if name in theirs and name in space.labels):
         small, large, own = ours.index(name), theirs.index(name), space.labels.index(name)
         is_tested = (null.column("se")[:, small] == 0) & (alternative.column("se")[:, large] != 0)
         counts += is_tested & np.isin(null.column("limit")[:, small], (space.lower[own], space.upper[own]))
@@ -137,16 +136,13 @@ def loses_meaning(fit: View, point: NDArray) -> bool:
     with np.errstate(all="ignore"):
         estimate, reach = maxima.point, 3 * np.nan_to_num(abs(maxima.jet.diagonal) ** -0.5, posinf=0)
     sizes = np.where(space.boxed, (space.upper - space.lower) / 3, np.maximum(abs(start - space.anchor), 1) / 2)
-    values = np.clip(
-        [start, start - sizes, start + sizes, estimate - reach, estimate + reach], space.lower, space.upper
-    )
+    tried = [start, start - sizes, start + sizes, estimate - reach, estimate + reach]
+    values = np.clip(tried, space.lower, space.upper)
     bases = np.array([point, estimate, np.where(start == 0, values[2], start)])
     points = np.tile(bases[:, None, None], (1, len(moved), len(values) + 1, 1))
     points[:, np.arange(len(moved)), 1:, moved] = values.T[moved, None]
-    heights = fit._record.live("A test").engine.totals(
-        fit.series.repeat(points[..., 0].size), points.reshape(-1, space.size)
-    )
-    heights = heights.reshape(points.shape[:3])
+    engine, series = fit._record.live("A test").engine, fit.series.repeat(points[..., 0].size)
+    heights = engine.totals(series, points.reshape(-1, space.size)).reshape(points.shape[:3])
     with np.errstate(invalid="ignore"):
         is_idle = (abs(heights - heights[..., :1]) < _NO_EFFECT).all(axis=2)
     return bool(np.any(is_idle[0] & ~is_idle[1:].all(axis=0)))

@@ -29,19 +29,10 @@ class Record(abc.ABC):
     labels: Labels
     shapes: Shapes  # of the reported parameters
     columns: Mapping[str, NDArray]  # read-only, with a leading series axis; NaN where the status voids a number
+    ranges: Ranges
+    observations: Observations
+    has_terms: bool  # one for each observation, and not only their total
     is_live: ClassVar[bool] = True  # it has the function and the data, or can read them again
-
-    @property
-    @abc.abstractmethod
-    def ranges(self) -> Ranges: ...
-
-    @property
-    @abc.abstractmethod
-    def observations(self) -> Observations: ...
-
-    @property
-    @abc.abstractmethod
-    def has_terms(self) -> bool: ...
 
     @abc.abstractmethod
     def texts(self, name: str, series: NDArray) -> Texts:
@@ -83,20 +74,17 @@ class Record(abc.ABC):
     def positions(self) -> dict[Hashable, int]:
         return {key: position for position, key in enumerate(self.labels.keys.tolist())}
 
-    def __reduce__(self) -> tuple[object, ...]:
+    def __getstate__(self) -> bytes:
         """Its functions are private copies, which plain pickle would look for in the user's module."""
         import cloudpickle
 
-        return _unpickled, (type(self), cloudpickle.dumps(vars(self)))
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
 
     def remember[Made](self, key: Hashable, make: Callable[[], Made]) -> Made:
         cache = vars(self).setdefault("_cache", {})
         if key not in cache:
             cache[key] = make()
         return cache[key]
-
-
-def _unpickled(kind: type[Record], contents: bytes) -> Record:
-    record = object.__new__(kind)
-    vars(record).update(pickle.loads(contents))
-    return record

@@ -1,6 +1,5 @@
 """What a saved result holds, and the record that reads it."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -37,9 +36,8 @@ def packed(view: View, pointwise: bool) -> Packed:
     texts = {name: record.texts(name, series) for name in TEXTS}
     for name in _WORDS:
         words = sorted(set(column := record.columns[name][series]))
-        texts[name] = Texts(
-            words, sum((i * (column == word) for i, word in enumerate(words)), np.zeros(len(series), int))
-        )
+        codes = sum((i * (column == word) for i, word in enumerate(words)), np.zeros(len(series), int))
+        texts[name] = Texts(words, codes)
     arrays |= {name: text.codes for name, text in texts.items()}
     arrays["irregular"] = np.flatnonzero(np.isnan(arrays["se"]).any(axis=1) & ~np.isnan(arrays["limit"][:, 0]))
     arrays["spread"], arrays["freedom"] = record.spread(series[arrays["irregular"]])
@@ -123,19 +121,9 @@ class StoredRecord(Record):
             array.flags.writeable = False
         if not header["batch"] and count != 1:
             raise ValueError(f"one fit has {count} series")
-
-    @functools.cached_property
-    def ranges(self) -> Ranges:
-        lower, upper, is_open, ties = self._header["ranges"]
-        return Ranges(lower, upper, is_open, tuple(Tie(*fields) for fields in ties))
-
-    @property
-    def observations(self) -> Observations:
-        return Observations(*self._header["observations"])
-
-    @property
-    def has_terms(self) -> bool:
-        return "terms" in self._arrays
+        lower, upper, is_open, ties = header["ranges"]
+        self.ranges = Ranges(lower, upper, is_open, tuple(Tie(*fields) for fields in ties))
+        self.observations, self.has_terms = Observations(*header["observations"]), "terms" in arrays
 
     def texts(self, name: str, series: NDArray) -> Texts:
         return Texts(self._header["texts"][name], self._arrays[name][series])

@@ -39,9 +39,8 @@ class TextTable(NamedTuple):
             return f'<tr><th style="text-align:left">{name}</th>{"".join(f"<{tag}>{c}</{tag}>" for c in rest)}</tr>'
 
         header, *body = self.cells()
-        return (
-            f"<table><thead>{line(header, 'th')}</thead><tbody>{''.join(line(r, 'td') for r in body)}</tbody></table>"
-        )
+        rows = "".join(line(cells, "td") for cells in body)
+        return f"<table><thead>{line(header, 'th')}</thead><tbody>{rows}</tbody></table>"
 
 
 class Summary(str):
@@ -86,12 +85,10 @@ def of_one(fit: Any, table: Mapping[str, Any]) -> Summary:
         header, table = [*header, "p"], {**table, "pvalue": [f"{p:.2g}" if p == p else "" for p in table["pvalue"]]}
     if len(distinct) > 1:
         header, table = [*header, "df"], {**table, "df": [f"{value:.1f}" if value == value else "" for value in df]}
-    details = f", {fit.clusters} clusters" * bool(fit.clusters) + "".join(
-        f", t on {x:g} df" for x in distinct if len(distinct) == 1
-    )
-    details += ". Where one is NaN, a single cluster or row determines the estimate" * bool(
-        fit.status == "ok" and np.isnan(table["se"]).any()
-    )
+    details = f", {fit.clusters} clusters" if fit.clusters else ""
+    details += f", t on {distinct[0]:g} df" if len(distinct) == 1 else ""
+    if fit.status == "ok" and np.isnan(table["se"]).any():
+        details += ". Where one is NaN, a single cluster or row determines the estimate"
     return Summary.of(
         f"{fit.status}: {fit.message}",
         *fit.view.description.title(),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from jaxlik._data.alignment import check_aligned
 from jaxlik._data.batch import Batch
 from jaxlik._data.dataset import Dataset
-from jaxlik._data.tables import Table, frame, is_table
+from jaxlik._data.tables import NamedColumns, Table, frame, is_table
 from jaxlik._errors import DataError, InputError
 from jaxlik._inference.covariance import with_uncertainty
 from jaxlik._inference.delta import Spread, critical_values, normal_quantile
@@ -135,9 +135,9 @@ class View:
     @property
     def series(self) -> NDArray:
         """The positions in the whole batch."""
-        return (
-            np.arange(len(self._record.labels.keys)) if isinstance(self._where, slice) else np.atleast_1d(self._where)
-        )
+        if isinstance(self._where, slice):
+            return np.arange(len(self._record.labels.keys))
+        return np.atleast_1d(self._where)
 
     def one(self, position: int) -> "View":
         """The view of a single fit of the whole batch."""
@@ -223,15 +223,10 @@ class View:
         return values if self.is_batch else values[0]
 
     def by_series(self, arrays: list[NDArray]) -> NDArray | list[NDArray]:
-        """The same for an array for each series. They become a matrix if their lengths agree."""
+        """What the user gets of one array for each series. A batch's become a matrix if their lengths agree."""
         return np.array(arrays) if self.is_batch and len(set(map(len, arrays))) == 1 else self.own(arrays)
 
-    def frame(
-        self,
-        columns: Iterable[tuple[str, NDArray | list]],
-        library: str | None = None,
-        zone: tuple[str, str] | None = None,
-    ) -> Any:
+    def frame(self, columns: NamedColumns, library: str | None = None, zone: tuple[str, str] | None = None) -> Any:
         """A table, by default of the library that the data came from."""
         return frame(columns, library or self._record.labels.library, zone)
 

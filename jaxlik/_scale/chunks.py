@@ -96,9 +96,8 @@ class Chunk(NamedTuple):
         problem = own.bind(own.data)
         labels = problem.dataset.labels
         keys = labels.keys + own.first if own.first else labels.keys
-        return dataclasses.replace(
-            problem, dataset=problem.dataset._replace(labels=labels._replace(keys=keys)), options=self.options
-        )
+        dataset = problem.dataset._replace(labels=labels._replace(keys=keys))
+        return dataclasses.replace(problem, dataset=dataset, options=self.options)
 
 
 def size_of(problem: Problem, options: Options) -> Size:

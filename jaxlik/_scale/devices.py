@@ -81,7 +81,7 @@ def local_cut(size: Size, devices: list[Device]) -> tuple[int, int]:
 
 
 def portable_cut(size: Size, workers: int) -> tuple[int, int]:
-    """The same, regardless of this machine, and with enough chunks to share out or to store along the way."""
+    """A cut like `local_cut`, but regardless of this machine, with enough chunks to share out or to store."""
     numbers = NUMBERS_PER_CHUNK * (2 if workers else 1)  # a chunk that is sent away has a higher fixed cost
     return _cut(size, size.work / (4 * _WORK_PER_CORE), 4 * workers or _STORED_CHUNKS, numbers)
 

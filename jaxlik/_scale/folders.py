@@ -57,9 +57,8 @@ class Checkpoint:
             packed = Packed(header, {name: array for name, array in arrays.items() if not name.startswith(_SEARCH)})
             view, maxima = View(StoredRecord(*packed), Description()), None
             if wanted.maxima:
-                trail = np.array(
-                    ["".join(f" {name}" for name in names) for names in header["texts"]["diagnoses"]], object
-                )
+                trails = ["".join(f" {name}" for name in names) for names in header["texts"]["diagnoses"]]
+                trail = np.array(trails, object)
                 words = {"backend": view.column("backend"), "obstacle": view._text("backend_reason")}
                 maxima = jax.tree.map(arrays.get, _NAMES)._replace(trail=trail[arrays["diagnoses"]], **words)
         table = table_of(view) if wanted.table else None
@@ -70,12 +69,8 @@ class Checkpoint:
         search = {"identity": done.identity, "fingerprint": done.fingerprint}
         arrays = dict(done.packed.arrays)
         if done.maxima:
-            jax.tree.map(
-                lambda name, array: arrays.update({} if name is None or array is None else {name: array}),
-                _NAMES,
-                done.maxima,
-                is_leaf=lambda leaf: leaf is None,
-            )
+            names, values = (jax.tree.leaves(tree, lambda leaf: leaf is None) for tree in (_NAMES, done.maxima))
+            arrays |= {name: array for name, array in zip(names, values, strict=True) if name and array is not None}
         try:
             files.write(self._path(index), done.packed.header | {"search": search}, arrays)
         except OSError as error:
@@ -100,10 +95,8 @@ class Output:
         from pyarrow import parquet
 
         if self._schema is None:  # one chunk's weights may happen to be whole
-            real = [self._weighted and field.name.rstrip("_") == "nobs" for field in table.schema]
-            self._schema = pa.schema(
-                [f.with_type(pa.float64()) if r else f for f, r in zip(table.schema, real, strict=True)]
-            )
+            counts = [field.name for field in table.schema if self._weighted and field.name.rstrip("_") == "nobs"]
+            self._schema = pa.schema([f.with_type(pa.float64()) if f.name in counts else f for f in table.schema])
         words = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
         with files.atomic(self._folder / _name(index)) as file:
             parquet.write_table(table.cast(self._schema), file, use_dictionary=words)

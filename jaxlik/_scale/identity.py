@@ -35,11 +35,8 @@ def _function(problem: Problem) -> list[object]:
 def _data(problem: Problem) -> list[object]:
     batch, keys = problem.dataset.batch, problem.dataset.labels.keys
     values = [part for c in batch.columns for part in (c.name, np.asarray(c.values), c.starts)]
-    described = [
-        field.view(np.int64) if field.dtype.kind in "mM" else field
-        for field in vars(problem.description).values()
-        if isinstance(field, np.ndarray)
-    ]
+    fields = [field for field in vars(problem.description).values() if isinstance(field, np.ndarray)]
+    described = [field.view(np.int64) if field.dtype.kind in "mM" else field for field in fields]
     return [*values, batch.lengths, files.encoded(keys.tolist()) if keys.dtype == object else keys, *described]
 
 

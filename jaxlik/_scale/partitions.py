@@ -79,14 +79,7 @@ def _rows(table: Any, by: list[str], keys: NDArray, among: bool) -> Any:
 
 
 def _fit(
-    payload: Payload,
-    shared: Any,
-    table: Any,
-    by: list[str],
-    gone: NDArray,
-    gifts: list[object],
-    first_row: int,
-    stored: bool,
+    payload: Payload, shared: Any, table: Any, by: list[str], gone: NDArray, gifts: list, first_row: int, stored: bool
 ) -> Done:
     own = _rows(table, by, gone, False) if len(gone) else table
     whole = stacked(list(map(wrapped, [own, *gifts]))).to_native()

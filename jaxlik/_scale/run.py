@@ -105,11 +105,8 @@ class Run:
                 parts[index] = done.packed
         if not self._count.done:
             raise DataError("The data have no rows. An iterator can be read only once.")
-        return (
-            None
-            if self._output
-            else unpacked(concatenated([parts[index] for index in sorted(parts)]), self._model.context)
-        )
+        in_order = [parts[index] for index in sorted(parts)]
+        return None if self._output else unpacked(concatenated(in_order), self._model.context)
 
     def _pieces(self, template: Chunk) -> Iterator[tuple[int, Done]]:
         (source,) = self._request.data
@@ -123,9 +120,8 @@ class Run:
         if streams.is_partitioned(source):
             parts = partitions.partitions_of(source, by, select)
             if workers.is_dask(self._executor):
-                return partitions.fit_partitions(
-                    self._executor, parts, by, template, self._common(*shared), self._stored
-                )
+                common = self._common(*shared)
+                return partitions.fit_partitions(self._executor, parts, by, template, common, self._stored)
             source = (part.compute() for part in parts)
 
         def chunks() -> Iterator[tuple[int, Chunk]]:

@@ -110,7 +110,7 @@ class Threads:
 
 
 def fit_on_worker(chunk: Chunk) -> Done:
-    """It keeps to one core, since the executor has divided the cores already."""
+    """Fits the chunk on one core, since the executor has divided the cores already."""
     with working_for(ctypes.c_bool(False), own_cores=1):
         return fit_chunk(chunk)
 

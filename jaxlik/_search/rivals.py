@@ -62,9 +62,8 @@ def _peaks(site: Site, rivals: Rivals) -> tuple[NDArray, NDArray]:
     before = here = site.point[owners]
     height, rose, peaks = site.maxima.loglik[owners], np.zeros(len(owners), bool), [(owners[:0], here[:0])]
     while going.any():
-        owners, leads, values, before, here, height, rose = take(
-            (owners, leads, values, before, here, height, rose), going
-        )
+        walks = owners, leads, values, before, here, height, rose
+        owners, leads, values, before, here, height, rose = take(walks, going)
         own = site[owners]
         guesses = continued(space, before, here, leads, np.where(leads, values[:, :1], here))
         guesses = np.where((own.task.fixed & ~leads)[:, None], here[:, None], guesses)

@@ -86,9 +86,8 @@ def _rescue(site: Site, members: NDArray, maxima: Maxima, seed: int) -> None:
     start = site.task.start[:, None]
     centres = np.where(np.arange(_RESCUES)[:, None] % 2, site.point[:, None], start)
     moves = (2 * even_shares(_RESCUES, site.space.size, seed) - 1) * np.resize([1, 1, 0.4, 0.4], _RESCUES)[:, None]
-    tries = site.refit(
-        np.where(site.task.fixed[:, None], start, around(site, centres, moves)), budget=DEFAULT_ITERATIONS
-    )
+    starts = np.where(site.task.fixed[:, None], start, around(site, centres, moves))
+    tries = site.refit(starts, budget=DEFAULT_ITERATIONS)
     gains = tries.loglik - site.maxima.loglik[:, None]
     # Of maxima that differ only by their labels, take the one that the user's start points to.
     distances = np.nan_to_num(abs(tries.point - start) / (abs(tries.point) + abs(start))).mean(axis=2)
@@ -116,8 +115,8 @@ def even_shares(count: int, size: int, seed: int) -> NDArray:
 
 
 def extra_starts(site: Site, count: int, seed: int) -> NDArray:
-    """Of shape (series, count, coordinates). A quarter are screened, for narrow peaks, unless the first fit
-    reached a bound: then the rivals tend to be broad and on other bounds, where an even spread does better.
+    """Starts of shape (series, count, coordinates). A quarter are screened, for narrow peaks, unless the first
+    fit reached a bound: then the rivals tend to be broad and on other bounds, where an even spread does better.
     """
     screened = [_screened(site, seed + 1 + i) for i in range((count + 1) // 4)]
     mixed = np.concatenate([_even(site, count - len(screened), seed), *screened], axis=1)

@@ -45,15 +45,12 @@ class Strategy(NamedTuple):
 
     def under(self, starts: int | None, seed: int, has_start: bool, is_limited: bool) -> "Strategy":
         """The model's strategy as a call narrows it, by `starts=`, `start=` or `max_iterations=`."""
-        return Strategy(
-            starts or self.starts,
-            *((self.variants, self.guess) if starts != 1 else ((), None)),
-            0 if starts or is_limited else self.retries,
-            () if has_start or is_limited else self.trials,
-            () if starts == 1 or is_limited else self.rivals,
-            self.relabel,
-            seed,
-        )
+        own = self._replace(starts=starts or self.starts, retries=0 if starts else self.retries, seed=seed)
+        if starts == 1:
+            own = own._replace(variants=(), guess=None, rivals=())
+        if has_start:
+            own = own._replace(trials=())
+        return own._replace(retries=0, trials=(), rivals=()) if is_limited else own
 
     def maximise(self, engine: Engine, series: NDArray, task: Task) -> Maxima:
         found = _search(engine, series, task, self.starts, self.seed, self.trials)

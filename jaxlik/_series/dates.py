@@ -48,23 +48,18 @@ def dated(request: Request, arguments: Arguments) -> Request:
     if not series or any(_time_level(one) != 0 or one.index.nlevels > 1 or not len(one) for one in series):
         return request
     batch = arguments.read(request._replace(every=None)).batch
-    batch = batch.mapped(
-        lambda column: (
-            column.as_rows() if column.shared and not column.along_rows and column.values.ndim > 1 else column
-        )
-    )
+    batch = batch.mapped(lambda c: c.as_rows() if c.shared and not c.along_rows and c.values.ndim > 1 else c)
     columns = {column.name: batch.flat(column) for column in batch.columns}
     times = series[0].index.append([one.index for one in series[1:]])
     name = times.name if isinstance(times.name, str) and times.name not in (*columns, SERIES) else TIME
     columns |= {name: times.to_series(index=range(len(times))), SERIES: np.repeat(np.arange(len(batch)), batch.lengths)}
-    extras: dict[str, Any] = {
-        option: f"{option}=" for option in ("weights", "cluster") if getattr(request, option) is not None
-    }
+    given = [option for option in ("weights", "cluster") if getattr(request, option) is not None]
+    extras: dict[str, Any] = {option: f"{option}=" for option in given}
     return request._replace(data=(columns,), order=name, by=SERIES if request.many else None, **extras)
 
 
 def future_times(table: Table, name: str, period: Period | None) -> NDArray | None:
-    """Those of a table of regressors, if it has any, on the clock of the fitted ones."""
+    """The times in a table of regressors, if it has any, on the clock of the fitted ones."""
     if not table.has(name):
         return None
     times = Times.of(complete(table.column(name, "future="), f"The column {name!r} of future="), name)

@@ -110,14 +110,13 @@ class SeriesDescription(Description):
             assert definition.start
             starts, space = definition.start.points(live.engine, members), live.engine.space
             starts = np.where(np.isnan(starts) | space.one_sided & (starts == space.anchor), space.start, starts)
+            y = batch["y"]
+            sizes = batch.sums(np.nan_to_num(abs(y)).reshape(len(y), -1).max(axis=1)) / batch.lengths
             for candidates in (live.maxima.point[members], starts):
-                y = batch.flat(batch.columns[0])
                 means = recursion.rows_of(recursion.moments, self.recursion, batch, candidates)
                 errors = abs(y - means.values[..., 0]).reshape(len(y), -1).max(axis=1)
-                sizes = np.repeat(
-                    batch.sums(np.nan_to_num(abs(y)).reshape(len(y), -1).max(axis=1)) / batch.lengths, batch.lengths
-                )
-                is_exact = (batch.sums(errors > _EXACT * sizes) == 0) & (batch.sums(errors == errors) > 0)
+                is_exact = batch.sums(errors > _EXACT * sizes.repeat(batch.lengths)) == 0
+                is_exact &= batch.sums(errors == errors) > 0
                 points[places[is_exact]] = candidates[is_exact]
         return points
 
@@ -138,9 +137,8 @@ class SeriesDescription(Description):
             model = Recursion.kinds[fields["series"]].loaded(fields["fields"])
             nearby = Nearby(*(arrays[name] for name in _NEARBY)) if _NEARBY[0] in arrays else None
             stored = Origin(arrays["points"], arrays["states"], nearby, fields["row_shape"])
-        return cls(
-            model, period, fields["time"], arrays.get("last_times") if period else None, stored, fields["discrete"]
-        )
+        last_times = arrays.get("last_times") if period else None
+        return cls(model, period, fields["time"], last_times, stored, fields["discrete"])
 
 
 def _among(count: int, places: NDArray, values: NDArray) -> NDArray:

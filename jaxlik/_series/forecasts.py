@@ -49,13 +49,10 @@ class Future:
     def forecast(self, level: float, paths: int, seed: int) -> dict[str, NDArray]:
         """The columns, each with shape (series, steps, ...)."""
         members = paths if self.model.forecasts_by == "simulation" else 2 * self.origin.points.shape[1] + 1
-        sizes = np.full(
-            len(self.origin.points), members * max(self.horizon, self.origin.states[0].size * (members != paths))
-        )
+        size = members * max(self.horizon, self.origin.states[0].size * (members != paths))
+        runs = chunks(np.full(len(self.origin.points), size), _ROWS_AT_ONCE)
         with np.errstate(all="ignore"):
-            return joined(
-                [(some, self._take(some)._forecast(level, paths, seed)) for some in chunks(sizes, _ROWS_AT_ONCE)]
-            )
+            return joined([(some, self._take(some)._forecast(level, paths, seed)) for some in runs])
 
     def _take(self, series: NDArray) -> "Future":
         return Future(self.model, self.origin.take(series), [x[series] for x in self.regressors], self.horizon)
@@ -66,9 +63,8 @@ class Future:
         points, moved = (field[:, neighbours] for field in self.origin.nearby[:2])
         states = np.repeat(self.origin.states[:, None], points.shape[1], axis=1)
         states[:, :, : moved.shape[2]] = moved
-        origin = Origin(
-            points.reshape(-1, points.shape[2]), states.reshape(-1, *states.shape[2:]), None, self.origin.row_shape
-        )
+        states = states.reshape(-1, *states.shape[2:])
+        origin = Origin(points.reshape(-1, points.shape[2]), states, None, self.origin.row_shape)
         return Future(self.model, origin, [x.repeat(points.shape[1], axis=0) for x in self.regressors], self.horizon)
 
     @property
@@ -141,13 +137,9 @@ class Future:
     def _simulated(self, paths: int, seed: int, tails: NDArray, errors: NDArray, means: NDArray) -> NDArray:
         """The variance and two quantiles. Each path gets a further error of this size, a factor if y is positive."""
         params, shape = self._params, (paths, self.horizon)
-
-        def noise(one: int) -> NDArray:
-            return self.model.noise(
-                np.random.default_rng([seed, 1]), {name: v[one] for name, v in params.items()}, shape
-            )
-
-        found = self._run(recursion.path_ahead, np.concatenate(list(map(noise, range(len(tails))))))
+        each = ({name: values[one] for name, values in params.items()} for one in range(len(tails)))
+        noise = np.concatenate([self.model.noise(np.random.default_rng([seed, 1]), p, shape) for p in each])
+        found = self._run(recursion.path_ahead, noise)
         found = np.ascontiguousarray(found.reshape(len(tails), paths, -1).swapaxes(1, 2))
         if errors.any():
             shifts = errors[..., None] * np.random.default_rng([seed, 2]).standard_normal(paths)

@@ -45,9 +45,8 @@ class SeriesModel(Reader):
         was_table, request = request.is_table, dates.dated(request, model._definition.arguments)
         if was_table:
             given = dict(request.columns or {})
-            request = request._replace(
-                columns={f"x{i}": given.pop(name, name) for i, name in enumerate(regressors)} | given
-            )
+            columns = {f"x{i}": given.pop(name, name) for i, name in enumerate(regressors)}
+            request = request._replace(columns=columns | given)
         dataset = request.read(self.recursion.arguments)
         if dataset.batch.is_traced:
             return model.problem(dataset)
@@ -76,9 +75,8 @@ class SeriesModel(Reader):
         faults |= dict.fromkeys(self.skipped, Fault("Not fitted: this series takes other differences.", Status.NO_DATA))
         dataset = dataset._replace(batch=batch, faults=faults).cleaned(independent=False, keep=True, response=("y",))
         name = names[0] if len(names := names_in(request.order)) == 1 else dates.TIME
-        description = SeriesDescription(
-            self.recursion, period, name, _last_times(dataset) if period else None, response=dataset.response
-        )
+        last_times = _last_times(dataset) if period else None
+        description = SeriesDescription(self.recursion, period, name, last_times, response=dataset.response)
         return model_of(_specialised(self.recursion, dataset.batch)).problem(dataset, description)
 
     def _period(self, dataset: Dataset, request: Request) -> Period | None:
@@ -107,27 +105,24 @@ def _last_times(dataset: Dataset) -> NDArray | None:
 
 def _specialised(recursion: Recursion, batch: Batch) -> Recursion:
     """The cheapest form of the filter that is exact for all of these series."""
-    holes = np.flatnonzero(np.isnan(y := batch.flat(batch.columns[0])).any(axis=tuple(range(1, y.ndim))))
+    holes = np.flatnonzero(np.isnan(y := batch["y"]).any(axis=tuple(range(1, y.ndim))))
     firsts = starts_of(batch.lengths)
     early = np.any(holes - firsts[np.searchsorted(firsts, holes, "right") - 1] < recursion.lost)
     return dataclasses.replace(recursion, gaps=bool(len(holes)), early_gaps=bool(early))
 
 
 def _faults(recursion: Recursion, batch: Batch, size: int) -> dict[int, Fault]:
-    """Later maxima replace earlier ones."""
-    y = batch.flat(batch.columns[0])
+    """Why each series cannot be fitted. Of several faults, the last that is found stands."""
+    y = batch["y"]
     rows, firsts, faults = y.reshape(len(y), int(np.prod(y.shape[1:]))), starts_of(batch.lengths), {}
     filled = np.flatnonzero(batch.lengths)
-    spans: NDArray = (
-        np.fmax.reduceat(rows, firsts[filled]) - np.fmin.reduceat(rows, firsts[filled]) if len(filled) else rows
-    )
+    starts = firsts[filled]
+    spans: NDArray = np.fmax.reduceat(rows, starts) - np.fmin.reduceat(rows, starts) if len(filled) else rows
     support = recursion.support()
     for series in filled[(spans == 0).all(axis=1)].tolist() if not (support and support.discrete) else ():
         faults[series] = Fault(_CONSTANT, Status.UNBOUNDED)
-    bad = np.flatnonzero(
-        (np.isinf(rows) | (False if support is None else ~support.contains(rows) & (rows == rows))).any(axis=1)
-    )
-    for position in bad[::-1]:
+    outside = False if support is None else ~support.contains(rows) & (rows == rows)
+    for position in np.flatnonzero((np.isinf(rows) | outside).any(axis=1))[::-1]:
         series = int(np.searchsorted(firsts, position, "right") - 1)
         text = f"In row {position - firsts[series]} of the series, y is {y[position]}, "
         text += f"but {recursion} takes {support or 'finite numbers'}."

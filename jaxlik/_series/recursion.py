@@ -82,7 +82,7 @@ class Recursion(Watched):
         return 0
 
     def params(self) -> Declarations:
-        """As for a `Model`."""
+        """The start values and constraints, as for a `Model`."""
         raise NotImplementedError
 
     def options(self) -> dict[str, Any]:
@@ -190,16 +190,9 @@ class Recursion(Watched):
 @functools.lru_cache(maxsize=64)
 def model_of(recursion: Recursion) -> Model:
     nobs = recursion.count if recursion.lost and (recursion.early_gaps or not recursion.drops_lost_rows) else None
-    return Model(
-        recursion.terms,
-        recursion.params(),
-        start=recursion.start,
-        nobs=nobs,
-        independent=False,
-        missing="keep",
-        arguments=recursion.arguments,
-        **recursion.options(),
-    )
+    # A series has gaps that its recursion handles, and rows that depend on their order.
+    model = functools.partial(Model, independent=False, missing="keep", arguments=recursion.arguments)
+    return model(recursion.terms, recursion.params(), start=recursion.start, nobs=nobs, **recursion.options())
 
 
 def _packed(state: State) -> Array:
@@ -240,7 +233,7 @@ def _resumed(recursion: Recursion, p: Params, packed: Array, y: Array) -> State:
 
 
 def moments_ahead(recursion: Recursion, p: Params, packed: Array, blank: Array, *x: Array) -> Array:
-    """The same from a final state, through rows of NaN."""
+    """Each observation's mean and variance from a final state, through rows of NaN."""
     row = recursion.run(p, _resumed(recursion, p, packed, blank), blank, x)[1]
     return jnp.stack([row.mean, row.variance], axis=-1)
 
@@ -283,7 +276,7 @@ def even_column(name: str, values: NDArray, members: NDArray) -> Column:
 
 def simulated(model: Recursion, batch: Batch, point: NDArray, replicates: int, random: np.random.Generator) -> NDArray:
     """New values for the one series of a batch. Its gaps stay."""
-    y, params = batch.flat(batch.columns[0]), space_of(model).natural(point)
+    y, params = batch["y"], space_of(model).natural(point)
     if (drawn := model.sample(random, params, (replicates, len(y)))) is not None:
         return np.where(np.isnan(y), np.nan, drawn)
     noise = even_column("noise", model.noise(random, params, (replicates, *y.shape)), np.arange(replicates))

@@ -76,9 +76,8 @@ class SeriesResult(Result, of=SeriesDescription):
         if kind == "quantile":
             return self.view.by_series(self._normal_scores(seed))
         pairs = zip(self._observed(), self._moments(), strict=True)
-        return self.view.by_series(
-            [(y - m[..., 0]) / (1 if kind == "response" else np.sqrt(m[..., 1])) for y, m in pairs]
-        )
+        residuals = [(y - m[..., 0]) / (1 if kind == "response" else np.sqrt(m[..., 1])) for y, m in pairs]
+        return self.view.by_series(residuals)
 
     def _normal_scores(self, seed: int) -> list[NDArray]:
         random, is_discrete = np.random.default_rng([seed, 1]), self._about.measure == "discrete"
@@ -124,10 +123,8 @@ class SeriesResult(Result, of=SeriesDescription):
         return self._forecast_frame(self.view.key_columns(members) + columns)
 
     def _forecast_frame(self, columns: list[tuple[str, NDArray]]) -> Any:
-        about = self._about
-        return self.view.frame(
-            columns, zone=(about.time, about.period.zone) if about.period and about.period.zone else None
-        )
+        time, period = self._about.time, self._about.period
+        return self.view.frame(columns, zone=(time, period.zone) if period and period.zone else None)
 
     def _forecast(
         self,

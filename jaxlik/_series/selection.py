@@ -32,9 +32,9 @@ class Selection(Comparison):
         best, table = np.atleast_1d(np.array(self.best, object)), dict[str, NDArray]()
         exact, first = np.asarray(self._exact.any(axis=0)), next(iter(self.fits))
         for name, is_exact in dict.fromkeys(zip(best, exact.tolist(), strict=True)):
-            fit, wanted = self.fits[first if name is None else name], (best == name) & (exact == is_exact)
-            members, columns = fit._forecast(
-                horizon, future, level, wanted=wanted & (name is not None), exact=is_exact, **options
-            )
+            fit = self.fits[first if name is None else name]
+            wanted = (best == name) & (exact == is_exact)
+            usable = wanted & (name is not None)
+            members, columns = fit._forecast(horizon, future, level, wanted=usable, exact=is_exact, **options)
             table = {key: np.where(wanted[members], values, table.get(key, values)) for key, values in columns}
         return fit._forecast_frame([*fit.view.key_columns(members), *table.items(), ("model", best[members])])

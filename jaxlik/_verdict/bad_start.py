@@ -15,9 +15,8 @@ def _moved(site: Site, decades: NDArray, shrinkage: NDArray, shifts: NDArray, sh
     gap = np.where(start == space.anchor, np.where(np.isfinite(space.lower), 1, -1), start - space.anchor)
     across = space.lower + shares * (space.upper - space.lower)
     free = np.where(np.isfinite(across), across, start * shrinkage + shifts * np.where(start == 0, 1, abs(start)))
-    return np.where(
-        site.task.fixed[:, None], start, np.where(space.one_sided, space.anchor + gap * 10.0**decades, free)
-    )
+    moved = np.where(space.one_sided, space.anchor + gap * 10.0**decades, free)
+    return np.where(site.task.fixed[:, None], start, moved)
 
 
 def _widened(site: Site) -> NDArray:

@@ -77,9 +77,7 @@ class _Inquiry:
 
     def run(self) -> Maxima:
         site, pending = self._site, np.arange(len(self._site))
-        impatient = tuple(
-            diagnosis for diagnosis in DIAGNOSES if diagnosis not in (flat.unfinished_search, flat.unpolished_valley)
-        )
+        impatient = tuple(one for one in DIAGNOSES if one not in (flat.unfinished_search, flat.unpolished_valley))
         later = [impatient] * (site.space.size + _SPARE_ROUNDS - _PATIENT_ROUNDS)
         for diagnoses in (*[DIAGNOSES] * _PATIENT_ROUNDS, *later, (flat.undiagnosed,)):
             if not len(pending):
@@ -132,7 +130,7 @@ class _Inquiry:
         self._status[members] = np.maximum(status, before)
 
     def _refit(self, members: NDArray, starts: NDArray) -> NDArray:
-        """Returns those that are still in doubt."""
+        """Fits the members again, and returns those that are still in doubt."""
         if not len(members):
             return members
         site = self._site[members]

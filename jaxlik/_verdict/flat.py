@@ -76,9 +76,8 @@ def unpolished_valley(site: Site) -> Ruling:
     """Where a narrow valley bends, even a tiny slope across it spoils the curvature along it."""
     shape, point = site.measure(geometry), site.point.copy()
     slope = abs(np.where(shape.free, site.maxima.gradient * shape.units, 0)).max(axis=1)
-    applies = (
-        (shape.decrement < NEAR_ENOUGH) & (shape.flattest < 10 * slope) & (slope > 1e-9 + 1e3 * site.measure(noise))
-    )
+    is_real = slope > 1e-9 + 1e3 * site.measure(noise)
+    applies = (shape.decrement < NEAR_ENOUGH) & (shape.flattest < 10 * slope) & is_real
     if (members := np.flatnonzero(applies)).size:
         found = site[members].refit(point[members, None], _least_determined(site[members]))
         point[members], applies[members] = found.point[:, 0], found.status[:, 0] <= Status.ON_BOUND
@@ -144,11 +143,8 @@ def _along_profile(site: Site, wanted: NDArray, lead: NDArray) -> Ruling:
     if (stepped := np.flatnonzero(applies & peaked & straight)).size:  # a level top, or one stair of many
         point[stepped], gain[stepped] = climb(site[stepped])
     collinear = _is_collinear(site, NARROW)  # the profile itself has shown a peak, so the Hessian need not
-    status = np.select(
-        [gain > limit, peaked & straight, peaked & ((limit > _TOO_COARSE) | collinear)],
-        [Status.OK, Status.NOT_SMOOTH, Status.PRECISION],
-        Status.NOT_IDENTIFIED,
-    )
+    cases = [gain > limit, peaked & straight, peaked & ((limit > _TOO_COARSE) | collinear)]
+    status = np.select(cases, [Status.OK, Status.NOT_SMOOTH, Status.PRECISION], Status.NOT_IDENTIFIED)
     settled = (status != Status.OK)[:, None]
     detail = np.where(peaked & (status == Status.NOT_IDENTIFIED), Detail.SINGULAR, Detail.NONE)
     detail[collinear & (status == Status.PRECISION)] = Detail.COLLINEAR

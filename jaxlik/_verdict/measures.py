@@ -61,17 +61,9 @@ def geometry(site: Site) -> Geometry:
     covariance = vectors / np.maximum(abs(values), _LEAST_EIGENVALUE)[:, None] @ vectors.swapaxes(1, 2)
     gradient = np.where(free, maxima.gradient, 0)
     step = (covariance * gradient[:, None]).sum(axis=2)
-    return Geometry(
-        free,
-        units,
-        values[:, 0],
-        vectors[:, :, 0],
-        abs(values).min(axis=1),
-        (abs(values) < _SINGULAR).sum(axis=1),
-        covariance,
-        step,
-        abs((gradient * step).sum(axis=1)),
-    )
+    flattest, level = abs(values).min(axis=1), (abs(values) < _SINGULAR).sum(axis=1)
+    decrement = abs((gradient * step).sum(axis=1))
+    return Geometry(free, units, values[:, 0], vectors[:, :, 0], flattest, level, covariance, step, decrement)
 
 
 def level_at_start(site: Site) -> NDArray:

@@ -87,10 +87,8 @@ def _offending_rows(engine: Engine, maxima: Maxima, missing: Missing, series: in
     pairs = zip(engine.batch.columns, arguments, strict=True)
     first = ", ".join(f"{c.name}={a[bad[0]]}" for c, a in pairs if c.along_rows and a.ndim == 1 and len(bad))
     listed = ", ".join(map(str, missing.original_rows(series, bad[:10]))) + ", ..." * (len(bad) > 10)
-    return (
-        f"It fails in {len(bad)} rows, counted from 0: {listed}. The first has {first or 'no single values'}.",
-        remedy,
-    )
+    rows = f"It fails in {len(bad)} rows, counted from 0: {listed}. The first has {first or 'no single values'}."
+    return rows, remedy
 
 
 def _reads_out_of_range(engine: Engine, series: int, point: np.ndarray) -> bool:

@@ -16,9 +16,8 @@ _SLOPE_ERROR, _CURVATURE_ERROR = 1e-4, 0.01  # the relative errors that a sound 
 def _cliffs(site: Site) -> NDArray:
     """On a plateau the steps are so long that they meet anything. Right at a cliff, the curvature can be all noise."""
     lengths, gains = site.measure(scan)
-    return (gains[:, :, 0] == -np.inf).any(axis=2) & (
-        ~is_stationary(site)[:, None] | (lengths < 1e-8 * abs(site.point))
-    )
+    is_telling = ~is_stationary(site)[:, None] | (lengths < 1e-8 * abs(site.point))
+    return (gains[:, :, 0] == -np.inf).any(axis=2) & is_telling
 
 
 def _kinks(site: Site) -> NDArray:
@@ -55,11 +54,8 @@ def cliff_or_kink(site: Site) -> Ruling:
         point[tangled], gain[tangled] = climb(site[tangled])
 
     settled = (endless | ~(gain > site.measure(tolerance)))[:, None]
-    status = np.select(
-        [endless, ~settled[:, 0], cliffs.any(axis=1)],
-        [Status.UNBOUNDED, Status.OK, Status.SUPPORT_EDGE],
-        Status.NOT_SMOOTH,
-    )
+    cases = [endless, ~settled[:, 0], cliffs.any(axis=1)]
+    status = np.select(cases, [Status.UNBOUNDED, Status.OK, Status.SUPPORT_EDGE], Status.NOT_SMOOTH)
     suspects = np.where(endless[:, None], singular, involved) & settled
     return Ruling(applies, status, suspects, point, hold=suspects)
 

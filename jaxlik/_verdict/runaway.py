@@ -135,9 +135,8 @@ def far_limit(site: Site) -> Ruling:
     far, near, ahead, far_ahead = np.moveaxis(site.gains(steps, tried[:, :, None]), 2, 0)
     limit = _LEVEL + _NOISE_MARGIN * rounding
     level = (rounding > _HIDES_A_SLOPE) | (ahead > -limit) & (ahead < _CLEAR + limit) & (noisy | (far_ahead > -limit))
-    found = (
-        level & (rounding < _SPIKE) & (far < np.minimum(10 * near, -limit)) & (near < limit) & (near > -1 - 100 * limit)
-    )
+    falls_back = (far < np.minimum(10 * near, -limit)) & (near < limit) & (near > -1 - 100 * limit)
+    found = level & (rounding < _SPIKE) & falls_back
     nearer = found & (far_ahead > 0) & (far_ahead < 3 * site.measure(geometry).decrement[:, None]) & ~noisy
     lead = only_largest(far_ahead, nearer)
     # Needlessly far out, the others' peaks can be too sharp to measure.

@@ -21,9 +21,8 @@ def straightened(space: Space, point: NDArray, units: NDArray) -> NDArray:
     """Coordinates without bounds, in which equal steps far out are equal factors."""
     with np.errstate(all="ignore"):
         odds = np.log((point - space.lower) / (space.upper - point))
-        return np.select(
-            [space.boxed, space.one_sided], [odds, np.log(abs(point - space.anchor))], np.arcsinh(point / units)
-        )
+        scaled = np.log(abs(point - space.anchor))
+        return np.select([space.boxed, space.one_sided], [odds, scaled], np.arcsinh(point / units))
 
 
 def restored(space: Space, straight: NDArray, units: NDArray) -> NDArray:
@@ -52,7 +51,7 @@ def continued(space: Space, before: NDArray, here: NDArray, lead: NDArray, targe
 
 
 class _Walks(NamedTuple):
-    """One for each lead and direction of each member."""
+    """Walks along profiles: one for each lead and direction of each member."""
 
     trail: NDArray  # the last three points, on the middle axis
     height: NDArray
@@ -72,9 +71,8 @@ def _walk(site: Site, lead: NDArray, sides: NDArray) -> _Walks:
     space, shape, count = site.space, site.measure(geometry), len(site)
     units = np.where(site.point == 0, np.minimum(shape.units, 1), np.maximum(abs(site.point) / 100, shape.units))
     trail = np.stack([site.point, site.point - 1e-3 * shape.weakest, site.point], axis=1)
-    walks = _Walks(
-        trail, site.maxima.loglik.copy(), _FIRST_STRIDE * sides, np.full((count, 3), np.nan), np.zeros(count, bool)
-    )
+    no_gains = np.full((count, 3), np.nan)
+    walks = _Walks(trail, site.maxima.loglik.copy(), _FIRST_STRIDE * sides, no_gains, np.zeros(count, bool))
     going = np.flatnonzero(lead.any(axis=1))
     for _ in range(_MOST_STRIDES):
         if not len(going):
@@ -86,9 +84,8 @@ def _walk(site: Site, lead: NDArray, sides: NDArray) -> _Walks:
         found = own.refit(guesses, lead[going], _BUDGET, patience=100)
         heights = sound_heights(found)
         found = take(found, (np.arange(len(going)), heights.argmax(axis=1)))
-        rounding = Site(own.engine, own.series, own.task._replace(fixed=own.task.fixed | lead[going]), found).measure(
-            noise
-        )
+        held = own.task._replace(fixed=own.task.fixed | lead[going])
+        rounding = Site(own.engine, own.series, held, found).measure(noise)
         gain = heights.max(axis=1) - height
         rises = (gain > 10 * rounding) & (rounding < _DEAFENING)
 
@@ -126,13 +123,9 @@ def valley(site: Site, wanted: NDArray | bool = True) -> Ruling:
     point = np.where(is_attained[:, None], corner, point)
     has_limit = (walk.at_limit & ~is_attained)[:, None]
     nothing_left = (suspects == shape.free).all(axis=1, keepdims=True)
-    return Ruling(
-        walk.height > site.maxima.loglik + site.measure(tolerance),
-        np.where(has_limit[:, 0], Status.NO_FINITE_MAXIMUM, Status.OK),
-        suspects & has_limit,
-        point,
-        np.where(nothing_left, suspects, lead) & has_limit,
-    )
+    applies = walk.height > site.maxima.loglik + site.measure(tolerance)
+    status = np.where(has_limit[:, 0], Status.NO_FINITE_MAXIMUM, Status.OK)
+    return Ruling(applies, status, suspects & has_limit, point, hold=np.where(nothing_left, suspects, lead) & has_limit)
 
 
 def narrow_valley(site: Site) -> Ruling:

@@ -35,20 +35,16 @@ def best_distribution(
     observed = {name: options.pop(name) for name in _OBSERVATION if name in options}
     many, has_trials = many or "by" in options, "trials" in sources_of(**observed)
     weights = options.get("weights", options.get("frequency_weights"))
-    request = Request(
-        data, many, options.get("columns"), options.get("by"), weights=weights, weighting="frequency_weights"
-    )
-    request = request.checked()
+    columns, by = options.get("columns"), options.get("by")
+    request = Request(data, many, columns, by, weights=weights, weighting="frequency_weights").checked()
     batch = distribution("binomial" if has_trials else "normal", **observed).bind(request).dataset.batch
     if families is None:
         y = batch["y"]
         y = y[np.isfinite(y)]
         discrete = bool(np.all((y >= 0) & (y % 1 == 0))) if discrete is None else discrete
         suitable = [f for f in ALL.values() if (f.support.discrete, bool(f.known)) == (discrete, has_trials)]
-        # Its threshold would leave rows out.
-        families = [
-            f for f in suitable if f.name not in _LEFT_OUT and not (f.name == "gpd" and "threshold" in observed)
-        ]
+        left_out = (*_LEFT_OUT, "gpd") if "threshold" in observed else _LEFT_OUT  # its threshold would drop rows
+        families = [family for family in suitable if family.name not in left_out]
     fits = {}
     options.setdefault("backend", "host" if len(batch) <= _FEW_SERIES else "auto")
     with counting("families", wanted=options.get("progress")) as count:
@@ -57,7 +53,6 @@ def best_distribution(
             if len(model.bind(request).dataset.faults) < len(batch):
                 fits[name] = fit_candidate(model, name, data, many, options)
     if not fits:
-        raise (DataError if len(batch) else InputError)(
-            "No family's support holds these data. Look for infinite values."
-        )
+        error = DataError if len(batch) else InputError
+        raise error("No family's support holds these data. Look for infinite values.")
     return Comparison(fits, criterion)

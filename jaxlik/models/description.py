@@ -80,7 +80,7 @@ class FamilyDescription(Description):
         )
 
     def simulator(self, view: View) -> Draw | None:
-        """None if rows were censored at times that the model does not describe."""
+        """Draws from the fitted family; or None if rows were censored at times that the model does not describe."""
         if self.layout.observation.has(*CENSORING, "entry"):
             return None
         return lambda series, replicates, random: self.rows(view.take(np.array([series]))).sample(random, replicates)

@@ -81,10 +81,8 @@ def distribution(
         censor: Limits (lower, upper) at which values beyond them were recorded.
         truncate: Limits (lower, upper) outside which values are not in the data at all.
     """
-    sources = sources_of(
-        event=event, upper=upper, entry=entry, trials=trials, threshold=threshold, censor=censor, truncate=truncate
-    )
-    return Distribution(families.named(family), sources)
+    columns = {"event": event, "upper": upper, "entry": entry, "trials": trials, "threshold": threshold}
+    return Distribution(families.named(family), sources_of(**columns, censor=censor, truncate=truncate))
 
 
 def mixture(family: str | Family, components: int = 2, **options: Any) -> Model:

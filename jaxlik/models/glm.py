@@ -11,18 +11,8 @@ from jaxlik.models.layout import Layout
 from jaxlik.models.residuals import residuals
 from jaxlik.models.rows import Fitted
 
-SAVED = (
-    "residual_deviance",
-    "null_deviance",
-    "df_resid",
-    "null_loglik",
-    "bic_prime",
-    "mcfadden_r2",
-    "dispersion",
-    "scale",
-    "df_scale",
-    "unbiased_scale",
-)
+_OF_FIT = ("residual_deviance", "null_deviance", "df_resid", "null_loglik", "bic_prime", "mcfadden_r2")
+SAVED = (*_OF_FIT, "dispersion", "scale", "df_scale", "unbiased_scale")
 
 
 class Figures:

@@ -86,9 +86,8 @@ class Observation:
             terms = jnp.where(columns["event"] == 0, family.logsf(y, *arguments), terms)
         if "upper" in columns:
             exact = columns["upper"] == y
-            terms = jnp.where(
-                exact, terms, family.log_between(y, jnp.where(exact, math.inf, columns["upper"]), *arguments)
-            )
+            between = family.log_between(y, jnp.where(exact, math.inf, columns["upper"]), *arguments)
+            terms = jnp.where(exact, terms, between)
         return terms - family.logsf(columns["entry"], *arguments) if "entry" in columns else terms
 
     def start(self, family: Family, columns: Columns) -> dict[str, Any]:
@@ -109,11 +108,8 @@ class Observation:
             if role in columns:
                 yield np.isinf(columns[role]), lambda row, role=role: f"{role} is {row[role]}"  # type: ignore[misc]
         if "trials" in columns:
-            trials = columns["trials"]
-            yield (
-                (trials < 0) | (trials % 1 > 0) & (not self.has_fractions),
-                lambda row: f"trials is {row['trials']:g}, which is no count",
-            )
+            no_count = (columns["trials"] < 0) | (columns["trials"] % 1 > 0) & (not self.has_fractions)
+            yield no_count, lambda row: f"trials is {row['trials']:g}, which is no count"
         if "event" in columns:
             remedy = "It must be 1 for an event and 0 for censoring"
             yield (columns["event"] != 0) & (columns["event"] != 1), lambda row: f"event is {row['event']:g}. {remedy}"
@@ -132,7 +128,5 @@ class Observation:
         hint = " Give the number of trials with trials=." * ("trials" in family.known and not self.has("trials"))
         if self.takes_fractions(family) and not self.has_fractions and np.any(y % 1 > 0):
             hint += " Fractions need robust errors, as from cov='sandwich'."
-        yield (
-            np.where(exact, ~ends.contains(y), impossible),
-            lambda row: f"{response} is {row['y']:.15g}, but {family.name} takes {support(row)}.{hint}".rstrip("."),
-        )
+        failed, note = np.where(exact, ~ends.contains(y), impossible), f".{hint}".rstrip(".")
+        yield failed, lambda row: f"{response} is {row['y']:.15g}, but {family.name} takes {support(row)}{note}"

@@ -108,8 +108,6 @@ def as_observed(
             "the size of a proportion's sample as trials=, or other weights as sampling_weights=."
         )
     batch = dataset.batch.mapped(lambda c: dataclasses.replace(c, name=PRECISION) if c.name == "weights=" else c)
-    return (
-        dataclasses.replace(observation, roles=(*observation.roles, PRECISION)),
-        {**sources, PRECISION: request.weights if isinstance(request.weights, str) else PRECISION},
-        dataset._replace(batch=batch),
-    )
+    observation = dataclasses.replace(observation, roles=(*observation.roles, PRECISION))
+    source = request.weights if isinstance(request.weights, str) else PRECISION
+    return observation, {**sources, PRECISION: source}, dataset._replace(batch=batch)

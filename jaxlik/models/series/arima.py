@@ -91,11 +91,8 @@ class Arima(Recursion):
                 params[names] = stationary(zeros, limit) if stem.endswith("ar") else invertible(zeros)
             elif names:
                 params[names[0]] = bounded(0.0, -limit, limit)
-        return (
-            params
-            | dict.fromkeys([self._constant] * self.constant + list(self.columns), 0.0)
-            | {"sigma2": positive(1.0)}
-        )
+        coefficients = dict.fromkeys([self._constant] * self.constant + list(self.columns), 0.0)
+        return params | coefficients | {"sigma2": positive(1.0)}
 
     def options(self) -> dict[str, Any]:
         """Further maxima lie where roots nearly cancel, and where those of the moving average near the unit circle."""
@@ -129,11 +126,8 @@ class Arima(Recursion):
 
     def _differenced(self, values: Array) -> Array:
         count = values.shape[0] - self.lost
-        parts = [
-            c * lax.slice_in_dim(values, self.lost - lag, self.lost - lag + count)
-            for lag, c in enumerate(self._differences)
-            if c
-        ]
+        lags = [(self.lost - lag, c) for lag, c in enumerate(self._differences) if c]
+        parts = [c * lax.slice_in_dim(values, first, first + count) for first, c in lags]
         return sum(parts[1:], parts[0])
 
     def _level(self, p: Params, x: Sequence[Array]) -> Array:
@@ -152,15 +146,8 @@ class Arima(Recursion):
         if len(sums):
             rows[size] = design
         first, newest = np.eye(len(design))[0], np.arange(len(design)) == size
-        return kalman.System(
-            design[None],
-            jnp.stack(rows),
-            np.outer(first, first),
-            np.zeros(1),
-            jnp.atleast_1d(step),
-            newest * step,
-            p["sigma2"],
-        )
+        matrices = design[None], jnp.stack(rows), np.outer(first, first)
+        return kalman.System(*matrices, np.zeros(1), jnp.atleast_1d(step), newest * step, scale=p["sigma2"])
 
     def _initial(self, system: kalman.System, integrated: bool) -> State:
         extra = self.lost * integrated
@@ -193,9 +180,8 @@ class Arima(Recursion):
             return self.run(p, state, y[self.lost :], [column[self.lost :] for column in x])[1].term
         system = self._system(p, False)  # without gaps, the differences hold all that the data say
         changes = self._differenced(y) - self._level(p, list(map(self._differenced, x)))
-        return lax.scan(lambda s, w: kalman.scalar_step(system, s, w, False), self._initial(system, False), changes)[
-            1
-        ].term
+        _, rows = lax.scan(lambda s, w: kalman.scalar_step(system, s, w, False), self._initial(system, False), changes)
+        return rows.term
 
     def start(self, y: Array, *x: Array) -> Params:
         """Least squares on one regressor at a time, and the first autocorrelations."""

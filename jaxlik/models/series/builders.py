@@ -41,12 +41,10 @@ def ets(form: str = "ANN", period: int = 1, family: str | Family = "normal") -> 
             f"form={form!r} must be an error (A, M), a trend (N, A, Ad) and a season (N, A, M), as in 'AAdN'."
         )
     error, trend, season = parts.groups()
-    _within_limit(
-        check_count(period, f"For {form}, period", 1 if season == "N" else 2) * (season != "N"), "This season"
-    )
-    if not isinstance(base, Family) or not (
-        isinstance(base, LocationScale) or (base.name in UNIT_MEAN and error == "M")
-    ):
+    length = check_count(period, f"For {form}, period", 1 if season == "N" else 2)
+    _within_limit(0 if season == "N" else length, "This season")
+    has_unit_mean = isinstance(base, Family) and base.name in UNIT_MEAN and error == "M"
+    if not isinstance(base, Family) or not (isinstance(base, LocationScale) or has_unit_mean):
         raise ModelError(
             f"The error must be a family on the real line, or under M one of {list(UNIT_MEAN)}, not {family!r}."
         )
@@ -80,10 +78,9 @@ def arima(
         raise ModelError("Two differences remove a constant and a drift. Leave constant= out.")
     model = Arima(short, long, names, not differences if constant is None else bool(constant))
     _within_limit(max(short[0] + long[0] * long[3], short[2] + long[2] * long[3] + 1) + model.lost, str(model))
-    for name in (
-        name for name in names if re.fullmatch(r"s?(ar|ma)\d+|mean|drift|sigma2", name) or names.count(name) > 1
-    ):
-        raise ModelError(f"The regressor {name!r} has the name of another parameter. Rename it.")
+    for name in names:
+        if re.fullmatch(r"s?(ar|ma)\d+|mean|drift|sigma2", name) or names.count(name) > 1:
+            raise ModelError(f"The regressor {name!r} has the name of another parameter. Rename it.")
     return SeriesModel(model)
 
 
@@ -125,9 +122,7 @@ def state_space(
         return SeriesModel(READY[system])
     if not callable(system) or not isinstance(params, Mapping):
         raise ModelError(f"state_space takes one of {list(READY)} alone, or a function and its params.")
-    starts = tuple(
-        (name, value if isinstance(value, Constraint) else Constraint(value)) for name, value in params.items()
-    )
+    starts = tuple((name, v if isinstance(v, Constraint) else Constraint(v)) for name, v in params.items())
     model = StateSpace("", system, starts, tuple(map(bool, diffuse)) if np.ndim(diffuse) else bool(diffuse), start)  # type: ignore[arg-type]
     _within_limit(model.shape[1], "This system")
     if np.size(diffuse) not in (1, model.shape[1]):

@@ -11,7 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxlik import families
-from jaxlik.extend import Nesting, Params, Recursion, Row, State, bounded, positive
+from jaxlik.extend import Declarations, Nesting, Params, Recursion, Row, State, bounded, positive
 from jaxlik.families import Family
 
 _LEAST, _MOST = 0.0001, 0.9999
@@ -40,11 +40,8 @@ class Ets(Recursion):
     kind = "ets"
 
     def __str__(self) -> str:
-        return (
-            f"ETS({self.error},{self.trend},{self.season})"
-            + f"[{self.length}]" * (self.season != "N")
-            + f", {self.family.name} errors"
-        )
+        length = "" if self.season == "N" else f"[{self.length}]"
+        return f"ETS({self.error},{self.trend},{self.season}){length}, {self.family.name} errors"
 
     @property
     def period(self) -> int:
@@ -68,11 +65,10 @@ class Ets(Recursion):
         """The family's parameters."""
         return [UNIT_MEAN[self.family.name][0]] if self.family.name in UNIT_MEAN else self.family.names[1:]
 
-    def params(self) -> dict[Any, Any]:
+    def params(self) -> Declarations:
         params: dict[str, Any] = {"alpha": bounded(0.5, _LEAST, _MOST)}
-        params |= (
-            {"beta_ratio": bounded(0.5 if self.season == "N" else 0.1, _LEAST, _MOST)} if self.trend != "N" else {}
-        )
+        if self.trend != "N":
+            params["beta_ratio"] = bounded(0.5 if self.season == "N" else 0.1, _LEAST, _MOST)
         params |= {"gamma_ratio": bounded(_LEAST, _LEAST, _MOST)} if self.season != "N" else {}
         params |= {"phi": bounded(0.98, 0.8, 0.98)} if self.trend == "Ad" else {}
         params |= {"l0": 0.0} | ({"b0": 0.0} if self.trend != "N" else {})
@@ -86,9 +82,7 @@ class Ets(Recursion):
     def weights(self, p: Params) -> dict[str, Any]:
         """The parameters, with beta and gamma in place of their shares of alpha and of 1 - alpha."""
         whole = {"beta_ratio": p["alpha"], "gamma_ratio": 1 - p["alpha"]}
-        return {
-            name.removesuffix("_ratio"): value * whole[name] if name in whole else value for name, value in p.items()
-        }
+        return {name.removesuffix("_ratio"): v * whole[name] if name in whole else v for name, v in p.items()}
 
     def options(self) -> dict[str, Any]:
         weights = [name for name in _WEIGHTS if name in self.params()]
@@ -124,11 +118,8 @@ class Ets(Recursion):
 
     def initial(self, p: Params, y: Array) -> State:
         seasons = [p[name] for name in self._seasons]
-        return (
-            p["l0"],
-            p.get("b0", 0.0),
-            jnp.array([*seasons, self.period * (self.season == "M") - sum(seasons)], float),
-        )
+        last = self.period * (self.season == "M") - sum(seasons)
+        return p["l0"], p.get("b0", 0.0), jnp.array([*seasons, last], float)
 
     def _errors(self, p: Params) -> tuple[Any, Sequence[Any]]:
         """The centre of the family, and its arguments."""
@@ -172,23 +163,18 @@ class Ets(Recursion):
         weights = jnp.where(y == y, jnp.exp(-(((time - 1) / (4 + 2 * self.period)) ** 2)) + 1e-9, 0.0)
         members = (jnp.arange(y.shape[0])[:, None] % self.period == np.arange(self.period)) * weights[:, None] + 1e-300
         value = jnp.where(y == y, y, 0.0)
-        times, values, products, squares = (
-            v @ members / members.sum(axis=0) for v in (time, value, time * value, time * time)
-        )
+        moments = time, value, time * value, time * time
+        times, values, products, squares = (v @ members / members.sum(axis=0) for v in moments)
         slope = 0.0 if self.trend == "N" else jnp.sum(products - times * values) / jnp.sum(squares - times**2)
         level = jnp.mean(values - slope * times)
         if self.support():  # the line must stay above 0
             slope, level = jnp.where(level > 0, slope, 0.0), jnp.where(level > 0, level, jnp.mean(values))
             slope = jnp.maximum(slope, -0.02 * level)
         line = level + slope * times
-        seasons = (
-            values / line / jnp.mean(values / line) if self.season == "M" else values - line - jnp.mean(values - line)
-        )
-        starts = (
-            {"l0": level}
-            | ({"b0": slope} if self.trend != "N" else {})
-            | dict(zip(self._seasons, seasons, strict=False))
-        )
+        about = values / line if self.season == "M" else values - line
+        seasons = about / jnp.mean(about) if self.season == "M" else about - jnp.mean(about)
+        starts = {"l0": level} if self.trend == "N" else {"l0": level, "b0": slope}
+        starts |= dict(zip(self._seasons, seasons, strict=False))
 
         changes = (y[1:] - y[:-1]) / (y[1:] if self.error == "M" else 1.0)
         spread = jnp.sqrt(self.average(changes**2, changes))

@@ -40,13 +40,11 @@ class Garch(Recursion):
     def params(self) -> dict[Any, Any]:
         (alphas, gammas, betas), logged = self._lags, self.form == "egarch"
         alpha, beta = (0.1 if self.q else 0.3) / self.p, 0.85 / max(self.q, 1)
-        return (
-            {"mu": 0.0, "omega": 0.0 if logged else positive(0.05)}
-            | dict.fromkeys(alphas, alpha if logged else bounded(alpha, 0, 1))
-            | dict.fromkeys(gammas, 0.0 if logged else bounded(0.0, -1, 2))
-            | dict.fromkeys(betas, bounded(beta, -self.q if logged else 0, self.q if logged else 1))
-            | ({"nu": bounded(8.0, 2)} if self.heavy else {})
-        )
+        params: dict[Any, Any] = {"mu": 0.0, "omega": 0.0 if logged else positive(0.05)}
+        params |= dict.fromkeys(alphas, alpha if logged else bounded(alpha, 0, 1))
+        params |= dict.fromkeys(gammas, 0.0 if logged else bounded(0.0, -1, 2))
+        params |= dict.fromkeys(betas, bounded(beta, -self.q if logged else 0, self.q if logged else 1))
+        return params | ({"nu": bounded(8.0, 2)} if self.heavy else {})
 
     def options(self) -> dict[str, Any]:
         """A short or calm series can have a second maximum with little persistence, or on another lag."""
@@ -65,17 +63,14 @@ class Garch(Recursion):
     def initial(self, p: Params, y: Array) -> State:
         """Before the sample, each squared error and each variance is the mean squared error."""
         variance = self.average((y - p["mu"]) ** 2, y)
-        size, tilt, level = (
-            (0.0, 0.0, jnp.log(variance)) if self.form == "egarch" else (variance, variance / 2, variance)
-        )
-        return jnp.full(self.p, size), jnp.full(self.p, tilt), jnp.full(max(self.q, 1), level)
+        levels = (0.0, 0.0, jnp.log(variance)) if self.form == "egarch" else (variance, variance / 2, variance)
+        return tuple(map(jnp.full, (self.p, self.p, max(self.q, 1)), levels))  # the sizes, tilts and variances
 
     def step(
         self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None
     ) -> tuple[State, Row]:
-        level = p["omega"] + sum(
-            p[name] * past[i] for names, past in zip(self._lags, state, strict=True) for i, name in enumerate(names)
-        )
+        lagged = zip(self._lags, state, strict=True)
+        level = p["omega"] + sum(p[name] * past[i] for names, past in lagged for i, name in enumerate(names))
         logged = self.form == "egarch"
         variance, log_variance = (jnp.exp(level), level) if logged else (level, jnp.log(level))
         y = y if noise is None else jnp.where(y == y, p["mu"] + jnp.sqrt(variance) * noise, y)

@@ -95,9 +95,8 @@ class Hmm(Recursion):
         self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None
     ) -> tuple[State, Row]:
         (posterior, term), arguments = self.updated(p, state[0], y), self._of_mixture(p, state[0])
-        return (posterior @ self.transition(p),), Row(
-            term, self.mixture.mean(*arguments), self.mixture.variance(*arguments), y
-        )
+        row = Row(term, self.mixture.mean(*arguments), self.mixture.variance(*arguments), y)
+        return (posterior @ self.transition(p),), row
 
     def limits_beyond(self, null: "Hmm", absent: set[str]) -> int | None:
         return Nesting.IRREGULAR if self.states > null.states else None
@@ -114,9 +113,8 @@ class Hmm(Recursion):
         weights = lax.scan(step, self.initial(p, y)[0], y)[1].T
         if self.support().discrete:
             y, weights = jnp.stack([y, y - 1], axis=1), weights[..., None]
-        return self.mixture.logcdf(y, *self._of_mixture(p, weights)), self.mixture.logsf(
-            y, *self._of_mixture(p, weights)
-        )
+        arguments = self._of_mixture(p, weights)
+        return self.mixture.logcdf(y, *arguments), self.mixture.logsf(y, *arguments)
 
     def sample(self, random: np.random.Generator, p: Params, shape: tuple[int, ...]) -> NDArray:
         """Whole series, with shape (replicates, rows)."""

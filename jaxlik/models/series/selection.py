@@ -2,34 +2,17 @@
 
 import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik.extend import (
-    Count,
-    FitWarning,
-    InputError,
-    Model,
-    Request,
-    Selection,
-    SeriesModel,
-    check_count,
-    counting,
-    fit_candidate,
-)
+from jaxlik.extend import FitWarning, InputError, Request, Selection, SeriesModel, check_count, counting, fit_candidate
 from jaxlik.models.series.builders import arima, ets
 
 _KPSS_CRITICAL = 0.463  # the test's 5% point
 _STRONG_SEASON = 0.64  # the usual limit of Wang, Smith and Hyndman's measure
-
-
-def _fitted(
-    models: Mapping[str, Model], data: Sequence[Any], many: bool, options: Mapping[str, Any], count: Count
-) -> dict[str, Any]:
-    return {name: fit_candidate(models[name], name, data, many, options) for name in count.each(models)}
 
 
 def _reported(selection: Selection) -> Selection:
@@ -56,8 +39,9 @@ def best_ets(
         forms = ["".join(f) for f in itertools.product("AM", ("N", "A", "Ad"), seasons) if (f[0], f[2]) != ("A", "M")]
     if not len(forms):
         raise InputError("forms= needs at least one form, such as ['ANN'].")
+    many, models = many or "by" in options, {form: ets(form, period) for form in forms}
     with counting("models", wanted=options.get("progress")) as count:
-        fits = _fitted({form: ets(form, period) for form in forms}, data, many or "by" in options, options, count)
+        fits = {form: fit_candidate(models[form], form, data, many, options) for form in count.each(models)}
     return _reported(Selection(fits, criterion))
 
 
@@ -80,9 +64,7 @@ def best_arima(
     average, and then the seasonal ones with each series' best.
     """
     many, period = many or "by" in options, check_count(period, "period", 1)
-    request = Request(
-        data, many, options.get("columns"), options.get("by"), options.get("order"), every=options.get("every")
-    )
+    request = Request(data, many, **{name: options.get(name) for name in ("columns", "by", "order", "every")})
     batch = arima(regressors=regressors).bind(request.checked()).dataset.batch
     with np.errstate(all="ignore"):
         found = [_differences(y, d, seasonal_d, period) for y in batch.split(batch["y"])]
@@ -96,12 +78,11 @@ def best_arima(
             if (name := str(model.recursion)) not in fits:
                 others = np.flatnonzero((needs != (order[1], seasonal[1])).any(axis=1)).tolist()
                 models[name], settings[name] = SeriesModel(model.recursion, others), (order, seasonal, constant)
-        fits.update(_fitted(models, data, many, options, count))
+        fits.update({name: fit_candidate(models[name], name, data, many, options) for name in count.each(models)})
         return Selection(fits, criterion)
 
-    shorts, seasonals = (
-        list(np.ndindex(p + 1, q + 1)) for p, q in (max_order, max_seasonal_order if period > 1 else (0, 0))
-    )
+    limits = max_order, max_seasonal_order if period > 1 else (0, 0)
+    shorts, seasonals = (list(np.ndindex(p + 1, q + 1)) for p, q in limits)
     first = [
         ((p, short, q), (0, long, min(seasonals[-1][1], 1)), constant)
         for short, long in np.unique(needs, axis=0).tolist() or [[0, 0]]

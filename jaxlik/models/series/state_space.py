@@ -11,7 +11,7 @@ from jax import Array
 from jax.scipy.linalg import block_diag
 from numpy.typing import NDArray
 
-from jaxlik.extend import Constraint, ModelError, Params, Recursion, Row, Space, State, positive
+from jaxlik.extend import Constraint, Declarations, ModelError, Params, Recursion, Row, Space, State, positive
 from jaxlik.models.series import kalman
 
 _PARTS = {"design", "transition", "state_cov", "obs_cov", "offset", "drift"}
@@ -52,7 +52,7 @@ class StateSpace(Recursion):
     def __str__(self) -> str:
         return self.name or "state-space model"
 
-    def params(self) -> dict[Any, Any]:
+    def params(self) -> Declarations:
         return dict(self.starts)
 
     def options(self) -> dict[str, Any]:
@@ -71,43 +71,34 @@ class StateSpace(Recursion):
             raise ModelError(
                 "The system must be a dict of design, transition, state_cov and any of obs_cov, offset and drift."
             )
-        design, transition, shocks, noise = (
-            jnp.asarray(parts.get(name, 0.0), float) for name in ("design", "transition", "state_cov", "obs_cov")
-        )
+        design, transition, shocks = (jnp.asarray(parts[name], float) for name in ("design", "transition", "state_cov"))
+        noise = jnp.asarray(parts.get("obs_cov", 0.0), float)
         design, transition = jnp.atleast_2d(design, transition)
         variables, states = design.shape
         shocks = shocks if shocks.ndim == 2 else jnp.diag(jnp.broadcast_to(shocks, (max(shocks.size, states),)))
-        if not transition.shape == shocks.shape == (states, states) or noise.shape not in (
-            (),
-            (variables,),
-            (variables,) * 2,
-        ):
+        noise_fits = noise.shape in ((), (variables,), (variables, variables))
+        if not transition.shape == shocks.shape == (states, states) or not noise_fits:
             raise ModelError(
                 f"The design has shape {design.shape}, (variables, states), which does not fit the transition "
                 f"{transition.shape}, the state_cov {shocks.shape} or the obs_cov {noise.shape}."
             )
-        offset, drift = (
-            jnp.broadcast_to(jnp.asarray(parts.get(name, 0.0), float), (size,))
-            for name, size in (("offset", variables), ("drift", states))
-        )
+        offset = jnp.broadcast_to(jnp.asarray(parts.get("offset", 0.0), float), (variables,))
+        drift = jnp.broadcast_to(jnp.asarray(parts.get("drift", 0.0), float), (states,))
         if noise.ndim < 2 or variables == 1:
-            return kalman.System(
-                design, transition, shocks, jnp.broadcast_to(noise.ravel(), (variables,)), offset, drift
-            )
+            variances = jnp.broadcast_to(noise.ravel(), (variables,))
+            return kalman.System(design, transition, shocks, variances, offset, drift)
         # Correlated noises become states, so that the variables can still be taken one at a time.
         design, transition = jnp.hstack([design, jnp.eye(variables)]), block_diag(transition, 0 * noise)
-        return kalman.System(
-            design, transition, block_diag(shocks, noise), 0 * offset, offset, jnp.append(drift, 0 * offset)
-        )
+        shocks = block_diag(shocks, noise)
+        return kalman.System(design, transition, shocks, 0 * offset, offset, jnp.append(drift, 0 * offset))
 
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of the design as the user wrote it."""
         space = Space(self.params())
         jax.eval_shape(lambda x: self.system(space.natural(x)), space.start)
-        return jax.eval_shape(
-            lambda x: jnp.atleast_2d(jnp.asarray(self.matrices(space.natural(x))["design"])), space.start
-        ).shape
+        design = jax.eval_shape(lambda x: jnp.asarray(self.matrices(space.natural(x))["design"]), space.start)
+        return (1, 1, *design.shape)[-2:]
 
     @property
     def lost(self) -> int:
