@@ -10,14 +10,12 @@ from jaxlik._params.constraints import bounded, covariance, invertible, ordered,
 from jaxlik._problem.pure import Solution
 from jaxlik._results.choice import Comparison, compare
 from jaxlik._results.derived import Derived
-from jaxlik._results.fit import Fit, Fits
+from jaxlik._results.fit import Fit, Fits, load
 from jaxlik._results.hypotheses import HypothesisTest, LikelihoodRatioTest, VuongTest, lrt, score_test, vuong, wald_test
 from jaxlik._results.intervals import Bootstrap, Profile
-from jaxlik._results.load import load
-from jaxlik._series.selection import Selection
+from jaxlik._series.results import Selection
 from jaxlik._status import Status
-from jaxlik.models.best import best_distribution
-from jaxlik.models.distribution import distribution, mixture
+from jaxlik.models.distribution import best_distribution, distribution, mixture
 from jaxlik.models.regression import regression
 from jaxlik.models.series.builders import arima, ets, garch, hmm, state_space
 from jaxlik.models.series.selection import best_arima, best_ets

@@ -26,7 +26,7 @@ from jaxlik._results.nesting import Nesting
 from jaxlik._results.view import Description, Query, View
 from jaxlik._series.panel import SeriesModel
 from jaxlik._series.recursion import Recursion, Row, State
-from jaxlik._series.selection import Selection
+from jaxlik._series.results import Selection
 from jaxlik._solver.maxima import Maxima
 from jaxlik._status import Status
 

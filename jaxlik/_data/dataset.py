@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from jaxlik._data.batch import Batch, starts_of
 from jaxlik._data.missing import Missing, clean
-from jaxlik._data.periods import Period
+from jaxlik._data.times import Period
 from jaxlik._status import Status
 
 _ROWS_AT_ONCE = 2**20

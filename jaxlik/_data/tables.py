@@ -12,8 +12,7 @@ from jaxlik._data.batch import Batch, Column
 from jaxlik._data.dataset import Dataset, Labels
 from jaxlik._data.keys import arrangement, complete, listed, repeats, run_starts, series_of_runs
 from jaxlik._data.numbers import Numbers, Shared, is_frame, numbers, side_by_side, wrapped
-from jaxlik._data.periods import Period
-from jaxlik._data.times import Times
+from jaxlik._data.times import Period, Times
 from jaxlik._errors import DataError
 
 _MOST_GAPS = 10**8

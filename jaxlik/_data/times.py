@@ -1,4 +1,4 @@
-"""A column that orders rows: numbers, dates, ISO text or ordered categories, with its time zone."""
+"""A column that orders rows (numbers, dates, ISO text or ordered categories), its time zone and its regular steps."""
 
 import datetime
 import re
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ISO = re.compile(r"\d{4}(-\d\d|(-\d\d-|/\d\d/)\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)? ?(Z|[+-]\d\d(:?\d\d)?)?)?)?")
+_MONTHS = {"M": 1, "MS": 1, "ME": 1, "mo": 1, "Q": 3, "QS": 3, "QE": 3, "q": 3, "Y": 12, "YS": 12, "YE": 12, "y": 12}
+_DAY = 86_400_000_000
+_SECONDS = {"W": 604_800, "w": 604_800, "D": 86_400, "d": 86_400, "h": 3600, "H": 3600, "min": 60, "s": 1, "ms": 1e-3}
 
 
 class Times(NamedTuple):
@@ -86,3 +89,76 @@ def _parsed(text: object, name: str) -> datetime.datetime:
         f"The order= column {name!r} holds text whose order is unclear, such as {text!r}. Convert it to dates, as "
         "with pandas.to_datetime(column, format=...), or to numbers, or write it as in 2024-01-31."
     )
+
+
+class Period(NamedTuple):
+    unit: str  # "number", "months", "weekdays" or "microseconds"
+    size: float
+    zone: str | None = None
+    is_local: bool = False  # its steps are those of the zone's clock, whose days are not all 24 hours long
+
+    @staticmethod
+    def of(every: object, times: NDArray) -> "Period":
+        period, dated = None, times.dtype.kind == "M"
+        if isinstance(every, datetime.timedelta | np.timedelta64):
+            period = Period("microseconds", np.timedelta64(every) / np.timedelta64(1, "us"))
+        elif isinstance(every, int | float | np.number):
+            period = Period("number", float(every))
+        elif parts := re.fullmatch(r"(\d*)([A-Za-z]+)", str(every)):
+            count, name = int(parts[1] or 1), parts[2]
+            if name in _SECONDS:
+                period = Period("microseconds", count * (_SECONDS[name] * 1e6))
+            elif name in _MONTHS or name == "B":
+                period = Period("weekdays" if name == "B" else "months", count * _MONTHS.get(name, 1))
+        if period is None or not period.size > 0 or (period.unit == "number") == dated:
+            wanted = "'h', 'D', 'B', 'W', 'M', 'Q', 'Y', '15min' or a timedelta" if dated else "a number above 0"
+            raise DataError(f"every={every!r} does not suit an order= column of {times.dtype}. Use {wanted}.")
+        return period
+
+    @staticmethod
+    def found_in(times: NDArray, follows: NDArray) -> "Period | None":
+        """The one step between each row and the next, where `follows` says that both are of one series."""
+        units = ("months", "microseconds", "weekdays") if times.dtype.kind == "M" else ("number",)
+        for unit in units if follows.any() and times.dtype.kind in "Miuf" else ():
+            steps = Period(unit, 1).steps(times)[follows]
+            calendar_like = unit != "months" or np.diff(times)[follows].min() >= np.timedelta64(27, "D")
+            if calendar_like and steps[0] > 0 and np.allclose(steps, steps[0], 1e-9, 0):
+                return Period(unit, float(steps[0]))
+        return None
+
+    @property
+    def spans_days(self) -> bool:
+        return self.unit in ("months", "weekdays") or (self.unit == "microseconds" and self.size % _DAY == 0)
+
+    def steps(self, times: NDArray) -> NDArray:
+        """The number of periods from each row to the next."""
+        return self.between(times[:-1], times[1:])
+
+    def between(self, earlier: NDArray, later: NDArray) -> NDArray:
+        if self.unit == "number":
+            return (later - earlier) / self.size
+        unit = {"weekdays": "D", "months": "M", "microseconds": "us"}[self.unit]
+        earlier, later = earlier.astype(f"datetime64[{unit}]"), later.astype(f"datetime64[{unit}]")
+        if self.unit == "weekdays":
+            on_weekdays = np.is_busday(later) & np.is_busday(earlier)
+            return np.where(on_weekdays, np.busday_count(earlier, later), np.nan) / self.size
+        return (later - earlier).astype(float) / self.size
+
+    def in_utc(self, times: NDArray) -> NDArray:
+        """The instants in UTC of times on the clock by which the steps are counted."""
+        return in_utc(times, self.zone) if self.zone and self.is_local else times
+
+    def after(self, times: NDArray, steps: NDArray) -> NDArray:
+        if self.unit == "number":
+            later = times + steps * self.size
+            return later.astype(times.dtype) if self.size % 1 == 0 else later
+        counts, times = np.round(steps * self.size).astype(int), times.astype("datetime64[us]")
+        if self.unit == "microseconds":
+            return times + counts.astype("timedelta64[us]")
+        days, months = times.astype("datetime64[D]"), times.astype("datetime64[M]")
+        if self.unit == "weekdays":
+            return np.busday_offset(days, counts) + (times - days)
+        day, month = np.timedelta64(1, "D"), np.timedelta64(1, "M")
+        ends = (months + (counts + 1) * month).astype("datetime64[D]") - day
+        same_day = (months + counts * month).astype("datetime64[D]") + (days - months)
+        return np.where(days + day == months + month, ends, np.minimum(same_day, ends)) + (times - days)

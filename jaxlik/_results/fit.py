@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -265,3 +265,15 @@ class Fits(Result):
     def summary(self) -> summary.Summary:
         """The count of each status, and the spread of the estimates over the series that converged."""
         return summary.of_many(self, self.view._value("estimate")[self.converged])
+
+
+def load(path: str | os.PathLike, context: Mapping[str, object] | None = None) -> Any:
+    """A result that was saved, as a `Fit` or `Fits`. No code from the file is run.
+
+    Args:
+        context: To predict, any functions of your own that the formula calls, by name; and under `"family"`,
+            a family of your own.
+    """
+    contents = stored.Packed(*files.read(path))
+    with files.blaming(path):
+        return Result.of(stored.unpacked(contents, context or {}))

@@ -15,7 +15,6 @@ from jaxlik._inference.covariance import inverse, of_coordinates
 from jaxlik._inference.uncertainty import Uncertainty
 from jaxlik._params.space import labels, unflatten
 from jaxlik._results import nesting
-from jaxlik._results.boundary import tail
 from jaxlik._results.comparable import check_comparable, paired
 from jaxlik._results.derived import OfParams, propagate
 from jaxlik._results.fit import Fit, Fits
@@ -71,7 +70,7 @@ class LikelihoodRatioTest(HypothesisTest):
 
 
 def _fields(view: View, statistic: NDArray, df: NDArray, boundary: NDArray, as_f: tuple[NDArray, NDArray]) -> list[Any]:
-    pvalue, plain, reference = tail(statistic, df, boundary, as_f)
+    pvalue, plain, reference = nesting.tail(statistic, df, boundary, as_f)
     return list(map(view.own, (statistic, df, pvalue, reference, plain)))
 
 

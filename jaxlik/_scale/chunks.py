@@ -15,8 +15,8 @@ from jaxlik._errors import is_out_of_memory
 from jaxlik._problem.options import Options
 from jaxlik._problem.problem import Problem
 from jaxlik._results import files, stored
-from jaxlik._results.columns import Columns
 from jaxlik._results.fit import Fits
+from jaxlik._results.fitted import Columns
 from jaxlik._results.view import View
 from jaxlik._scale import devices, identity
 from jaxlik._scale.devices import Size

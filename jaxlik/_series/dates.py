@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._data.keys import complete
-from jaxlik._data.periods import Period
 from jaxlik._data.read import Arguments, Request
 from jaxlik._data.tables import Table
-from jaxlik._data.times import Times, in_utc
+from jaxlik._data.times import Period, Times, in_utc
 from jaxlik._errors import DataError
 
 TIME = "time"  # the name of times that have none

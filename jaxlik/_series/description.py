@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlik._data.periods import Period
+from jaxlik._data.times import Period
 from jaxlik._errors import InputError
 from jaxlik._inference.posterior import neighbours
 from jaxlik._inference.resampling import Draw

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from jaxlik._data.batch import Batch, starts_of
 from jaxlik._data.dataset import Dataset, Fault, Labels
-from jaxlik._data.periods import Period
 from jaxlik._data.read import Request
 from jaxlik._data.tables import names_in
+from jaxlik._data.times import Period
 from jaxlik._errors import DataError
 from jaxlik._model import Reader
 from jaxlik._problem.problem import Problem

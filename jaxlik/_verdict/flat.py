@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from jaxlik._solver.conclude import LEAST_PIVOT, NEAR_ENOUGH, on_bounds
 from jaxlik._status import Status
-from jaxlik._verdict.climb import climb
 from jaxlik._verdict.measures import NARROW, SIDES, geometry, irregular, is_stationary, noise, tolerance
+from jaxlik._verdict.rough import climb
 from jaxlik._verdict.site import Detail, Ruling, Site, best_of, only_largest
 
 _NOISY = 1e-7  # a search in such noise would climb the noise
