@@ -65,7 +65,7 @@ def _some(result: Fit | Fits, most: int) -> dict[str, Fit]:
     return {_label(key): result[key] for key in result.keys[result.converged][:most].tolist()}
 
 
-def _legend(ax: "Axes", handles: Sequence[Any], labels: Sequence[str]) -> Any:
+def _legend(ax: "Axes", handles: Sequence[Any], labels: Sequence[str]) -> "Axes":
     if any(labels):
         beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(labels) > 4 else {}
         ax.legend(handles, labels, frameon=False, **beside)
@@ -74,9 +74,8 @@ def _legend(ax: "Axes", handles: Sequence[Any], labels: Sequence[str]) -> Any:
 
 def _built_in(fit: Fit, picture: str) -> Any:
     if not hasattr(fit, "family"):
-        raise InputError(
-            f"{picture} needs the fit of a built-in distribution or regression. For your own, see jl.plot.pointwise."
-        )
+        remedy = "For your own, see jl.plot.pointwise."
+        raise InputError(f"{picture} needs the fit of a built-in distribution or regression. {remedy}")
     return fit
 
 
@@ -128,9 +127,8 @@ def contour(
     elements = elements_named(fit.view._record.shapes, names)
     coordinates = record.engine.space.coordinates_of_reported[elements]
     if len(set(coordinates)) != 2 or coordinates.min() < 0:
-        raise InputError(
-            f"A contour needs two single parameters that no constraint or report= ties to others, not {names}."
-        )
+        wanted = "two single parameters that no constraint or report= ties to others"
+        raise InputError(f"A contour needs {wanted}, not {names}.")
     levels = sorted(levels) if isinstance(fit, Fit) else [0.95]
     ax, drops, marks = _axes(ax, *names), -np.log1p(-np.array(levels)), []
     for one in fits.values():

@@ -37,10 +37,8 @@ def one_series(arguments: Mapping[str, object]) -> Batch:
         columns.append(Column(name, values, np.zeros(1, int), dtype, along_rows=True))
         lengths[name] = len(values)
     if len(set(lengths.values())) > 1:
-        raise DataError(
-            f"The data differ in length: {_listed(lengths, 'rows')}. Give each one entry per observation, "
-            "or wrap an array that is no column of rows in jl.shared(...)."
-        )
+        remedy = "Give each one entry per observation, or wrap an array that is no column of rows in jl.shared(...)."
+        raise DataError(f"The data differ in length: {_listed(lengths, 'rows')}. {remedy}")
     return Batch(tuple(columns), np.array([max(lengths.values(), default=1)]))
 
 
@@ -48,10 +46,8 @@ def many_series(arguments: Mapping[str, object]) -> Batch:
     own = {name: _per_series(name, value) for name, value in arguments.items() if not is_common(value)}
     counts = {name: len(found.values if rows is None else rows) for name, (found, rows) in own.items()}
     if len(set(counts.values())) > 1:
-        raise DataError(
-            f"The data differ in their number of series, which is axis 0: {_listed(counts, 'series')}. "
-            "Wrap an array that all series share in jl.shared(...)."
-        )
+        sizes, remedy = _listed(counts, "series"), "Wrap an array that all series share in jl.shared(...)."
+        raise DataError(f"The data differ in their number of series, which is axis 0: {sizes}. {remedy}")
     row_counts = {name: rows for name, (_, rows) in own.items() if rows is not None}
     if not row_counts:
         raise DataError(

@@ -44,10 +44,6 @@ def checked_weights(column: Column, weighting: Weighting) -> Column:
     return dataclasses.replace(column, values=np.where(values == 0, np.nan, values), dtype=np.dtype(float))
 
 
-def with_weights(batch: Batch, flat: NDArray) -> Batch:
-    return batch.plus(*Batch.of({WEIGHTS: flat}, batch.lengths).columns)
-
-
 def repeated_rows(batch: Batch, counts: NDArray) -> Batch:
     """A copy with each row so many times."""
     counts = counts.astype(int)

@@ -28,10 +28,8 @@ def complete(column: object, role: str) -> Vector:
         absent = series.is_null().to_numpy() if series.null_count() else np.zeros(1, bool)
         absent = absent | np.isnan(series.to_numpy().astype(float)) if series.dtype.is_float() else absent
     if absent.any():
-        raise DataError(
-            f"{role} is null or missing in {absent.sum()} rows, first in row {absent.argmax()}. "
-            "Fill these in or drop them."
-        )
+        remedy = "Fill these in or drop them."
+        raise DataError(f"{role} is null or missing in {absent.sum()} rows, first in row {absent.argmax()}. {remedy}")
     return array if series is None else series
 
 

@@ -27,7 +27,7 @@ class Request(NamedTuple):
 
     data: Sequence[Any]
     many: bool = False
-    columns: Mapping[str, Any] | None = None
+    columns: Mapping[str, object] | None = None
     by: Names = None
     order: Names = None
     weights: Any = None
@@ -107,7 +107,7 @@ class Request(NamedTuple):
             table.add(label, y)
         return self.read_table(table, sources)._replace(levels=levels, response=label)
 
-    def read_table(self, table: Table, sources: Mapping[str, Any]) -> Dataset:
+    def read_table(self, table: Table, sources: Mapping[str, object]) -> Dataset:
         """`sources` is as in `Table.read`. The weights and clusters follow them."""
         by = self.key_columns() if self.many else None
         extras = self.extras(table)
@@ -118,7 +118,7 @@ class Request(NamedTuple):
         dataset = table.read(sources, by, self.order, self.every)
         return dataset._replace(batch=self._with_checked_extras(dataset.batch), first_row=self.first_row)
 
-    def read_arrays(self, arrays: Mapping[str, Any], extras: Mapping[str, Any]) -> Dataset:
+    def read_arrays(self, arrays: Mapping[str, object], extras: Mapping[str, object]) -> Dataset:
         batch = (many_series if self.many else one_series)({**arrays, **extras})
         return Dataset(self._with_checked_extras(batch), Labels(np.arange(len(batch))))
 
@@ -169,7 +169,7 @@ class Arguments:
                 raise DataError(f"{option}={value!r} names columns, so the data must be one table.")
         return request.read_arrays(self.named(request.data), request.extras(None))
 
-    def named(self, data: Sequence[Any]) -> dict[str, Any]:
+    def named(self, data: Sequence[object]) -> dict[str, object]:
         extra = len(data) - len(self.names)
         if -extra > len(self._defaults) or (extra > 0 and not self._variadic):
             raise DataError(
@@ -178,12 +178,10 @@ class Arguments:
             )
         return dict(zip(self.names + [f"{self._variadic}[{i}]" for i in range(extra)], data, strict=False))
 
-    def sources(self, available: list[str], columns: Mapping[str, Any]) -> dict[str, Any]:
+    def sources(self, available: list[str], columns: Mapping[str, object]) -> dict[str, object]:
         for name in columns.keys() - set(self.names):
-            raise DataError(
-                f"columns= names {name!r}, but the function's data arguments are {self.names}. "
-                "It maps arguments to columns."
-            )
+            remedy = "It maps arguments to columns."
+            raise DataError(f"columns= names {name!r}, but the function's data arguments are {self.names}. {remedy}")
         absent = [name for name in self._defaults if name not in columns and name not in available]
         sources = {n: shared(self._defaults[n]) if n in absent else columns.get(n, n) for n in self.names}
         while sources and next(reversed(sources)) in absent:

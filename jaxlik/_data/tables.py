@@ -11,7 +11,7 @@ from jaxlik._data.arrays import common_column
 from jaxlik._data.batch import Batch, Column
 from jaxlik._data.dataset import Dataset, Labels
 from jaxlik._data.keys import arrangement, complete, listed, repeats, run_starts, series_of_runs
-from jaxlik._data.numbers import Numbers, Shared, is_frame, numbers, side_by_side, wrapped
+from jaxlik._data.numbers import Numbers, Shared, Vector, is_frame, numbers, side_by_side, wrapped
 from jaxlik._data.times import Period, Times
 from jaxlik._errors import DataError
 
@@ -35,7 +35,7 @@ def frame(columns: NamedColumns, library: str | None, zone: tuple[str, str] | No
     """
     import narwhals
 
-    arrays: dict[str, Any] = {}
+    arrays: dict[str, NDArray | list] = {}
     for name, column in columns:
         while name in arrays:
             name += "_"
@@ -68,7 +68,7 @@ class Table:
         lengths = [(np.ndim(column) == 1, len(column)) for column in columns if hasattr(column, "__len__")]
         return max(lengths, default=(True, 0))[1]
 
-    def read(self, sources: Mapping[str, Any], by: Names, order: Names, every: object = None) -> Dataset:
+    def read(self, sources: Mapping[str, object], by: Names, order: Names, every: object = None) -> Dataset:
         """`sources` maps each argument to a column, a list of columns, or a value that all series share."""
         own = {name: self._numbers(name, s) for name, s in sources.items() if isinstance(s, str | list | tuple)}
         by, order = names_in(by), names_in(order)
@@ -141,13 +141,13 @@ class Table:
         """A column as float64, with NaN for missing values. `wanted_by` serves the message if it is absent."""
         return numbers(self.column(name, wanted_by), name).values
 
-    def _numbers(self, argument: str, source: Any) -> Numbers:
+    def _numbers(self, argument: str, source: str | Sequence[str]) -> Numbers:
         if not isinstance(source, str):
             return side_by_side([self._numbers(argument, name) for name in source])
         remedy = f"Say which to use with columns={{{argument!r}: ...}}."
         return numbers(self.column(source, f"the argument {argument}", remedy), f"Column {source.rstrip('=')!r}")
 
-    def _present(self, name: Hashable, option: str) -> Any:
+    def _present(self, name: Hashable, option: str) -> Vector:
         return complete(self.column(name, f"{option}="), f"The {option}= column {name!r}")
 
 
@@ -172,9 +172,8 @@ def _on_grid(dataset: Dataset, starts: NDArray, every: object) -> Dataset:
     steps = np.r_[1, period.steps(times)]
     steps[starts] = 1
     for row in np.flatnonzero(~(abs(steps - np.round(steps)) < 1e-6) | (steps < 0.5))[:1]:
-        raise DataError(
-            f"The times {times[row - 1]} and {times[row]} of a series are no whole number of every={every!r} apart."
-        )
+        pair = f"{times[row - 1]} and {times[row]}"
+        raise DataError(f"The times {pair} of a series are no whole number of every={every!r} apart.")
     if steps.sum() - len(steps) > _MOST_GAPS:
         raise DataError(f"every={every!r} would add {steps.sum() - len(steps):.3g} gaps. Is the period right?")
     places = np.round(steps).astype(int).cumsum() - 1

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +45,7 @@ def _by_kernel(kernel: Rowwise, points: NDArray) -> tuple[NDArray, NDArray]:
     return both[..., 0], both[..., 1:]
 
 
-def _by_xla(compiled: Callable[[NDArray], Any], points: NDArray) -> tuple[NDArray, NDArray]:
+def _by_xla(compiled: Callable[[NDArray], tuple[jax.Array, jax.Array]], points: NDArray) -> tuple[NDArray, NDArray]:
     size = min(8 ** math.ceil(math.log(max(len(points), 1), 8)), _POINTS_AT_ONCE)  # few sizes need few programs
     padded = np.resize(points, (max(math.ceil(len(points) / size), 1), size, points.shape[1]))
     values, jacobians = zip(*map(compiled, padded), strict=True)

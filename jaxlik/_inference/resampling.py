@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from jaxlik._backends.engine import Engine
 from jaxlik._data.batch import Batch, Column, chunks
 from jaxlik._data.digest import row_hashes
-from jaxlik._data.extras import WEIGHTS, repeated_rows, with_weights
+from jaxlik._data.extras import WEIGHTS, repeated_rows
 from jaxlik._inference.refits import refit, restart
 from jaxlik._inference.uncertainty import Uncertainty
 from jaxlik._objective.combinators import weighted
@@ -58,11 +58,10 @@ def by_resampling(engine: Engine, uncertainty: Uncertainty, series: NDArray) -> 
         return counts * (1.0 if weights is None else weights)
 
     def apply(batch: Batch, counts: NDArray) -> tuple[Objective, Batch]:
-        if has_weights:
-            return engine.objective, with_weights(batch.minus(WEIGHTS), counts)
-        if separable:
-            return weighted(engine.objective), with_weights(batch, counts)
-        return engine.objective, repeated_rows(batch, counts)  # a total, or terms that read sums over the rows
+        if not (has_weights or separable):  # a total, or terms that read sums over the rows
+            return engine.objective, repeated_rows(batch, counts)
+        batch = batch.minus(WEIGHTS).plus(*Batch.of({WEIGHTS: counts}, batch.lengths).columns)
+        return engine.objective if has_weights else weighted(engine.objective), batch
 
     return Scheme(merged, draw, apply)
 

@@ -58,9 +58,8 @@ def _solved_for(
     moved = jacobian.any(axis=1)
     if option != "start" and np.any(np.linalg.matrix_rank(jacobian) < moved.sum(axis=1)):
         names = [label for label, is_read in zip(space.labels, moved.any(axis=0), strict=True) if is_read]
-        raise ModelError(
-            f"{option}= names {list(derived)}, which do not determine {names}. Give more of them, or those."
-        )
+        remedy = "Give more of them, or those."
+        raise ModelError(f"{option}= names {list(derived)}, which do not determine {names}. {remedy}")
     if option != "start" and np.any(abs(errors) > 1e-6 * abs(values) + 1e-12):
         raise ModelError(f"{option}= gives {list(derived)} values that no parameters within their bounds produce.")
     return np.where(moved, x, points)

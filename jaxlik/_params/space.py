@@ -56,10 +56,9 @@ class Space:
         names = [name for key in params for name in names_in(key)] if isinstance(params, Mapping) else []
         if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
             raise ModelError(f"params must be a dict from distinct names to start values, not {params!r}.")
-        self.constraints: dict[Key, Constraint] = {
-            key: value if isinstance(value, Constraint) else Constraint(as_floats(value, f"params[{key!r}]"))
-            for key, value in params.items()
-        }
+        self.constraints: dict[Key, Constraint] = {}
+        for key, v in params.items():
+            self.constraints[key] = v if isinstance(v, Constraint) else Constraint(as_floats(v, f"params[{key!r}]"))
         if (size := sum(len(constraint.lower) for constraint in self.constraints.values())) > MOST_PARAMETERS:
             raise ModelError(
                 f"params has {size:,} elements, and the limit is {MOST_PARAMETERS:,}, since each fit holds their "
@@ -109,10 +108,8 @@ class Space:
         admitted = constraint.admits(value)
         if not np.all(admitted):
             bounds = f", {constraint.lower} to {constraint.upper}" if constraint.elementwise else ""
-            raise ModelError(
-                f"{source}[{name!r}] is {value[~admitted][0].tolist()}, outside its constraint. "
-                f"It must be {constraint.requirement}{bounds}."
-            )
+            remedy = f"It must be {constraint.requirement}{bounds}."
+            raise ModelError(f"{source}[{name!r}] is {value[~admitted][0].tolist()}, outside its constraint. {remedy}")
 
     def mask(self, names: str | Iterable[str], role: str) -> NDArray:
         """The coordinates of some parameters or elements."""

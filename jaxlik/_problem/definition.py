@@ -13,7 +13,7 @@ from jaxlik._objective.objective import Objective, Signature, as_real, of_data
 from jaxlik._params.constraints import Constraint
 from jaxlik._params.given import given_values
 from jaxlik._params.space import Key, Params, Report, Space
-from jaxlik._search.guesses import Guess
+from jaxlik._search.starts import Guess
 from jaxlik._search.strategy import Choices, Strategy, rivals_of, trials_of
 from jaxlik._trace.program import Program
 from jaxlik._trace.rows import broadcasts_rows_by_accident

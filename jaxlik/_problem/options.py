@@ -42,9 +42,8 @@ class Options(NamedTuple):
         if isinstance(self.optimizer, str) and self.optimizer == "newton":
             return self._replace(optimizer=None)
         if not (hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")):
-            raise ModelError(
-                f"optimizer={self.optimizer!r} must be 'newton' or an optax optimiser, such as optax.lbfgs()."
-            )
+            wanted = "'newton' or an optax optimiser, such as optax.lbfgs()"
+            raise ModelError(f"optimizer={self.optimizer!r} must be {wanted}.")
         return self
 
     def resolved(self, space: Space, keys: NDArray | None) -> "Options":

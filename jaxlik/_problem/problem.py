@@ -186,10 +186,8 @@ class Problem:
         """The batch with any weights last, what became of its rows, and the clusters."""
         definition, dataset, sampled = self.definition, self.dataset, self.options.sampled
         if dataset.tie and not self.independent:
-            raise DataError(
-                f"Several rows have {dataset.tie}, so their order is undefined. Remove the repeats, "
-                "or add a column that tells them apart to by= or order=."
-            )
+            remedy = "Remove the repeats, or add a column that tells them apart to by= or order=."
+            raise DataError(f"Several rows have {dataset.tie}, so their order is undefined. {remedy}")
         if dataset.batch.named(WEIGHTS) and not self.independent:
             _count_terms(definition, definition.objective, self._arguments)  # a fault of the function comes first
             raise ModelError(

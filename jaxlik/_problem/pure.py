@@ -92,17 +92,12 @@ def _solve(definition: Definition, signature: Signature, rows: int, budget: Arra
 
     nowhere, terms = np.zeros(1), 1.0 * ((shape[0] if shape else rows) - gaps)
     start = total(definition.start.objective).terms(nowhere) if definition.start else space.start
-    fields: dict[str, Any] = {
-        "start": jnp.where(jnp.isnan(start), space.start, start),
-        "fixed": space.pinned,
-        "void": np.zeros(space.size, bool),
-        "budget": budget,
-        "tail": 0.0,
-        "k": jnp.asarray(space.degrees_of_freedom(space.pinned) + definition.concentrated),
-        "nobs": total(definition.nobs).value(nowhere) if definition.nobs else terms,
-        "saturated": total(definition.saturated).value(nowhere) if definition.saturated else 0.0,
-    }
-    maxima = solve(space, None, total(objective), Task(**fields))  # here they hold JAX's arrays
+    start, void = jnp.where(jnp.isnan(start), space.start, start), np.zeros(space.size, bool)
+    k = jnp.asarray(space.degrees_of_freedom(space.pinned) + definition.concentrated)
+    nobs = total(definition.nobs).value(nowhere) if definition.nobs else terms
+    saturated = total(definition.saturated).value(nowhere) if definition.saturated else 0.0
+    task = Task._make([start, space.pinned, void, budget, 0.0, k, nobs, saturated])  # here it holds JAX's arrays
+    maxima = solve(space, None, total(objective), task)
     status = jnp.where((gaps > 0) & (not drops and not definition.keeps_missing), Status.MISSING_DATA, maxima.status)
     status = jnp.where((gaps == rows) | (terms + gaps <= 0), Status.NO_DATA, status)
 
@@ -114,8 +109,8 @@ def _solve(definition: Definition, signature: Signature, rows: int, budget: Arra
         se=unflatten(up_to(LAST_CONVERGED, maxima.se), space.reported_shapes),
         cov=up_to(LAST_CONVERGED, maxima.cov),
         loglik=up_to(LAST_WITH_POINT, maxima.loglik),
-        k=fields["k"],
-        nobs=fields["nobs"].astype(int),
+        k=k,
+        nobs=jnp.asarray(nobs).astype(int),
         **up_to(LAST_CONVERGED, maxima.criteria)._asdict(),
         status=status,
         converged=status <= LAST_CONVERGED,

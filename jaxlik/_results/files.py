@@ -48,9 +48,8 @@ def encoded(value: object) -> object:
     for tag, (kind, to_json, _) in _TAGS.items():
         if isinstance(value, kind):
             return {tag: encoded(to_json(value))}
-    raise FileError(
-        f"{value!r} cannot be saved. Use text, numbers or dates for keys and levels, not {type(value).__name__}."
-    )
+    remedy = f"Use text, numbers or dates for keys and levels, not {type(value).__name__}."
+    raise FileError(f"{value!r} cannot be saved. {remedy}")
 
 
 def decoded(value: Any) -> Any:

@@ -145,9 +145,8 @@ class Result:
         """New responses from the fitted model, with shape (replicates, rows). For many series, a list of these."""
         record, replicates = self.view._record.live("simulate"), check_count(replicates, "replicates", 1)
         if (draw := intervals.simulator(self.view)) is None:
-            raise InputError(
-                "This model cannot simulate. That needs Model(simulate=), and no event=, upper= or entry=."
-            )
+            remedy = "That needs Model(simulate=), and no event=, upper= or entry=."
+            raise InputError(f"This model cannot simulate. {remedy}")
         random, lengths = np.random.default_rng(check_count(seed, "seed", 0)), record.engine.batch.lengths
         usable = ~np.isnan(self.view._record.columns["limit"][:, 0])
         draws = [
@@ -259,8 +258,8 @@ class Fits(Result):
         pairs = self.view.key_columns(self.view.series)
         pairs += zip(self.names, self.view._value("estimate").T, strict=True)
         pairs += zip([f"{name}_se" for name in self.names], self.view._value("se").T, strict=True)
-        pairs += [(name, self.view._value(name)) for name in (*_STATISTICS, "status", "converged", "iterations")]
-        return pairs
+        others = *_STATISTICS, "status", "converged", "iterations"
+        return pairs + [(name, self.view._value(name)) for name in others]
 
     def summary(self) -> summary.Summary:
         """The count of each status, and the spread of the estimates over the series that converged."""

@@ -115,15 +115,15 @@ class FittedRecord(Record):
         return (self._open(0) if len(self._parts) == 1 else self.remember(Live, self._whole)).checked()
 
     @functools.cached_property
-    def ranges(self) -> Ranges:
+    def ranges(self) -> Ranges:  # type: ignore[override]
         return Ranges.of(self.space)
 
     @functools.cached_property
-    def has_terms(self) -> bool:
+    def has_terms(self) -> bool:  # type: ignore[override]
         return self._open(0).has_terms
 
     @functools.cached_property
-    def observations(self) -> Observations:
+    def observations(self) -> Observations:  # type: ignore[override]
         live = self._open(0)
         names = [column.name for column in live.engine.batch.columns if not column.python and column.name != WEIGHTS]
         return Observations(live.response, tuple(names), self._sampled)

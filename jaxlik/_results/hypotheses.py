@@ -15,7 +15,7 @@ from jaxlik._inference.covariance import inverse, of_coordinates
 from jaxlik._inference.uncertainty import Uncertainty
 from jaxlik._params.space import labels, unflatten
 from jaxlik._results import nesting
-from jaxlik._results.comparable import check_comparable, paired
+from jaxlik._results.choice import check_comparable, paired
 from jaxlik._results.derived import OfParams, propagate
 from jaxlik._results.fit import Fit, Fits
 from jaxlik._results.intervals import elements_named, simulator
@@ -256,9 +256,8 @@ def score_test(null: Fit | Fits, alternative: Fit | Fits | None = None) -> Hypot
     df, edges = np.zeros((2, len(statistic)), int)
     adjusted, below = statistic.copy(), np.full(len(df), np.inf)
     if maxima.rough.any() or np.isin(maxima.status, (Status.NOT_SMOOTH, Status.SUPPORT_EDGE)).any():
-        raise ModelError(
-            "score_test needs a smooth log-likelihood, but this fit lies on a kink or an edge. Use jl.lrt."
-        )
+        remedy = "Use jl.lrt."
+        raise ModelError(f"score_test needs a smooth log-likelihood, but this fit lies on a kink or an edge. {remedy}")
     if len(places):
         evaluated = record.engine.maximise(series, Task.to_evaluate(point))
         at_null = maxima._replace(point=point, gradient=0 * point, fixed=maxima.fixed & ~tested)

@@ -18,6 +18,7 @@ from jaxlik._inference.resampling import Draw
 from jaxlik._params.space import Shapes, labels, unflatten
 from jaxlik._results.view import View
 
+BOOTSTRAP_DEFAULTS: dict[str, Any] = {"replicates": 1999, "seed": 0, "resample": None}
 _MEMBERS_AT_ONCE = 2**15
 _MOST_BOOTSTRAP_NUMBERS = 2**28
 _BELOW_ZERO = 0.1  # standard errors
@@ -232,19 +233,16 @@ def bootstrap(view: View, replicates: int, seed: int, resample: str | None) -> B
     if resample not in (own, "simulate"):
         raise InputError(f"resample={resample!r} must be {own!r} or 'simulate'. Clusters come from fit(cluster=).")
     if resample == own and not record.independent:
-        raise InputError(
-            "Rows cannot be resampled, because the terms may depend on their order. Give the model a simulate= "
-            "function, or say Model(independent=True) if the order does not matter."
-        )
+        remedy = "Give the model a simulate= function, or say Model(independent=True) if the order does not matter."
+        raise InputError(f"Rows cannot be resampled, because the terms may depend on their order. {remedy}")
     places, peak = record.peak(view.series)
     if resample == own:
         scheme = resampling.by_resampling(engine, record.uncertainty, peak.series) if len(places) else None
     elif (draw := simulator(view)) and record.weights(view.series[:1]) is None:
         scheme = resampling.by_simulation(engine, draw, record.response[0])
     else:
-        raise InputError(
-            "This fit cannot simulate its data. That needs Model(simulate=), no weights, and no censoring or entry."
-        )
+        remedy = "That needs Model(simulate=), no weights, and no censoring or entry."
+        raise InputError(f"This fit cannot simulate its data. {remedy}")
     estimates = np.full((len(view.series), replicates, count), np.nan)
     converged = np.zeros((len(view.series), replicates), bool)
     if scheme and len(places):
@@ -256,10 +254,7 @@ def bootstrap(view: View, replicates: int, seed: int, resample: str | None) -> B
     return Bootstrap(view, estimates, resample, view.own((~converged).sum(axis=1)))
 
 
-BOOTSTRAP_DEFAULTS: dict[str, Any] = {"replicates": 1999, "seed": 0, "resample": None}
-
-
-def checked_method(method: str, options: Mapping[str, Any]) -> str:
+def checked_method(method: str, options: Mapping[str, object]) -> str:
     if method not in ("wald", "profile", "bootstrap"):
         raise InputError(f"method={method!r} is not available. Use 'wald', 'profile' or 'bootstrap'.")
     for name in options.keys() - (BOOTSTRAP_DEFAULTS.keys() if method == "bootstrap" else set()):

@@ -152,7 +152,5 @@ class StoredRecord(Record):
         return self._arrays[f"digest{self.observations.columns.index(column)}"]
 
     def live(self, feature: str) -> Live:
-        raise InputError(
-            f"{feature} needs the data and the function, which a saved or streamed result lacks. "
-            "Refit with start=fit.params."
-        )
+        remedy = "Refit with start=fit.params."
+        raise InputError(f"{feature} needs the data and the function, which a saved or streamed result lacks. {remedy}")

@@ -114,11 +114,14 @@ class View:
     description: Description
     _where: int | slice | NDArray = dataclasses.field(default=slice(None))
 
-    def __reduce__(self) -> tuple[object, ...]:
+    def __getstate__(self) -> dict[str, object]:
         """A description may hold private copies of functions, as a record does."""
         import cloudpickle
 
-        return _unpickled, (self._record, cloudpickle.dumps(self.description), self._where)
+        return vars(self) | {"description": cloudpickle.dumps(self.description)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, description=pickle.loads(state["description"]))
 
     def __len__(self) -> int:
         return len(self.series)
@@ -278,7 +281,3 @@ class View:
         df = self.column("df")[bias != 1, 0]
         roots[bias != 1] = np.sqrt(bias[bias != 1] * df * np.log1p(critical_values(level, df) ** 2 / df))
         return roots
-
-
-def _unpickled(record: Record, description: bytes, where: int | slice | NDArray) -> View:
-    return View(record, pickle.loads(description), where)

@@ -20,11 +20,7 @@ _OPENING = threading.Lock()
 
 class Parcel(NamedTuple):
     token: str
-    contents: bytes | None
-
-    def label(self) -> "Parcel":
-        """The parcel without its contents, for a worker that is thought to have it."""
-        return Parcel(self.token, None)
+    contents: bytes | None  # None for a worker that is thought to have it
 
 
 class Common:

@@ -36,10 +36,8 @@ def fit_partitions(
     hashes, rows = zip(*client.compute([delayed(_keys)(part, by) for part in parts], sync=True), strict=True)
     moves = _moves(hashes)
     if sum(len(keys) for moved in moves for keys in moved.values()) > _MOST_MOVES_PER_PARTITION * len(parts):
-        raise DataError(
-            f"Many series are spread over several partitions. Gather them with frame.shuffle(on={by}), "
-            "and give order= if the order of their rows matters."
-        )
+        remedy = f"Gather them with frame.shuffle(on={by}), and give order= if the order of their rows matters."
+        raise DataError(f"Many series are spread over several partitions. {remedy}")
     gifts: list[list[object]] = [[] for _ in parts]
     for part, moved in zip(parts, moves, strict=True):
         for owner, keys in moved.items():

@@ -24,16 +24,14 @@ class Workers(Protocol):
     def width(self) -> int:
         """How many chunks may be under way."""
 
-    def submit(self, chunk: Chunk, again: bool) -> Any:
+    def submit(self, chunk: Chunk, again: bool) -> Future:
         """A future, whose result is a `Done`, or None if the chunk must be submitted again."""
-
-    def stop(self) -> None: ...
 
 
 def completed(workers: Workers, chunks: Iterable[tuple[int, Chunk]]) -> Iterator[tuple[int, Done]]:
     """The chunks as they finish. If the source or a chunk fails, the others that are under way are delivered first."""
     finished: queue.SimpleQueue[int] = queue.SimpleQueue()
-    running: dict[int, tuple[Chunk, Any, bool]] = {}
+    running: dict[int, tuple[Chunk, Future, bool]] = {}
     waiting, failure = iter(chunks), None
 
     def submit(index: int, chunk: Chunk, again: bool = False) -> None:
@@ -57,14 +55,15 @@ def completed(workers: Workers, chunks: Iterable[tuple[int, Chunk]]) -> Iterator
             del chunk, future
             yield index, done
     finally:
-        workers.stop()
+        if isinstance(workers, Threads):  # an executor is the user's to shut down
+            workers.stop()
         for _, future, _ in running.values():
             future.cancel()
     if failure:
         raise failure
 
 
-def _result_of(future: Any, again: bool) -> Done | None:
+def _result_of(future: Future, again: bool) -> Done | None:
     """Dask cancels a task whose data have died with their worker."""
     try:
         return future.result()
@@ -130,10 +129,8 @@ def count_workers(executor: Any) -> int:
     if not isinstance(executor, Executor):
         raise ModelError(f"executor={executor!r} must be a Dask Client or a concurrent.futures.Executor.")
     if hasattr(executor, "_mp_context") and executor._mp_context.get_start_method() == "fork":
-        raise ModelError(
-            "The executor forks its processes, which JAX does not survive. "
-            "Create it with mp_context=multiprocessing.get_context('spawn')."
-        )
+        remedy = "Create it with mp_context=multiprocessing.get_context('spawn')."
+        raise ModelError(f"The executor forks its processes, which JAX does not survive. {remedy}")
     return getattr(executor, "_max_workers", None) or cores()
 
 
@@ -147,11 +144,8 @@ class Pool:
     def submit(self, chunk: Chunk, again: bool) -> Future:
         self._uninformed -= 1
         whole = again or self._uninformed >= 0
-        sent = [parcel if whole else parcel.label() for parcel in self._common.parcels]
+        sent = [parcel if whole else parcel._replace(contents=None) for parcel in self._common.parcels]
         return self._executor.submit(_fit_sent, self._common.packed(chunk.detached()), *sent)
-
-    def stop(self) -> None:
-        pass
 
 
 class Cluster:
@@ -167,7 +161,7 @@ class Cluster:
         """Workers may come and go."""
         return _AHEAD * count_workers(self._client)
 
-    def submit(self, chunk: Chunk, again: bool) -> Any:
+    def submit(self, chunk: Chunk, again: bool) -> Future:
         """Scattered data travel several times as fast, but are lost with their worker. Then they go as a task."""
         payload = self._common.packed(chunk.detached())
         if not again:
@@ -177,9 +171,6 @@ class Cluster:
                 self._direct = False
         with _large_tasks():
             return self._client.submit(_fit_sent, payload, *self.shared, pure=False)
-
-    def stop(self) -> None:
-        pass
 
 
 def _large_tasks() -> Any:

@@ -1,11 +1,19 @@
-"""Several starts for each series, as more members of the batch: where they go, and which is kept."""
+"""Starts: those that depend on the data, and further ones as more members of the batch, of which the best is kept."""
 
 import functools
+import itertools
+import types
+from collections.abc import Callable, Mapping, Sequence
 
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlik._backends.engine import Engine
+from jaxlik._errors import ModelError
+from jaxlik._objective.objective import of_data
+from jaxlik._params.space import Params, Space
+from jaxlik._solver.arrays import Array
 from jaxlik._solver.maxima import Maxima
 from jaxlik._solver.members import put, take
 from jaxlik._solver.newton import has_run_away
@@ -18,6 +26,7 @@ from jaxlik._verdict.site import Detail, Site, best_of
 _CANDIDATES = 48  # for each screened start
 _SAME_MAXIMUM = 1e-4
 _RESCUES = 32
+type _Guesser = Callable[..., Params | Sequence[Params]]
 
 
 def fit_from_starts(engine: Engine, series: NDArray, task: Task, starts: int, seed: int) -> Maxima:
@@ -154,3 +163,52 @@ def around(site: Site, centres: NDArray, moves: NDArray) -> NDArray:
     """Moves from -1 to 1 change a coordinate by up to a factor of 2, or from 0 by up to 1."""
     anchor = site.space.anchor
     return site.inside(np.where(centres == anchor, anchor + moves, anchor + (centres - anchor) * 2.0**moves))
+
+
+class Guess:
+    """A function of one series' data that gives start values, or with `several` a list of them.
+
+    As coordinates they have NaN where they give nothing usable.
+    """
+
+    def __init__(self, given: _Guesser, space: Space, several: bool) -> None:
+        # Partials, unlike closures, can be pickled.
+        self._on_host, traced = (functools.partial(_as_coordinates, given, space, several, xp) for xp in (np, jnp))
+        self.objective = of_data(traced, "start=", is_guess=True)
+
+    def points(self, engine: Engine, series: NDArray) -> NDArray:
+        batch = engine.batch.without_extras()
+        try:
+            return engine.given(batch, self.objective).outputs(series, np.zeros((len(series), 1)))
+        except ModelError:  # nothing differentiates it, so it may as well be written with NumPy
+            with np.errstate(all="ignore"):
+                return np.array([self._on_host(*batch.arguments(one)) for one in series])
+
+
+def _as_coordinates(given: _Guesser, space: Space, several: bool, xp: types.ModuleType, *data: Array) -> Array:
+    values = given(*data)
+    if not several:
+        return _point(values, space, xp)
+    if not isinstance(values, Sequence) or not values:
+        raise ModelError(f"A function in starts= must return a list of dicts, not {values!r}.")
+    return xp.stack([_point(one, space, xp) for one in values])
+
+
+def _point(values: object, space: Space, xp: types.ModuleType) -> Array:
+    if not isinstance(values, Mapping) or values.keys() - space.shapes.keys():
+        found = list(values) if isinstance(values, Mapping) else type(values).__name__
+        raise ModelError(f"start= must return a dict with names from {list(space.shapes)}, not {found}.")
+    parts, packed = [], space.packed(values, "start=", xp)
+    for name, constraint in space.constraints.items():
+        parts.append(np.full(len(constraint.lower), np.nan))
+        if name in packed:
+            value = xp.asarray(packed[name], float)
+            if value.shape not in (constraint.shape, ()):
+                wanted = constraint.shape
+                raise ModelError(f"start= returns shape {value.shape} for {name!r}, which has shape {wanted}.")
+            value = xp.broadcast_to(value, constraint.shape)
+            usable = xp.isfinite(value).ravel() if constraint.elementwise else constraint.admits(value)
+            inside = xp.clip(constraint.coordinates(value), constraint.lower, constraint.upper)
+            parts[-1] = xp.where(usable, inside, parts[-1])
+    runs = itertools.groupby(parts, lambda part: isinstance(part, np.ndarray))  # few parts are quicker to compile
+    return xp.concatenate([(np if constant else xp).concatenate(list(run)) for constant, run in runs])

@@ -11,10 +11,9 @@ from jaxlik._backends.engine import Engine
 from jaxlik._errors import ModelError
 from jaxlik._params.space import Params, Space
 from jaxlik._search.aliasing import aliased
-from jaxlik._search.guesses import Guess
 from jaxlik._search.kinks import WIDEST, fit_with_kinks
 from jaxlik._search.rivals import Rivals, higher_peaks
-from jaxlik._search.starts import fit_from_starts, keep_highest
+from jaxlik._search.starts import Guess, fit_from_starts, keep_highest
 from jaxlik._solver.maxima import Maxima
 from jaxlik._solver.members import joined, put, take
 from jaxlik._solver.task import Task

@@ -40,10 +40,8 @@ class SeriesDescription(Description):
     @property
     def recursion(self) -> Recursion:
         if isinstance(self.model, str):
-            raise InputError(
-                f"This {self.model} has functions of your own, which are not saved. Refit it to forecast; or, for a "
-                "Recursion of your own, import it before loading."
-            )
+            remedy = "Refit it to forecast; or, for a Recursion of your own, import it before loading."
+            raise InputError(f"This {self.model} has functions of your own, which are not saved. {remedy}")
         return self.model
 
     def take(self, series: NDArray) -> "SeriesDescription":

@@ -53,9 +53,8 @@ class SeriesModel(Reader):
         if not was_table:
             dataset = dataset._replace(labels=Labels(np.arange(len(dataset.batch))))
         if dataset.tie:
-            raise DataError(
-                f"Several rows have {dataset.tie}. A series needs one row for each time: add them up, or extend by=."
-            )
+            remedy = "A series needs one row for each time: add them up, or extend by=."
+            raise DataError(f"Several rows have {dataset.tie}. {remedy}")
         period = dataset.period or self._period(dataset, request)
         period = period and Period(*period[:2], *dataset.zone)
         batch = dataset.batch.mapped(lambda column: dataclasses.replace(column, dtype=np.dtype(float)))
@@ -64,9 +63,8 @@ class SeriesModel(Reader):
             raise DataError("y and each regressor must have one value for each time.")
         if first.values.ndim > 1 and not self.recursion.is_multivariate:
             remedy = "Flatten it" if request.many else "For several series use fit_many, or many=True in a search"
-            raise DataError(
-                f"Each row of y has shape {first.values.shape[1:]}, but {self.recursion} takes one number. {remedy}."
-            )
+            shape = first.values.shape[1:]
+            raise DataError(f"Each row of y has shape {shape}, but {self.recursion} takes one number. {remedy}.")
         batch = batch.mapped(lambda column: column if column.along_rows else column.as_rows())
         if regressors and np.isnan(holes := sum(batch.flat(c) for c in batch.columns[1 : 1 + len(regressors)])).any():
             batch = batch.with_flat("y", np.where(np.isnan(holes), np.nan, batch.flat(first)))

@@ -24,6 +24,7 @@ from jaxlik._trace.snapshot import Watched
 from jaxlik.families import Family
 
 State = tuple[Any, ...]  # arrays or numbers
+type Step = tuple[State, Row]
 type OfSeries = Callable[..., Array]  # of a recursion, its parameters and one series' data
 
 
@@ -97,9 +98,7 @@ class Recursion(Watched):
         """The state before the first row: a tuple of arrays with up to two axes."""
         raise NotImplementedError
 
-    def step(
-        self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None
-    ) -> tuple[State, Row]:
+    def step(self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None) -> Step:
         """The next state. With `noise`, an observation is drawn from it and takes the place of y, except in a gap."""
         raise NotImplementedError
 
@@ -171,9 +170,7 @@ class Recursion(Watched):
         """The mean over the rows in which y was seen."""
         return jnp.sum(jnp.where(y == y, values, 0.0)) / jnp.sum(y == y) if self.gaps else jnp.mean(values)
 
-    def run(
-        self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None
-    ) -> tuple[State, Row]:
+    def run(self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None) -> Step:
         return lax.scan(lambda state, row: self.step(p, state, *row), state, (y, tuple(x), noise))
 
     def terms(self, p: Params, y: Array, *x: Array) -> Array:
@@ -239,7 +236,7 @@ def moments_ahead(recursion: Recursion, p: Params, packed: Array, blank: Array, 
 
 
 def states_ahead(recursion: Recursion, p: Params, packed: Array, blank: Array, *x: Array) -> Array:
-    def step(state: State, row: tuple[Any, ...]) -> tuple[State, Any]:
+    def step(state: State, row: tuple[Any, ...]) -> tuple[State, Array]:
         return recursion.step(p, state, *row)[0], jnp.concatenate([jnp.ravel(part) for part in state])
 
     return lax.scan(step, _resumed(recursion, p, packed, blank), (blank, x))[1]

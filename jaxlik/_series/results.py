@@ -22,15 +22,11 @@ _MOST_FORECAST_ROWS = 10**8
 
 def _check_size(horizon: int, series: int, paths: int, model: Recursion) -> None:
     if horizon * series > _MOST_FORECAST_ROWS:
-        raise InputError(
-            f"horizon={horizon:,} for {series:,} series makes over {_MOST_FORECAST_ROWS:,} rows. "
-            "Forecast less at a time."
-        )
+        remedy = "Forecast less at a time."
+        raise InputError(f"horizon={horizon:,} for {series:,} series makes over {_MOST_FORECAST_ROWS:,} rows. {remedy}")
     if model.forecasts_by == "simulation" and horizon * paths > _MOST_FORECAST_ROWS:
-        raise InputError(
-            f"The intervals of {model} are simulated, and horizon={horizon:,} times paths={paths:,} is over "
-            f"{_MOST_FORECAST_ROWS:,}. Lower either."
-        )
+        size = f"horizon={horizon:,} times paths={paths:,} is over {_MOST_FORECAST_ROWS:,}"
+        raise InputError(f"The intervals of {model} are simulated, and {size}. Lower either.")
 
 
 class SeriesResult(Result, of=SeriesDescription):
@@ -166,9 +162,8 @@ class SeriesResult(Result, of=SeriesDescription):
         about, count = self._about, len(self.view.series)
         names = about.recursion.regressors
         if bool(names) != (future is not None) or not (future is None or is_table(future)):
-            raise DataError(
-                f"future= is a table of the regressors, of which this model has {list(names)}. Give level= by name."
-            )
+            remedy = "Give level= by name."
+            raise DataError(f"future= is a table of the regressors, of which this model has {list(names)}. {remedy}")
         if not names:
             return []
         check_aligned({"future=": future})
@@ -193,9 +188,8 @@ class SeriesResult(Result, of=SeriesDescription):
             one = self.view.series[chosen[member]]
             time = about.period.after(about.last_times[[one]], step + 1)[0]
             key = f" of the series {self.view._record.labels.keys[one]!r}" * self.view.is_batch
-            raise DataError(
-                f"future= has {counts[member, step]} rows for {time}, which is step {step + 1}{key}. It needs one."
-            )
+            found = counts[member, step]
+            raise DataError(f"future= has {found} rows for {time}, which is step {step + 1}{key}. It needs one.")
         places[cells] = rows[within]
         return [table.numbers(name, "a regressor")[places.reshape(count, horizon)[chosen]] for name in names]
 

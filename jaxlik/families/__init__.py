@@ -10,7 +10,7 @@ from jaxlik.families._family import ALL, Family, named
 from jaxlik.families._links import LINKS, linked, plain
 from jaxlik.families._mixture import Mixture, mixture
 from jaxlik.families._real import LocationScale
-from jaxlik.families._support import COUNTS, NON_NEGATIVE, POSITIVE, REAL, UNIT, Support
+from jaxlik.families._types import COUNTS, NON_NEGATIVE, POSITIVE, REAL, UNIT, Support
 
 normal = _real.Normal()
 student_t = _real.StudentT()

@@ -14,8 +14,7 @@ from jaxlik.families import _numerics
 from jaxlik.families._derived import FromTails
 from jaxlik.families._family import Family
 from jaxlik.families._links import PROBABILITY_LINKS
-from jaxlik.families._support import COUNTS
-from jaxlik.families._types import Average, Pair, Value, Values
+from jaxlik.families._types import COUNTS, Average, Pair, Value, Values
 
 
 def _chosen(y: Value, options: Values) -> Value:

@@ -14,8 +14,19 @@ from jaxlik._params.constraints import bounded
 from jaxlik._params.space import Declarations
 from jaxlik.families._family import Family, reweighted
 from jaxlik.families._links import Chance, Parameter, plain
-from jaxlik.families._support import POSITIVE, REAL, Support
-from jaxlik.families._types import Average, Elementwise, Formula, Mask, Pair, Shape, Value, Values
+from jaxlik.families._types import (
+    POSITIVE,
+    REAL,
+    Average,
+    Elementwise,
+    Formula,
+    Mask,
+    Pair,
+    Shape,
+    Support,
+    Value,
+    Values,
+)
 
 
 def smaller_tail(wanted: Value, other: Value) -> Value:

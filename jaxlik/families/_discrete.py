@@ -15,8 +15,7 @@ from jaxlik.families._family import Family, mean_and_variance
 from jaxlik.families._links import Chance
 from jaxlik.families._positive import HALF, unit_dispersion
 from jaxlik.families._real import NEARLY_INFINITE
-from jaxlik.families._support import COUNTS, Support
-from jaxlik.families._types import Average, Pair, Shape, Value, Values
+from jaxlik.families._types import COUNTS, Average, Pair, Shape, Support, Value, Values
 
 
 def _log_power_term(y: Value, mu: Value) -> Value:

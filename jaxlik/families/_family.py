@@ -18,8 +18,7 @@ from jaxlik._trace.buffers import is_traced
 from jaxlik._trace.snapshot import Watched
 from jaxlik.families import _numerics
 from jaxlik.families._links import Chance, Parameter, plain
-from jaxlik.families._support import REAL, Support
-from jaxlik.families._types import Average, Elementwise, Formula, Mask, Pair, Shape, Value, Values
+from jaxlik.families._types import REAL, Average, Elementwise, Formula, Mask, Pair, Shape, Support, Value, Values
 from jaxlik.special import log1mexp
 
 type Argument = ArrayLike | Chance
@@ -105,10 +104,8 @@ class Family(Watched):
     @property
     def links(self) -> dict[str, str]:
         """Each parameter's default link in a regression."""
-        return {
-            name: "logit" if (lower, upper) == (0, 1) else "log" if lower >= 0 else "identity"
-            for name, (lower, upper) in self.bounds.items()
-        }
+        links = {name: "log" if lower >= 0 else "identity" for name, (lower, _) in self.bounds.items()}
+        return links | {name: "logit" for name, ends in self.bounds.items() if ends == (0, 1)}
 
     @property
     def predicted(self) -> list[str]:

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxlik.families._support import Support
-from jaxlik.families._types import Elementwise, Pair, Value
+from jaxlik.families._types import Elementwise, Pair, Support, Value
 from jaxlik.special import log1mexp
 
 type _Carry = tuple[jax.Array, jax.Array]

@@ -15,8 +15,7 @@ from jaxlik.families._derived import Censored, FromTails, Reparametrised, Transf
 from jaxlik.families._family import Family, mean_and_variance
 from jaxlik.families._links import Chance
 from jaxlik.families._real import Normal, reduced_variate
-from jaxlik.families._support import NON_NEGATIVE, POSITIVE, UNIT, Support
-from jaxlik.families._types import Average, Pair, Shape, Value, Values
+from jaxlik.families._types import NON_NEGATIVE, POSITIVE, UNIT, Average, Pair, Shape, Support, Value, Values
 
 _NORMAL, _ONE, HALF = Normal(), positive(1.0), bounded(0.5, 0, 1)
 _LEAST_VARIANCE = 1e-24  # relative to the square of the mean; a sample with less is constant

@@ -38,9 +38,8 @@ class LocationScale(Family):
         return self._z_logcdf(-z, *shape)
 
     def _z_quantile(self, probability: Value, *shape: Any) -> Value:
-        return _numerics.real_quantile(
-            probability, lambda z: self._z_logcdf(jnp.asarray(z), *shape), lambda z: self._z_logpdf(z, *shape)
-        )
+        logcdf, logpdf = lambda z: self._z_logcdf(jnp.asarray(z), *shape), lambda z: self._z_logpdf(z, *shape)
+        return _numerics.real_quantile(probability, logcdf, logpdf)
 
     def _shape_start(self, skewness: Value) -> Values:
         return self._usual_shape

@@ -73,11 +73,10 @@ class FamilyDescription(Description):
 
     def _has_all_names(self, small: "FamilyDescription") -> bool:
         links = {block.design: block.link for block in self.layout.blocks}
-        return small.sources.get("offset") == self.sources.get("offset") and all(
-            block.link == links.get(block.design)
-            and set(small.designs[block.design].names) <= set(self.designs[block.design].names)
-            for block in small.layout.blocks
-        )
+        blocks = small.layout.blocks
+        has_names = (set(small.designs[b.design].names) <= set(self.designs[b.design].names) for b in blocks)
+        same_links = all(block.link == links.get(block.design) for block in blocks)
+        return small.sources.get("offset") == self.sources.get("offset") and same_links and all(has_names)
 
     def simulator(self, view: View) -> Draw | None:
         """Draws from the fitted family; or None if rows were censored at times that the model does not describe."""

@@ -27,18 +27,10 @@ def residuals(fitted: Fitted, kind: str | None, seed: int) -> NDArray:
         if kind == "deviance":
             return np.sign(excess) * np.sqrt(fitted.unit_deviances())
         if kind == "pearson":
-            return np.where(excess == 0, 0.0, excess / np.sqrt(variance / dispersions(fitted)))
+            dispersion = layout.family.dispersion if layout.is_glm else None  # R's `glm` leaves it out of the variance
+            variance = variance / (dispersion(*fitted.inputs) if dispersion else 1.0)
+            return np.where(excess == 0, 0.0, excess / np.sqrt(variance))
         return excess / columns.get("trials", 1.0)
-
-
-def dispersions(fitted: Fitted) -> NDArray | float:
-    """What R's `glm` leaves out of a residual's variance."""
-    family = fitted.layout.family
-    return family.dispersion(*fitted.inputs) if fitted.layout.is_glm and family.dispersion else 1.0
-
-
-def _just_below(y: NDArray) -> NDArray:
-    return y - np.maximum(abs(y) * 1e-15, 1e-300)
 
 
 def _quantile_residuals(fitted: Fitted, seed: int) -> NDArray:
@@ -47,7 +39,8 @@ def _quantile_residuals(fitted: Fitted, seed: int) -> NDArray:
     y = columns["y"]
     upper = np.where(columns.get("event", 1) == 0, np.inf, columns.get("upper", y))
     share = np.random.default_rng([seed, 1]).uniform(1e-300, 1, len(y))
-    ends = fitted.tails(np.where(upper == y, _just_below(y), y)), fitted.tails(upper)
+    just_below = y - np.maximum(abs(y) * 1e-15, 1e-300)
+    ends = fitted.tails(np.where(upper == y, just_below, y)), fitted.tails(upper)
     below, above = np.logaddexp(np.log1p(-share) + ends[0], np.log(share) + ends[1])
     if "entry" in columns:
         above = np.minimum(above - fitted.tails(columns["entry"])[1], 0)

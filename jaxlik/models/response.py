@@ -53,10 +53,8 @@ def _levels(family: str | Family, found: Categories) -> tuple[Hashable, ...]:
     if isinstance(family, Family) and len(levels) != 2:
         raise DataError(f"{name} has the levels {list(levels[:6])}, but {family.name} needs two, or counts.")
     if family == "ordinal" and not is_ordered:
-        raise DataError(
-            f"The order of the levels of {name}, {list(levels[:6])}, is unknown. Code them as numbers, "
-            "or as an ordered pandas Categorical or a polars Enum."
-        )
+        remedy = "Code them as numbers, or as an ordered pandas Categorical or a polars Enum."
+        raise DataError(f"The order of the levels of {name}, {list(levels[:6])}, is unknown. {remedy}")
     return levels
 
 

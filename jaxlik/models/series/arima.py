@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from jaxlik.extend import Nesting, Params, Recursion, Row, Space, State, bounded, invertible, positive, stationary
+from jaxlik.extend import Nesting, Params, Recursion, Space, State, bounded, invertible, positive, stationary
 from jaxlik.models.series import kalman
 
 _NEARLY_ONE = 0.9999
@@ -160,9 +160,7 @@ class Arima(Recursion):
     def initial(self, p: Params, y: Array) -> State:
         return self._initial(self._system(p, True), True)
 
-    def step(
-        self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None
-    ) -> tuple[State, Row]:
+    def step(self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None) -> kalman.Step:
         level = self._level(p, x)
         if self.gaps and x:  # a row without its regressors is a gap
             known = functools.reduce(jnp.logical_and, [column == column for column in x])

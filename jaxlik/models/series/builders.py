@@ -20,9 +20,8 @@ MOST_STATES = 200
 
 def _within_limit(states: int, what: str) -> None:
     if states > MOST_STATES:
-        raise ModelError(
-            f"{what} needs {states} states, and the limit is {MOST_STATES}. Use Fourier terms as regressors."
-        )
+        remedy = "Use Fourier terms as regressors."
+        raise ModelError(f"{what} needs {states} states, and the limit is {MOST_STATES}. {remedy}")
 
 
 def ets(form: str = "ANN", period: int = 1, family: str | Family = "normal") -> Model:
@@ -37,17 +36,15 @@ def ets(form: str = "ANN", period: int = 1, family: str | Family = "normal") -> 
     parts = re.fullmatch("([AM])(N|Ad|A)([NAM])", str(form).replace(",", "").replace(" ", ""))
     base = families.named(family)
     if not parts:
-        raise ModelError(
-            f"form={form!r} must be an error (A, M), a trend (N, A, Ad) and a season (N, A, M), as in 'AAdN'."
-        )
+        wanted = "an error (A, M), a trend (N, A, Ad) and a season (N, A, M)"
+        raise ModelError(f"form={form!r} must be {wanted}, as in 'AAdN'.")
     error, trend, season = parts.groups()
     length = check_count(period, f"For {form}, period", 1 if season == "N" else 2)
     _within_limit(0 if season == "N" else length, "This season")
     has_unit_mean = isinstance(base, Family) and base.name in UNIT_MEAN and error == "M"
     if not isinstance(base, Family) or not (isinstance(base, LocationScale) or has_unit_mean):
-        raise ModelError(
-            f"The error must be a family on the real line, or under M one of {list(UNIT_MEAN)}, not {family!r}."
-        )
+        wanted = f"a family on the real line, or under M one of {list(UNIT_MEAN)}"
+        raise ModelError(f"The error must be {wanted}, not {family!r}.")
     return SeriesModel(Ets(error, trend, season, 1 if season == "N" else int(period), base))
 
 

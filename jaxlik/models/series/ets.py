@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ _OTHER_WEIGHTS = (
 )
 _WILD = 0.3  # the typical change of a series' logarithm from which it gets further starts
 # For a family of positive numbers: the parameter that is left, and its arguments for a mean of 1.
-UNIT_MEAN: dict[str, tuple[str, Any]] = {
+UNIT_MEAN: dict[str, tuple[str, Callable[[Array], tuple[Array | float, ...]]]] = {
     "gamma": ("shape", lambda shape: (shape, shape)),
     "inverse_gaussian": ("shape", lambda shape: (1.0, shape)),
     "lognormal": ("sigma", lambda sigma: (-0.5 * sigma**2, sigma)),
@@ -79,16 +79,17 @@ class Ets(Recursion):
     def _named(name: str) -> str:
         return "error_alpha" if name == "alpha" else name
 
-    def weights(self, p: Params) -> dict[str, Any]:
+    def weights(self, p: Params) -> Params:
         """The parameters, with beta and gamma in place of their shares of alpha and of 1 - alpha."""
         whole = {"beta_ratio": p["alpha"], "gamma_ratio": 1 - p["alpha"]}
         return {name.removesuffix("_ratio"): v * whole[name] if name in whole else v for name, v in p.items()}
 
     def options(self) -> dict[str, Any]:
         weights = [name for name in _WEIGHTS if name in self.params()]
+        starts = self._positive_starts if self.support() else self._other_weights()
         return {
             "report": self.weights if len(weights) > 1 else None,
-            "starts": self._positive_starts if self.support() else self._other_weights(),
+            "starts": starts,
             "rivals": dict.fromkeys(weights),
         }
 
@@ -121,7 +122,7 @@ class Ets(Recursion):
         last = self.period * (self.season == "M") - sum(seasons)
         return p["l0"], p.get("b0", 0.0), jnp.array([*seasons, last], float)
 
-    def _errors(self, p: Params) -> tuple[Any, Sequence[Any]]:
+    def _errors(self, p: Params) -> tuple[float, Sequence[Any]]:
         """The centre of the family, and its arguments."""
         own = [p[self._named(name)] for name in self._spread]
         return (1.0, UNIT_MEAN[self.family.name][1](*own)) if self.family.name in UNIT_MEAN else (0.0, (0.0, *own))

@@ -11,7 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxlik import families, special
-from jaxlik.extend import Nesting, Params, Recursion, Row, Space, State, bounded, positive
+from jaxlik.extend import Constraint, Declarations, Nesting, Params, Recursion, Row, Space, State, bounded, positive
 
 
 def _names(stem: str, count: int) -> list[str]:
@@ -37,10 +37,10 @@ class Garch(Recursion):
     def _lags(self) -> tuple[list[str], list[str], list[str]]:
         return _names("alpha", self.p), _names("gamma", self.p * (self.form != "garch")), _names("beta", self.q)
 
-    def params(self) -> dict[Any, Any]:
+    def params(self) -> Declarations:
         (alphas, gammas, betas), logged = self._lags, self.form == "egarch"
         alpha, beta = (0.1 if self.q else 0.3) / self.p, 0.85 / max(self.q, 1)
-        params: dict[Any, Any] = {"mu": 0.0, "omega": 0.0 if logged else positive(0.05)}
+        params: dict[str, Constraint | float] = {"mu": 0.0, "omega": 0.0 if logged else positive(0.05)}
         params |= dict.fromkeys(alphas, alpha if logged else bounded(alpha, 0, 1))
         params |= dict.fromkeys(gammas, 0.0 if logged else bounded(0.0, -1, 2))
         params |= dict.fromkeys(betas, bounded(beta, -self.q if logged else 0, self.q if logged else 1))
@@ -63,8 +63,9 @@ class Garch(Recursion):
     def initial(self, p: Params, y: Array) -> State:
         """Before the sample, each squared error and each variance is the mean squared error."""
         variance = self.average((y - p["mu"]) ** 2, y)
-        levels = (0.0, 0.0, jnp.log(variance)) if self.form == "egarch" else (variance, variance / 2, variance)
-        return tuple(map(jnp.full, (self.p, self.p, max(self.q, 1)), levels))  # the sizes, tilts and variances
+        logged = self.form == "egarch"
+        size, tilt, level = (0.0, 0.0, jnp.log(variance)) if logged else (variance, variance / 2, variance)
+        return jnp.full(self.p, size), jnp.full(self.p, tilt), jnp.full(max(self.q, 1), level)
 
     def step(
         self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None

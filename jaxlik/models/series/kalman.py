@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxlik.extend import Row, State
 
+type Step = tuple[State, Row]
 _DOUBLINGS, _STILL_DIFFUSE = 40, 1e-8
 _VANISHED = 1e-9  # the size of the last power of a stable transition
 
@@ -22,7 +23,7 @@ class System(NamedTuple):
     obs_var: Array  # of each variable's noise
     offset: Array
     drift: Array
-    scale: Any = 1.0  # a factor of every variance, which the recursion need not carry
+    scale: Array | float = 1.0  # a factor of every variance, which the recursion need not carry
 
 
 def _symmetric(matrix: Array) -> Array:
@@ -46,7 +47,7 @@ def stationary(system: System, diffuse: np.ndarray) -> State:
     return (mean, cov, jnp.diag(1.0 * diffuse)) if diffuse.any() else (mean, cov)
 
 
-def step(system: System, state: State, y: Array, gaps: bool, noise: Array | None = None) -> tuple[State, Row]:
+def step(system: System, state: State, y: Array, gaps: bool, noise: Array | None = None) -> Step:
     """The state is a mean, a covariance and, if there is one, the covariance's infinite part.
 
     The variables of y update it one at a time. One that the infinite part absorbs adds nothing to the likelihood.
@@ -84,6 +85,6 @@ def step(system: System, state: State, y: Array, gaps: bool, noise: Array | None
     return state, Row(term, means, variances, jnp.stack(values))
 
 
-def scalar_step(system: System, state: State, y: Array, gaps: bool, noise: Array | None = None) -> tuple[State, Row]:
+def scalar_step(system: System, state: State, y: Array, gaps: bool, noise: Array | None = None) -> Step:
     state, row = step(system, state, y[None], gaps, None if noise is None else noise[None])
     return state, Row(row.term, row.mean[0], row.variance[0], row.value[0])

@@ -64,8 +64,9 @@ def best_arima(
     average, and then the seasonal ones with each series' best.
     """
     many, period = many or "by" in options, check_count(period, "period", 1)
-    request = Request(data, many, **{name: options.get(name) for name in ("columns", "by", "order", "every")})
-    batch = arima(regressors=regressors).bind(request.checked()).dataset.batch
+    columns, by, order_by, every = map(options.get, ("columns", "by", "order", "every"))
+    request = Request(data, many, columns, by, order_by, every=every).checked()
+    batch = arima(regressors=regressors).bind(request).dataset.batch
     with np.errstate(all="ignore"):
         found = [_differences(y, d, seasonal_d, period) for y in batch.split(batch["y"])]
     needs, fits = np.array(found, int).reshape(-1, 2), dict[str, Any]()

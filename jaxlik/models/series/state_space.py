@@ -11,23 +11,23 @@ from jax import Array
 from jax.scipy.linalg import block_diag
 from numpy.typing import NDArray
 
-from jaxlik.extend import Constraint, Declarations, ModelError, Params, Recursion, Row, Space, State, positive
+from jaxlik.extend import Constraint, Declarations, ModelError, Params, Recursion, Space, State, positive
 from jaxlik.models.series import kalman
 
 _PARTS = {"design", "transition", "state_cov", "obs_cov", "offset", "drift"}
 
 
-def _local_level(p: Params) -> dict[str, Any]:
+def _local_level(p: Params) -> Params:
     return {"design": 1.0, "transition": 1.0, "state_cov": p["var_level"], "obs_cov": p["var_obs"]}
 
 
-def _local_trend(p: Params) -> dict[str, Any]:
+def _local_trend(p: Params) -> Params:
     shocks = jnp.array([p["var_level"], p["var_slope"]])
     return {"design": [1, 0], "transition": [[1, 1], [0, 1]], "state_cov": shocks, "obs_cov": p["var_obs"]}
 
 
 # Each variance starts at this share of that of the changes.
-_FORMS: dict[str, tuple[Any, dict[str, float]]] = {
+_FORMS: dict[str, tuple[Callable[[Params], Params], dict[str, float]]] = {
     "local_level": (_local_level, {"var_obs": 0.3, "var_level": 0.3}),
     "local_trend": (_local_trend, {"var_obs": 0.3, "var_level": 0.3, "var_slope": 0.01}),
 }
@@ -36,7 +36,7 @@ _FORMS: dict[str, tuple[Any, dict[str, float]]] = {
 @dataclasses.dataclass(frozen=True)
 class StateSpace(Recursion):
     name: str  # of a ready-made one
-    matrices: Callable[[Params], Mapping[str, Any]]
+    matrices: Callable[[Params], Params]
     starts: tuple[tuple[Any, Constraint], ...]
     diffuse: bool | tuple[bool, ...]
     own_start: Callable[..., Params] | None = None
@@ -78,10 +78,8 @@ class StateSpace(Recursion):
         shocks = shocks if shocks.ndim == 2 else jnp.diag(jnp.broadcast_to(shocks, (max(shocks.size, states),)))
         noise_fits = noise.shape in ((), (variables,), (variables, variables))
         if not transition.shape == shocks.shape == (states, states) or not noise_fits:
-            raise ModelError(
-                f"The design has shape {design.shape}, (variables, states), which does not fit the transition "
-                f"{transition.shape}, the state_cov {shocks.shape} or the obs_cov {noise.shape}."
-            )
+            rest = f"the transition {transition.shape}, the state_cov {shocks.shape} or the obs_cov {noise.shape}"
+            raise ModelError(f"The design has shape {design.shape}, (variables, states), which does not fit {rest}.")
         offset = jnp.broadcast_to(jnp.asarray(parts.get("offset", 0.0), float), (variables,))
         drift = jnp.broadcast_to(jnp.asarray(parts.get("drift", 0.0), float), (states,))
         if noise.ndim < 2 or variables == 1:
@@ -93,7 +91,7 @@ class StateSpace(Recursion):
         return kalman.System(design, transition, shocks, 0 * offset, offset, jnp.append(drift, 0 * offset))
 
     @property
-    def shape(self) -> tuple[int, int]:
+    def shape(self) -> tuple[int, ...]:
         """The shape of the design as the user wrote it."""
         space = Space(self.params())
         jax.eval_shape(lambda x: self.system(space.natural(x)), space.start)
@@ -116,15 +114,11 @@ class StateSpace(Recursion):
 
     def initial(self, p: Params, y: Array) -> State:
         system, own = self.system(p), np.broadcast_to(self.diffuse, self.shape[1])
-        if (y.shape[1:] or (1,)) != (len(system.design),):
-            raise ModelError(
-                f"The design has {len(system.design)} variables, but each row of y has shape {y.shape[1:]}."
-            )
+        if (y.shape[1:] or (1,)) != (variables := len(system.design),):
+            raise ModelError(f"The design has {variables} variables, but each row of y has shape {y.shape[1:]}.")
         return kalman.stationary(system, np.pad(own, (0, len(system.transition) - len(own))))
 
-    def step(
-        self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None
-    ) -> tuple[State, Row]:
+    def step(self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None) -> kalman.Step:
         return (kalman.step if y.ndim else kalman.scalar_step)(self.system(p), state, y, self.gaps, noise)
 
 
