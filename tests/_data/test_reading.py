@@ -170,8 +170,9 @@ def test_the_same_table_in_every_library_type_and_route(library, seed, tmp_path)
         model, options = (LINE, {"columns": {"x": "n"}}) if position == 1 else (FORMULA, {})
         fits = model.fit_many(source, by="key", **options)
         assert fits.keys.tolist() == ["007", "7", "b c"]
+        formula = "y ~ n" if model is LINE else FORMULA.formulas.formula
         for key in fits.keys:
-            assert_least_squares(fits[key], getattr(model, "formula", "y ~ n"), plain[plain.key == key])
+            assert_least_squares(fits[key], formula, plain[plain.key == key])
     assert_least_squares(LINE.fit(table["flag"], table["y"]), "y ~ flag", plain)
 
 
