@@ -28,10 +28,8 @@ def complete(column: object, role: str) -> Vector:
         absent = series.is_null().to_numpy() if series.null_count() else np.zeros(1, bool)
         absent = absent | np.isnan(series.to_numpy().astype(float)) if series.dtype.is_float() else absent
     if absent.any():
-        raise DataError(
-            f"{role} is null or missing in {absent.sum()} rows, first in row {absent.argmax()}. "
-            "Fill these in or drop them."
-        )
+        remedy = "Fill these in or drop them."
+        raise DataError(f"{role} is null or missing in {absent.sum()} rows, first in row {absent.argmax()}. {remedy}")
     return array if series is None else series
 
 
@@ -69,10 +67,8 @@ def key_order(keys: list[Any]) -> NDArray:
 
 
 def _by_type(key: Hashable) -> list[tuple[bool, str, Hashable]]:
-    return [
-        (isinstance(part, str), "" if isinstance(part, numbers.Real) else type(part).__name__, part)
-        for part in (key if isinstance(key, tuple) else (key,))
-    ]
+    parts = key if isinstance(key, tuple) else (key,)
+    return [(isinstance(p, str), "" if isinstance(p, numbers.Real) else type(p).__name__, p) for p in parts]
 
 
 def _ranks(values: NDArray) -> NDArray:

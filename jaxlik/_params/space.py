@@ -56,10 +56,9 @@ class Space:
         names = [name for key in params for name in names_in(key)] if isinstance(params, Mapping) else []
         if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
             raise ModelError(f"params must be a dict from distinct names to start values, not {params!r}.")
-        self.constraints: dict[Key, Constraint] = {
-            key: value if isinstance(value, Constraint) else Constraint(as_floats(value, f"params[{key!r}]"))
-            for key, value in params.items()
-        }
+        self.constraints: dict[Key, Constraint] = {}
+        for key, v in params.items():
+            self.constraints[key] = v if isinstance(v, Constraint) else Constraint(as_floats(v, f"params[{key!r}]"))
         if (size := sum(len(constraint.lower) for constraint in self.constraints.values())) > MOST_PARAMETERS:
             raise ModelError(
                 f"params has {size:,} elements, and the limit is {MOST_PARAMETERS:,}, since each fit holds their "
@@ -100,11 +99,8 @@ class Space:
         """For each element that results show, the coordinate that it is, or -1."""
         if self.has_report:
             return np.full(len(labels(self.reported_shapes)), -1)
-        parts = [
-            np.arange(self.size)[self.slices[key]] if constraint.elementwise else np.full(constraint.value.size, -1)
-            for key, constraint in self.constraints.items()
-        ]
-        return np.concatenate(parts)
+        parts = ((np.arange(self.size)[self.slices[key]], c) for key, c in self.constraints.items())
+        return np.concatenate([own if c.elementwise else np.full(c.value.size, -1) for own, c in parts])
 
     def check(self, name: Key, value: NDArray, source: str) -> None:
         """Raise unless every value along the leading axes satisfies the parameter's constraint."""
@@ -112,10 +108,8 @@ class Space:
         admitted = constraint.admits(value)
         if not np.all(admitted):
             bounds = f", {constraint.lower} to {constraint.upper}" if constraint.elementwise else ""
-            raise ModelError(
-                f"{source}[{name!r}] is {value[~admitted][0].tolist()}, outside its constraint. "
-                f"It must be {constraint.requirement}{bounds}."
-            )
+            remedy = f"It must be {constraint.requirement}{bounds}."
+            raise ModelError(f"{source}[{name!r}] is {value[~admitted][0].tolist()}, outside its constraint. {remedy}")
 
     def mask(self, names: str | Iterable[str], role: str) -> NDArray:
         """The coordinates of some parameters or elements."""
@@ -167,11 +161,8 @@ class Space:
 
     def degrees_of_freedom[A: (jax.Array, NDArray)](self, fixed: A) -> A:
         """How many parameters are free, given a mask of fixed coordinates."""
-        return (~fixed).sum(-1) - sum(
-            constraint.redundant * ~fixed[..., self.slices[name].start]
-            for name, constraint in self.constraints.items()
-            if constraint.redundant
-        )
+        tied = ((c.redundant, self.slices[name].start) for name, c in self.constraints.items() if c.redundant)
+        return (~fixed).sum(-1) - sum(redundant * ~fixed[..., first] for redundant, first in tied)
 
     def _shapes_of_report(self) -> Shapes:
         shapes: Shapes = {}

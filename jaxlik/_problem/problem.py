@@ -83,11 +83,9 @@ class Problem:
         return maxima
 
     def live(self, maxima: Maxima) -> Live:
-        definition, engine = self.definition, self._on_cpu
+        definition, engine, faults = self.definition, self._on_cpu, self.dataset.faults
         model = self._strategy, definition.response, self._terms[1], self.independent, definition.simulate
-        return Live(
-            engine, maxima, self.uncertainty, self._missing, self.dataset.faults, engine.batch.fingerprint(), *model
-        )
+        return Live(engine, maxima, self.uncertainty, self._missing, faults, engine.batch.fingerprint(), *model)
 
     def view(self, maxima: Maxima) -> View:
         return View(FittedRecord.of(self.live(maxima), self.dataset.labels), self.description)
@@ -188,10 +186,8 @@ class Problem:
         """The batch with any weights last, what became of its rows, and the clusters."""
         definition, dataset, sampled = self.definition, self.dataset, self.options.sampled
         if dataset.tie and not self.independent:
-            raise DataError(
-                f"Several rows have {dataset.tie}, so their order is undefined. Remove the repeats, "
-                "or add a column that tells them apart to by= or order=."
-            )
+            remedy = "Remove the repeats, or add a column that tells them apart to by= or order=."
+            raise DataError(f"Several rows have {dataset.tie}, so their order is undefined. {remedy}")
         if dataset.batch.named(WEIGHTS) and not self.independent:
             _count_terms(definition, definition.objective, self._arguments)  # a fault of the function comes first
             raise ModelError(
@@ -225,7 +221,7 @@ class Problem:
 
     @functools.cached_property
     def _terms(self) -> tuple[NDArray, bool]:
-        """As `_count_terms`. A series that the model has set aside needs no trace of its own."""
+        """The result of `_count_terms`. A series that the model has set aside needs no trace of its own."""
         batch, aside = self.batch, [series for series, fault in self.dataset.faults.items() if fault.status]
         if not aside:
             return _count_terms(self.definition, self.objective, batch)

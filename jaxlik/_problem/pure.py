@@ -71,9 +71,8 @@ def solve_one(definition: Definition, batch: Batch, budget: int) -> Solution:
     signature, rows = _checked(definition, batch)
     if not rows:
         raise DataError("solve needs at least one row, but the arrays are empty.")
-    compiled = definition.objective.remember(
-        (solve_one, signature, rows), lambda: lapack.jit(functools.partial(_solve, definition, signature, rows))
-    )
+    solver = functools.partial(_solve, definition, signature, rows)
+    compiled = definition.objective.remember((solve_one, signature, rows), lambda: lapack.jit(solver))
     return compiled(float(budget), *_floats(batch))
 
 
@@ -93,17 +92,12 @@ def _solve(definition: Definition, signature: Signature, rows: int, budget: Arra
 
     nowhere, terms = np.zeros(1), 1.0 * ((shape[0] if shape else rows) - gaps)
     start = total(definition.start.objective).terms(nowhere) if definition.start else space.start
-    fields: dict[str, Any] = {
-        "start": jnp.where(jnp.isnan(start), space.start, start),
-        "fixed": space.pinned,
-        "void": np.zeros(space.size, bool),
-        "budget": budget,
-        "tail": 0.0,
-        "k": jnp.asarray(space.degrees_of_freedom(space.pinned) + definition.concentrated),
-        "nobs": total(definition.nobs).value(nowhere) if definition.nobs else terms,
-        "saturated": total(definition.saturated).value(nowhere) if definition.saturated else 0.0,
-    }
-    maxima = solve(space, None, total(objective), Task(**fields))  # here they hold JAX's arrays
+    start, void = jnp.where(jnp.isnan(start), space.start, start), np.zeros(space.size, bool)
+    k = jnp.asarray(space.degrees_of_freedom(space.pinned) + definition.concentrated)
+    nobs = total(definition.nobs).value(nowhere) if definition.nobs else terms
+    saturated = total(definition.saturated).value(nowhere) if definition.saturated else 0.0
+    task = Task._make([start, space.pinned, void, budget, 0.0, k, nobs, saturated])  # here it holds JAX's arrays
+    maxima = solve(space, None, total(objective), task)
     status = jnp.where((gaps > 0) & (not drops and not definition.keeps_missing), Status.MISSING_DATA, maxima.status)
     status = jnp.where((gaps == rows) | (terms + gaps <= 0), Status.NO_DATA, status)
 
@@ -115,8 +109,8 @@ def _solve(definition: Definition, signature: Signature, rows: int, budget: Arra
         se=unflatten(up_to(LAST_CONVERGED, maxima.se), space.reported_shapes),
         cov=up_to(LAST_CONVERGED, maxima.cov),
         loglik=up_to(LAST_WITH_POINT, maxima.loglik),
-        k=fields["k"],
-        nobs=fields["nobs"].astype(int),
+        k=k,
+        nobs=jnp.asarray(nobs).astype(int),
         **up_to(LAST_CONVERGED, maxima.criteria)._asdict(),
         status=status,
         converged=status <= LAST_CONVERGED,
@@ -146,12 +140,11 @@ def on_grid(problem: Problem, operation: Callable[[Total, Array], object], param
     return jax.tree.map(lambda value: value.reshape(grid + value.shape[1:])[()], values)
 
 
-def _natural_bounds(space: Space) -> tuple[NDArray, ...]:
-    bounds = [
-        (c.lower, c.upper) if c.elementwise else (np.full(c.value.size, -np.inf), np.full(c.value.size, np.inf))
-        for c in space.constraints.values()
-    ]
-    return tuple(np.concatenate(bounds, axis=1))
+def _natural_bounds(space: Space) -> tuple[NDArray, NDArray]:
+    """The bounds of the parameters as the user sees them. Those that a constraint ties have none."""
+    lower = [c.lower if c.elementwise else np.full(c.value.size, -np.inf) for c in space.constraints.values()]
+    upper = [c.upper if c.elementwise else np.full(c.value.size, np.inf) for c in space.constraints.values()]
+    return np.concatenate(lower), np.concatenate(upper)
 
 
 def _grid(space: Space, params: Params) -> tuple[NDArray, tuple[int, ...]]:
@@ -172,8 +165,6 @@ def _grid(space: Space, params: Params) -> tuple[NDArray, tuple[int, ...]]:
         grid = np.broadcast_shapes(*leading.values())
     except ValueError:
         raise ModelError(f"The leading axes of params, {leading}, must broadcast to one grid.") from None
-    parts = [
-        xp.broadcast_to(values[name], grid + shape).reshape(math.prod(grid), math.prod(shape))
-        for name, shape in space.shapes.items()
-    ]
+    flat = {name: (math.prod(grid), math.prod(shape)) for name, shape in space.shapes.items()}
+    parts = [xp.broadcast_to(values[name], grid + shape).reshape(flat[name]) for name, shape in space.shapes.items()]
     return xp.concatenate(parts, axis=1), grid

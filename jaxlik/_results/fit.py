@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -145,9 +145,8 @@ class Result:
         """New responses from the fitted model, with shape (replicates, rows). For many series, a list of these."""
         record, replicates = self.view._record.live("simulate"), check_count(replicates, "replicates", 1)
         if (draw := intervals.simulator(self.view)) is None:
-            raise InputError(
-                "This model cannot simulate. That needs Model(simulate=), and no event=, upper= or entry=."
-            )
+            remedy = "That needs Model(simulate=), and no event=, upper= or entry=."
+            raise InputError(f"This model cannot simulate. {remedy}")
         random, lengths = np.random.default_rng(check_count(seed, "seed", 0)), record.engine.batch.lengths
         usable = ~np.isnan(self.view._record.columns["limit"][:, 0])
         draws = [
@@ -201,29 +200,23 @@ class Result:
 @functools.lru_cache(maxsize=64)
 def _with_methods(base: type[Result], methods: type | None) -> type[Result]:
     """For `SeriesResult` and `Fits`, a class named `SeriesFits`."""
-    return (
-        base if methods is None else type(methods.__name__.removesuffix("Result") + base.__name__, (methods, base), {})
-    )
+    if methods is None:
+        return base
+    return type(methods.__name__.removesuffix("Result") + base.__name__, (methods, base), {})
 
 
 class Fit(Result):
     """The immutable result of `Model.fit`."""
 
     def __repr__(self) -> str:
-        estimates = ", ".join(
-            f"{n}={v:.6g}" for n, v in zip(self.names[:8], self.view._value("estimate"), strict=False)
-        )
-        return f"Fit({self.status}, {estimates}{', ...' * (len(self.names) > 8)}, loglik={self.loglik:.4f})"
+        shown = zip(self.names[:8], self.view._value("estimate"), strict=False)
+        estimates = ", ".join(f"{name}={value:.6g}" for name, value in shown) + ", ..." * (len(self.names) > 8)
+        return f"Fit({self.status}, {estimates}, loglik={self.loglik:.4f})"
 
     def _table(self) -> dict[str, NDArray | list]:
         lower, upper = np.concatenate([ends.reshape(-1, 2) for ends in self.confint().values()]).T
-        return {
-            "name": self.names,
-            "estimate": self.view._value("estimate"),
-            "se": self.view._value("se"),
-            "lower": lower,
-            "upper": upper,
-        } | self.view.description.parameter_columns(self.view)
+        table = {"name": self.names, "estimate": self.view._value("estimate"), "se": self.view._value("se")}
+        return table | {"lower": lower, "upper": upper} | self.view.description.parameter_columns(self.view)
 
     def to_frame(self) -> Any:
         """One row per parameter: its estimate, standard error and 95% interval."""
@@ -265,9 +258,21 @@ class Fits(Result):
         pairs = self.view.key_columns(self.view.series)
         pairs += zip(self.names, self.view._value("estimate").T, strict=True)
         pairs += zip([f"{name}_se" for name in self.names], self.view._value("se").T, strict=True)
-        pairs += [(name, self.view._value(name)) for name in (*_STATISTICS, "status", "converged", "iterations")]
-        return pairs
+        others = *_STATISTICS, "status", "converged", "iterations"
+        return pairs + [(name, self.view._value(name)) for name in others]
 
     def summary(self) -> summary.Summary:
         """The count of each status, and the spread of the estimates over the series that converged."""
         return summary.of_many(self, self.view._value("estimate")[self.converged])
+
+
+def load(path: str | os.PathLike, context: Mapping[str, object] | None = None) -> Any:
+    """A result that was saved, as a `Fit` or `Fits`. No code from the file is run.
+
+    Args:
+        context: To predict, any functions of your own that the formula calls, by name; and under `"family"`,
+            a family of your own.
+    """
+    contents = stored.Packed(*files.read(path))
+    with files.blaming(path):
+        return Result.of(stored.unpacked(contents, context or {}))

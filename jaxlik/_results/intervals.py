@@ -18,6 +18,7 @@ from jaxlik._inference.resampling import Draw
 from jaxlik._params.space import Shapes, labels, unflatten
 from jaxlik._results.view import View
 
+BOOTSTRAP_DEFAULTS: dict[str, Any] = {"replicates": 1999, "seed": 0, "resample": None}
 _MEMBERS_AT_ONCE = 2**15
 _MOST_BOOTSTRAP_NUMBERS = 2**28
 _BELOW_ZERO = 0.1  # standard errors
@@ -66,9 +67,8 @@ class Profiler:
             peak, places = self._peak[first : first + step], self._places[first : first + step]
             for chosen, function in ((coordinates >= 0, None), (coordinates < 0, self._function or space.reported)):
                 if chosen.any():
-                    profiles = Profiles(
-                        peak, self._live.strategy, (elements if function else coordinates)[chosen], function
-                    )
+                    quantities = (elements if function else coordinates)[chosen]
+                    profiles = Profiles(peak, self._live.strategy, quantities, function)
                     results[np.ix_(places, chosen)] = work(profiles, places).reshape(len(places), -1, size)
                     self._better[places] = np.where(np.isnan(profiles.better), self._better[places], profiles.better)
         return results
@@ -112,9 +112,8 @@ class Profiler:
         else:
             values = {name: np.asarray(value).tolist() for name, value in start.items()}
             text = f"at a log-likelihood of {found.loglik[0]:.4f}. Refit with start={values}"
-        warning = FitWarning(
-            f"The fit is not the highest maximum, so it has no interval. A profile found a higher one {text}."
-        )
+        verdict = "The fit is not the highest maximum, so it has no interval."
+        warning = FitWarning(f"{verdict} A profile found a higher one {text}.")
         warning.start = start
         warnings.warn(warning, stacklevel=stacklevel)
         return start
@@ -139,18 +138,12 @@ class Profile:
 def profile(view: View, name: str, values: ArrayLike | None, level: float) -> Profile:
     elements, z, profiler = elements_named(view._record.shapes, name), view._profile_roots(level), Profiler(view)
     if len(elements) != 1:
-        raise ModelError(
-            f"A profile is of one number. Name an element, such as {labels(view._record.shapes)[elements[0]]!r}."
-        )
+        example = labels(view._record.shapes)[elements[0]]
+        raise ModelError(f"A profile is of one number. Name an element, such as {example!r}.")
     interval = profiler.intervals(elements, z)[:, 0]
     if values is None:
-        centre = view.column("limit")[:, elements[0]]
-        values = _grid(
-            centre,
-            profiler.intervals(elements, 1.5 * z)[:, 0],
-            interval,
-            view.column("se")[:, elements[0]],
-        )
+        centre, se = (view.column(column)[:, elements[0]] for column in ("limit", "se"))
+        values = _grid(centre, profiler.intervals(elements, 1.5 * z)[:, 0], interval, se)
     grid = np.array(np.broadcast_to(np.asarray(values, float), (len(interval), np.shape(np.atleast_1d(values))[-1])))
     loglik = profiler.curve(elements[0], grid)
     better = profiler.better_start()
@@ -178,9 +171,8 @@ def percentiles(replicates: NDArray, level: float) -> NDArray:
     ranks = np.clip((counts + 1) * np.array([1 - level, 1 + level]) / 2 - 1, 0, np.maximum(counts - 1, 0))
     below, above = (np.take_along_axis(ordered, r(ranks).astype(int), -1) for r in (np.floor, np.ceil))
     with np.errstate(invalid="ignore"):
-        ends = np.where(
-            np.isfinite(above - below), below + ranks % 1 * (above - below), np.where(np.isinf(below), below, above)
-        )
+        between = below + ranks % 1 * (above - below)
+        ends = np.where(np.isfinite(above - below), between, np.where(np.isinf(below), below, above))
     return np.where(2 * counts >= replicates.shape[1], ends, np.nan)
 
 
@@ -241,36 +233,28 @@ def bootstrap(view: View, replicates: int, seed: int, resample: str | None) -> B
     if resample not in (own, "simulate"):
         raise InputError(f"resample={resample!r} must be {own!r} or 'simulate'. Clusters come from fit(cluster=).")
     if resample == own and not record.independent:
-        raise InputError(
-            "Rows cannot be resampled, because the terms may depend on their order. Give the model a simulate= "
-            "function, or say Model(independent=True) if the order does not matter."
-        )
+        remedy = "Give the model a simulate= function, or say Model(independent=True) if the order does not matter."
+        raise InputError(f"Rows cannot be resampled, because the terms may depend on their order. {remedy}")
     places, peak = record.peak(view.series)
     if resample == own:
         scheme = resampling.by_resampling(engine, record.uncertainty, peak.series) if len(places) else None
     elif (draw := simulator(view)) and record.weights(view.series[:1]) is None:
         scheme = resampling.by_simulation(engine, draw, record.response[0])
     else:
-        raise InputError(
-            "This fit cannot simulate its data. That needs Model(simulate=), no weights, and no censoring or entry."
-        )
+        remedy = "That needs Model(simulate=), no weights, and no censoring or entry."
+        raise InputError(f"This fit cannot simulate its data. {remedy}")
     estimates = np.full((len(view.series), replicates, count), np.nan)
     converged = np.zeros((len(view.series), replicates), bool)
     if scheme and len(places):
         estimates[places], converged[places] = resampling.replicated(peak, scheme, replicates, seed)
     estimates = np.where(np.isnan(view.column("estimate"))[:, None], np.nan, estimates)
     if failed := np.count_nonzero(~converged[places]):
-        text = (
-            f"{failed} of {converged[places].size} bootstrap replicates did not converge. See fit.bootstrap().failed."
-        )
-        warnings.warn(text, FitWarning, stacklevel=4)
+        text = f"{failed} of {converged[places].size} bootstrap replicates did not converge."
+        warnings.warn(f"{text} See fit.bootstrap().failed.", FitWarning, stacklevel=4)
     return Bootstrap(view, estimates, resample, view.own((~converged).sum(axis=1)))
 
 
-BOOTSTRAP_DEFAULTS: dict[str, Any] = {"replicates": 1999, "seed": 0, "resample": None}
-
-
-def checked_method(method: str, options: Mapping[str, Any]) -> str:
+def checked_method(method: str, options: Mapping[str, object]) -> str:
     if method not in ("wald", "profile", "bootstrap"):
         raise InputError(f"method={method!r} is not available. Use 'wald', 'profile' or 'bootstrap'.")
     for name in options.keys() - (BOOTSTRAP_DEFAULTS.keys() if method == "bootstrap" else set()):

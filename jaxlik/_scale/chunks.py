@@ -15,8 +15,8 @@ from jaxlik._errors import is_out_of_memory
 from jaxlik._problem.options import Options
 from jaxlik._problem.problem import Problem
 from jaxlik._results import files, stored
-from jaxlik._results.columns import Columns
 from jaxlik._results.fit import Fits
+from jaxlik._results.fitted import Columns
 from jaxlik._results.view import View
 from jaxlik._scale import devices, identity
 from jaxlik._scale.devices import Size
@@ -96,9 +96,8 @@ class Chunk(NamedTuple):
         problem = own.bind(own.data)
         labels = problem.dataset.labels
         keys = labels.keys + own.first if own.first else labels.keys
-        return dataclasses.replace(
-            problem, dataset=problem.dataset._replace(labels=labels._replace(keys=keys)), options=self.options
-        )
+        dataset = problem.dataset._replace(labels=labels._replace(keys=keys))
+        return dataclasses.replace(problem, dataset=dataset, options=self.options)
 
 
 def size_of(problem: Problem, options: Options) -> Size:

@@ -24,6 +24,7 @@ from jaxlik._trace.snapshot import Watched
 from jaxlik.families import Family
 
 State = tuple[Any, ...]  # arrays or numbers
+type Step = tuple[State, Row]
 type OfSeries = Callable[..., Array]  # of a recursion, its parameters and one series' data
 
 
@@ -82,7 +83,7 @@ class Recursion(Watched):
         return 0
 
     def params(self) -> Declarations:
-        """As for a `Model`."""
+        """The start values and constraints, as for a `Model`."""
         raise NotImplementedError
 
     def options(self) -> dict[str, Any]:
@@ -97,9 +98,7 @@ class Recursion(Watched):
         """The state before the first row: a tuple of arrays with up to two axes."""
         raise NotImplementedError
 
-    def step(
-        self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None
-    ) -> tuple[State, Row]:
+    def step(self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None) -> Step:
         """The next state. With `noise`, an observation is drawn from it and takes the place of y, except in a gap."""
         raise NotImplementedError
 
@@ -171,9 +170,7 @@ class Recursion(Watched):
         """The mean over the rows in which y was seen."""
         return jnp.sum(jnp.where(y == y, values, 0.0)) / jnp.sum(y == y) if self.gaps else jnp.mean(values)
 
-    def run(
-        self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None
-    ) -> tuple[State, Row]:
+    def run(self, p: Params, state: State, y: Array, x: Sequence[Array], noise: Array | None = None) -> Step:
         return lax.scan(lambda state, row: self.step(p, state, *row), state, (y, tuple(x), noise))
 
     def terms(self, p: Params, y: Array, *x: Array) -> Array:
@@ -190,16 +187,9 @@ class Recursion(Watched):
 @functools.lru_cache(maxsize=64)
 def model_of(recursion: Recursion) -> Model:
     nobs = recursion.count if recursion.lost and (recursion.early_gaps or not recursion.drops_lost_rows) else None
-    return Model(
-        recursion.terms,
-        recursion.params(),
-        start=recursion.start,
-        nobs=nobs,
-        independent=False,
-        missing="keep",
-        arguments=recursion.arguments,
-        **recursion.options(),
-    )
+    # A series has gaps that its recursion handles, and rows that depend on their order.
+    model = functools.partial(Model, independent=False, missing="keep", arguments=recursion.arguments)
+    return model(recursion.terms, recursion.params(), start=recursion.start, nobs=nobs, **recursion.options())
 
 
 def _packed(state: State) -> Array:
@@ -240,13 +230,13 @@ def _resumed(recursion: Recursion, p: Params, packed: Array, y: Array) -> State:
 
 
 def moments_ahead(recursion: Recursion, p: Params, packed: Array, blank: Array, *x: Array) -> Array:
-    """The same from a final state, through rows of NaN."""
+    """Each observation's mean and variance from a final state, through rows of NaN."""
     row = recursion.run(p, _resumed(recursion, p, packed, blank), blank, x)[1]
     return jnp.stack([row.mean, row.variance], axis=-1)
 
 
 def states_ahead(recursion: Recursion, p: Params, packed: Array, blank: Array, *x: Array) -> Array:
-    def step(state: State, row: tuple[Any, ...]) -> tuple[State, Any]:
+    def step(state: State, row: tuple[Any, ...]) -> tuple[State, Array]:
         return recursion.step(p, state, *row)[0], jnp.concatenate([jnp.ravel(part) for part in state])
 
     return lax.scan(step, _resumed(recursion, p, packed, blank), (blank, x))[1]
@@ -283,7 +273,7 @@ def even_column(name: str, values: NDArray, members: NDArray) -> Column:
 
 def simulated(model: Recursion, batch: Batch, point: NDArray, replicates: int, random: np.random.Generator) -> NDArray:
     """New values for the one series of a batch. Its gaps stay."""
-    y, params = batch.flat(batch.columns[0]), space_of(model).natural(point)
+    y, params = batch["y"], space_of(model).natural(point)
     if (drawn := model.sample(random, params, (replicates, len(y)))) is not None:
         return np.where(np.isnan(y), np.nan, drawn)
     noise = even_column("noise", model.noise(random, params, (replicates, *y.shape)), np.arange(replicates))

@@ -1,5 +1,6 @@
-"""The results of the time-series models."""
+"""The results of the time-series models, and their comparison."""
 
+import functools
 from typing import Any, cast
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxlik._data.alignment import check_aligned
 from jaxlik._data.tables import Table, is_table
 from jaxlik._errors import DataError, InputError, check_count
 from jaxlik._inference.delta import normal_quantile, normal_scores
+from jaxlik._results.choice import Comparison
 from jaxlik._results.fit import Result
 from jaxlik._series import dates, recursion
 from jaxlik._series.description import SeriesDescription
@@ -20,15 +22,11 @@ _MOST_FORECAST_ROWS = 10**8
 
 def _check_size(horizon: int, series: int, paths: int, model: Recursion) -> None:
     if horizon * series > _MOST_FORECAST_ROWS:
-        raise InputError(
-            f"horizon={horizon:,} for {series:,} series makes over {_MOST_FORECAST_ROWS:,} rows. "
-            "Forecast less at a time."
-        )
+        remedy = "Forecast less at a time."
+        raise InputError(f"horizon={horizon:,} for {series:,} series makes over {_MOST_FORECAST_ROWS:,} rows. {remedy}")
     if model.forecasts_by == "simulation" and horizon * paths > _MOST_FORECAST_ROWS:
-        raise InputError(
-            f"The intervals of {model} are simulated, and horizon={horizon:,} times paths={paths:,} is over "
-            f"{_MOST_FORECAST_ROWS:,}. Lower either."
-        )
+        size = f"horizon={horizon:,} times paths={paths:,} is over {_MOST_FORECAST_ROWS:,}"
+        raise InputError(f"The intervals of {model} are simulated, and {size}. Lower either.")
 
 
 class SeriesResult(Result, of=SeriesDescription):
@@ -76,9 +74,8 @@ class SeriesResult(Result, of=SeriesDescription):
         if kind == "quantile":
             return self.view.by_series(self._normal_scores(seed))
         pairs = zip(self._observed(), self._moments(), strict=True)
-        return self.view.by_series(
-            [(y - m[..., 0]) / (1 if kind == "response" else np.sqrt(m[..., 1])) for y, m in pairs]
-        )
+        residuals = [(y - m[..., 0]) / (1 if kind == "response" else np.sqrt(m[..., 1])) for y, m in pairs]
+        return self.view.by_series(residuals)
 
     def _normal_scores(self, seed: int) -> list[NDArray]:
         random, is_discrete = np.random.default_rng([seed, 1]), self._about.measure == "discrete"
@@ -124,10 +121,8 @@ class SeriesResult(Result, of=SeriesDescription):
         return self._forecast_frame(self.view.key_columns(members) + columns)
 
     def _forecast_frame(self, columns: list[tuple[str, NDArray]]) -> Any:
-        about = self._about
-        return self.view.frame(
-            columns, zone=(about.time, about.period.zone) if about.period and about.period.zone else None
-        )
+        time, period = self._about.time, self._about.period
+        return self.view.frame(columns, zone=(time, period.zone) if period and period.zone else None)
 
     def _forecast(
         self,
@@ -167,9 +162,8 @@ class SeriesResult(Result, of=SeriesDescription):
         about, count = self._about, len(self.view.series)
         names = about.recursion.regressors
         if bool(names) != (future is not None) or not (future is None or is_table(future)):
-            raise DataError(
-                f"future= is a table of the regressors, of which this model has {list(names)}. Give level= by name."
-            )
+            remedy = "Give level= by name."
+            raise DataError(f"future= is a table of the regressors, of which this model has {list(names)}. {remedy}")
         if not names:
             return []
         check_aligned({"future=": future})
@@ -194,9 +188,8 @@ class SeriesResult(Result, of=SeriesDescription):
             one = self.view.series[chosen[member]]
             time = about.period.after(about.last_times[[one]], step + 1)[0]
             key = f" of the series {self.view._record.labels.keys[one]!r}" * self.view.is_batch
-            raise DataError(
-                f"future= has {counts[member, step]} rows for {time}, which is step {step + 1}{key}. It needs one."
-            )
+            found = counts[member, step]
+            raise DataError(f"future= has {found} rows for {time}, which is step {step + 1}{key}. It needs one.")
         places[cells] = rows[within]
         return [table.numbers(name, "a regressor")[places.reshape(count, horizon)[chosen]] for name in names]
 
@@ -207,3 +200,34 @@ class SeriesResult(Result, of=SeriesDescription):
             return self.view.query(table.native, 0.95)[1:3]
         rows = np.flatnonzero([key == labels.keys[self.view._where] for key in table.keys(labels.names)])
         return 0 * rows, rows
+
+
+class Selection(Comparison):
+    """A comparison of time-series models. One that fits a series exactly has no maximum, and still beats any other."""
+
+    @functools.cached_property
+    def _exact(self) -> NDArray:
+        """Which fits are exact, with shape (models, series)."""
+        exact = np.zeros(self._ranked.shape, bool)
+        for flags, ranked, fit in zip(exact, self._ranked, self.fits.values(), strict=True):
+            if len(doubtful := np.flatnonzero(~ranked)):
+                points = [fit.view.description.exact_points(part) for part in fit.view.take(doubtful).parts()]
+                flags[doubtful] = ~np.isnan(np.concatenate(points)[:, 0])
+        return exact
+
+    def _values(self, criterion: str) -> NDArray:
+        """Among exact fits, only the penalty for their size tells."""
+        penalties = np.where(self._exact, 2.0 * self._column("k"), np.nan)
+        return np.where(self._exact.any(axis=0), penalties, super()._values(criterion))
+
+    def forecast(self, horizon: int, future: object = None, level: float = 0.95, **options: Any) -> Any:
+        """Each series' forecast by its best model, whose name is in the column `model`."""
+        best, table = np.atleast_1d(np.array(self.best, object)), dict[str, NDArray]()
+        exact, first = np.asarray(self._exact.any(axis=0)), next(iter(self.fits))
+        for name, is_exact in dict.fromkeys(zip(best, exact.tolist(), strict=True)):
+            fit = self.fits[first if name is None else name]
+            wanted = (best == name) & (exact == is_exact)
+            usable = wanted & (name is not None)
+            members, columns = fit._forecast(horizon, future, level, wanted=usable, exact=is_exact, **options)
+            table = {key: np.where(wanted[members], values, table.get(key, values)) for key, values in columns}
+        return fit._forecast_frame([*fit.view.key_columns(members), *table.items(), ("model", best[members])])

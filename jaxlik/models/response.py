@@ -53,10 +53,8 @@ def _levels(family: str | Family, found: Categories) -> tuple[Hashable, ...]:
     if isinstance(family, Family) and len(levels) != 2:
         raise DataError(f"{name} has the levels {list(levels[:6])}, but {family.name} needs two, or counts.")
     if family == "ordinal" and not is_ordered:
-        raise DataError(
-            f"The order of the levels of {name}, {list(levels[:6])}, is unknown. Code them as numbers, "
-            "or as an ordered pandas Categorical or a polars Enum."
-        )
+        remedy = "Code them as numbers, or as an ordered pandas Categorical or a polars Enum."
+        raise DataError(f"The order of the levels of {name}, {list(levels[:6])}, is unknown. {remedy}")
     return levels
 
 
@@ -108,8 +106,6 @@ def as_observed(
             "the size of a proportion's sample as trials=, or other weights as sampling_weights=."
         )
     batch = dataset.batch.mapped(lambda c: dataclasses.replace(c, name=PRECISION) if c.name == "weights=" else c)
-    return (
-        dataclasses.replace(observation, roles=(*observation.roles, PRECISION)),
-        {**sources, PRECISION: request.weights if isinstance(request.weights, str) else PRECISION},
-        dataset._replace(batch=batch),
-    )
+    observation = dataclasses.replace(observation, roles=(*observation.roles, PRECISION))
+    source = request.weights if isinstance(request.weights, str) else PRECISION
+    return observation, {**sources, PRECISION: source}, dataset._replace(batch=batch)
