@@ -1,10 +1,7 @@
 """The kernel back end: one series stays in one SIMD lane or GPU thread from its start to its errors."""
 
 import dataclasses
-import itertools
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -13,11 +10,12 @@ from numpy.typing import NDArray
 
 from jaxlik._backends import graphs
 from jaxlik._backends.backend import Cost, Quantity, Rows, giving_obstacles
+from jaxlik._backends.compiled import Compiled, Layout, keep, recall, setting_digest
 from jaxlik._data.batch import Batch, starts_of
 from jaxlik._errors import is_out_of_memory
 from jaxlik._kernel.ir.graph import Graph, Unsupported, new_graph
 from jaxlik._kernel.lower.builder import Builder
-from jaxlik._kernel.runtime import cpu, gpu
+from jaxlik._kernel.runtime import cache, cpu, gpu
 from jaxlik._objective.objective import Objective
 from jaxlik._params.space import Space
 from jaxlik._solver.maxima import Maxima
@@ -26,6 +24,7 @@ from jaxlik._solver.task import Optimizer, Task
 from jaxlik._status import Status
 from jaxlik._threads import cores
 from jaxlik._trace.buffers import is_cuda
+from jaxlik._trace.digest import program_digest
 from jaxlik._trace.integers import rounds_approximations
 from jaxlik._trace.program import Program
 
@@ -35,43 +34,6 @@ _ALONE_FROM = 2**18, 2**21  # rows from which any other runs alone, to save memo
 _CHECKED_SERIES, _CHECKED_ROWS = 8, 1024
 
 Recipe = tuple[Any, ...]  # a function of `graphs`, and its arguments before the builder
-
-
-class _Compiled(NamedTuple):
-    launch: Callable[..., NDArray]
-    constants: list[NDArray]
-    results: "_Layout"
-
-    def run(self, batch: Batch, inputs: Any, parts: int = 1, into: Sequence[NDArray] = ()) -> Any:
-        """With several parts, each lane takes one stretch of a member's rows."""
-        lengths, starts = batch.lengths, [column.starts for column in batch.columns]
-        own = [line for a in jax.tree.leaves(inputs) for line in (a.reshape(len(a), -1).T if a.ndim > 1 else [a])]
-        if parts > 1:
-            edges = lengths[:, None] * np.arange(parts + 1) // parts
-            starts = [(c.starts[:, None] + edges[:, :-1] * c.along_rows).ravel() for c in batch.columns]
-            lengths, own = np.diff(edges).ravel(), [line.repeat(parts) for line in own]
-        buffers = [*(column.values for column in batch.columns), *self.constants, *into]
-        return self.results.tree_of(self.launch([lengths, parts > 1, *starts, *own], buffers)[:, ::parts])
-
-
-class _Layout:
-    """Where the elements of a tree of arrays stand among the lines of a table."""
-
-    def __init__(self, specs: object) -> None:
-        leaves, self._structure = jax.tree.flatten(specs)
-        ends = itertools.accumulate(math.prod(spec.shape) for spec in leaves)
-        self._leaves = [
-            (slice(end - math.prod(s.shape), end) if s.shape else end - 1, s.shape, s.dtype != float and s.dtype)
-            for s, end in zip(leaves, ends, strict=True)
-        ]
-
-    def tree_of(self, table: NDArray) -> Any:
-        """With a leading member axis."""
-        arrays, members = [], table.shape[1]
-        for lines, shape, dtype in self._leaves:
-            array = table[lines].T.reshape(members, *shape) if shape else table[lines]
-            arrays.append(array if dtype is False else array.astype(dtype))
-        return jax.tree.unflatten(self._structure, arrays)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,10 +93,10 @@ class Kernel:
                 pieces.append((members, compiled.run(self.batch.take(members), take(inputs, members), parts)))
         return joined(pieces)
 
-    def _compiled(self, recipe: Recipe, target: Device | int, inputs: Any) -> _Compiled:
+    def _compiled(self, recipe: Recipe, target: Device | int, inputs: Any) -> Compiled:
         """`target` is a GPU, or the number of lanes on the CPU."""
 
-        def attempt() -> _Compiled | str:
+        def attempt() -> Compiled | str:
             try:
                 return self._compile(recipe, target, inputs)
             except Unsupported as obstacle:
@@ -145,21 +107,39 @@ class Kernel:
             raise Unsupported(compiled)
         return compiled
 
-    def _compile(self, recipe: Recipe, target: Device | int, inputs: Any) -> _Compiled:
+    def _compile(self, recipe: Recipe, target: Device | int, inputs: Any) -> Compiled:
         signature = self.batch.signature
         traced = self.objective.for_any_length(signature)
         program = traced.program if traced and not self.rows else self.objective.for_length(signature, self.rows or 0)
         if not self.objective.is_guess and rounds_approximations(program):
             raise Unsupported("it rounds or compares a power or a logarithm of the data, where the last digit counts")
         specs = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape[1:], array.dtype), inputs)
+        width, always_ends = target if isinstance(target, int) else 1, _always_ends(program)
+        # A GPU's kernel needs the graph, so of that only LLVM's work is kept.
+        key = self._key(program, recipe, width, specs) if isinstance(target, int) and cache.is_on() else None
+        if key and (kept := recall(key, width, always_ends)):
+            return kept
         with new_graph():
             builder = Builder(program, signature, self.rows)
             graph, results = builder.finish(recipe[0](*recipe[1:], builder, builder.inputs(specs)))
-            on_cpu = cpu.CpuKernel(graph, target if isinstance(target, int) else 1, _always_ends(program))
-            compiled = _Compiled(on_cpu, builder.frame.constants, _Layout(results))
+            on_cpu = cpu.CpuKernel(graph, width, always_ends)
+            compiled = Compiled(on_cpu, builder.frame.constants, Layout(results))
+            if key:
+                keep(key, on_cpu.code, compiled.constants, compiled.results)
             return compiled if isinstance(target, int) else self._on_gpu(graph, compiled, inputs)
 
-    def _on_gpu(self, graph: Graph, on_cpu: _Compiled, inputs: Any) -> _Compiled:
+    def _key(self, program: Program, recipe: Recipe, width: int, specs: object) -> str | None:
+        """The key of all that the kernel depends on. Without one, its machine code is still found by LLVM's text."""
+        digest = self.objective.remember((program_digest, program), lambda: program_digest(program, derivatives=2))
+        digests = [digest, *map(setting_digest, recipe[1:])]
+        if None in digests:
+            return None
+        traced = self.objective.for_any_length(self.batch.signature)
+        lengths = self.rows, traced and traced.shortest, [argument.along_rows for argument in self.batch.signature]
+        inputs = [(spec.shape, spec.dtype.name) for spec in jax.tree.leaves(specs)]
+        return cache.key_of(repr([recipe[0].__qualname__, digests, lengths, width, inputs, jax.enable_x64.value]))
+
+    def _on_gpu(self, graph: Graph, on_cpu: Compiled, inputs: Any) -> Compiled:
         """No test runs on the user's GPU, so each of its kernels must first agree with the CPU's."""
         few = np.argsort(self.batch.lengths)[:_CHECKED_SERIES]
         batch, inputs = self.batch.take(few), take(inputs, few)

@@ -59,6 +59,12 @@ def llvm() -> types.ModuleType:
     return binding
 
 
+@functools.cache
+def processor() -> dict[str, str]:
+    """The name and the features of this processor, as a target machine takes them."""
+    return {"cpu": llvm().get_host_cpu_name(), "features": llvm().get_host_cpu_features().flatten()}
+
+
 def optimised(source: str, machine: "TargetMachine") -> "ModuleRef":
     """Parse a module and run the only two passes that pay, since the graph is already folded, shared and hoisted."""
     module = llvm().parse_assembly(source, llvm().create_context())

@@ -4,20 +4,22 @@ import ctypes
 import functools
 import itertools
 import platform
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxlik._kernel.emit.function import SPARE_ROWS, FunctionWriter, ModuleWriter
 from jaxlik._kernel.emit.instructions import Lanes
-from jaxlik._kernel.emit.source import fill, llvm, optimised, stride_for, write_body
+from jaxlik._kernel.emit.source import fill, llvm, optimised, processor, stride_for, write_body
 from jaxlik._kernel.ir.graph import Graph
+from jaxlik._kernel.runtime import cache
 from jaxlik._threads import cores, run_pieces
 
 if TYPE_CHECKING:
-    from llvmlite.binding import ExecutionEngine
+    from llvmlite.binding import ExecutionEngine, TargetMachine
 
 BLOCK_ROWS = 8192
 _BRIEF_PASS = 2**23  # rows times instructions, so few that Ctrl-C can wait for a whole fit
@@ -59,27 +61,69 @@ def simd_width() -> int:
     return 8 if llvm().get_host_cpu_features().get("avx512f") else 4
 
 
+class Code(NamedTuple):
+    """The key of a kernel's machine code in the cache, and what a launch must know of it."""
+
+    key: str
+    outputs: int
+    buffers: int
+    slots: int  # arrays in scratch memory
+    instructions: int
+
+
+class KeptCode(NamedTuple):
+    """Machine code from the cache, which stands in for the graph that it was compiled from."""
+
+    code: Code
+    object_file: bytes
+
+    @staticmethod
+    def of(code: Code) -> "KeptCode | None":
+        object_file = cache.read(code.key)
+        return None if object_file is None else KeptCode(code, object_file)
+
+
+def _written(graph: Graph, width: int, staged: bool) -> tuple[Code, Callable[[], bytes]]:
+    """Write a graph as LLVM's text. The function that comes back gives its object file."""
+    module = ModuleWriter(Lanes(width))
+    function = FunctionWriter(module, interruptible=True)
+    function.plan(graph.outputs, graph.rows if staged else None)
+    write_body(function, graph)
+    buffers = "".join(f", ptr %buffer{i}" for i in range(graph.buffers))
+    others = f"i64 %stride, ptr %scratch, i64 %capacity, ptr %cancelled{buffers}"
+    function.finish(f"internal void @tile(ptr %fields, ptr noalias %outputs, {others}) noinline", "ret void")
+    x86 = platform.machine().lower() in ("x86_64", "amd64")
+    restore = "call void @llvm.x86.sse.ldmxcsr(ptr %saved)"
+    runner = _RUN_TILES.format(others=others, width=width, before=_FLUSH_SUBNORMALS * x86, after=restore * x86)
+    source, size = "\n".join([*module.functions, runner]), sum(text.count("\n") for text in module.functions)
+    code = Code(cache.key_of("object file", source), len(graph.outputs), graph.buffers, len(function.slots), size)
+    return code, lambda: cache.kept(code.key, lambda: _object_file(source))
+
+
 class _Compiled:
-    def __init__(self, graph: Graph, width: int, staged: bool) -> None:
-        module = ModuleWriter(Lanes(width))
-        function = FunctionWriter(module, interruptible=True)
-        function.plan(graph.outputs, graph.rows if staged else None)
-        write_body(function, graph)
-        buffers = "".join(f", ptr %buffer{i}" for i in range(graph.buffers))
-        others = f"i64 %stride, ptr %scratch, i64 %capacity, ptr %cancelled{buffers}"
-        function.finish(f"internal void @tile(ptr %fields, ptr noalias %outputs, {others}) noinline", "ret void")
-        x86 = platform.machine().lower() in ("x86_64", "amd64")
-        restore = "call void @llvm.x86.sse.ldmxcsr(ptr %saved)"
-        runner = _RUN_TILES.format(others=others, width=width, before=_FLUSH_SUBNORMALS * x86, after=restore * x86)
-        self._width, self._outputs, self._slots = width, len(graph.outputs), len(function.slots)
-        self._size = sum(text.count("\n") for text in module.functions)
-        self._engine = _machine_code("\n".join([*module.functions, runner]))
-        arguments = [ctypes.c_void_p] * (7 + graph.buffers)  # integers travel like pointers
-        self._run = ctypes.CFUNCTYPE(None, *arguments)(self._engine.get_function_address("run"))
+    """LLVM runs at the first launch. It needs no GIL, so other threads can meanwhile trace and build their graphs."""
+
+    def __init__(self, graph: Graph | KeptCode, width: int, staged: bool) -> None:
+        self._object_file: Callable[[], bytes]
+        if isinstance(graph, KeptCode):
+            self.code, self._object_file = graph.code, lambda: graph.object_file
+        else:
+            self.code, self._object_file = _written(graph, width, staged)
+        self._width, self._linking = width, threading.Lock()
+        self._function: Callable[..., None] | None = None
+
+    def _linked(self) -> Callable[..., None]:
+        with self._linking:
+            if self._function is None:
+                self._engine = _engine_with(self._object_file())
+                arguments = [ctypes.c_void_p] * (7 + self.code.buffers)  # integers travel like pointers
+                self._function = ctypes.CFUNCTYPE(None, *arguments)(self._engine.get_function_address("run"))
+                del self._object_file  # it holds LLVM's text
+            return self._function
 
     def _tables(self, columns: Sequence[ArrayLike], members: int) -> tuple[NDArray, NDArray]:
         stride = stride_for(members)
-        return fill(np.empty((len(columns), stride)), columns, members), np.empty((self._outputs, stride))
+        return fill(np.empty((len(columns), stride)), columns, members), np.empty((self.code.outputs, stride))
 
 
 class RowKernel(_Compiled):
@@ -93,20 +137,20 @@ class RowKernel(_Compiled):
         """One line for each output, from one column or number for each field."""
         fields, outputs = self._tables(columns, rows)
         tables = (fields.ctypes.data, outputs.ctypes.data, outputs.shape[1], 0, 0, ctypes.addressof(cancelled))
-        self._run(*tables, *(constant.ctypes.data for constant in self._constants), -(-rows // self._width))
+        self._linked()(*tables, *(constant.ctypes.data for constant in self._constants), -(-rows // self._width))
         return outputs[:, :rows]
 
 
 class CpuKernel(_Compiled):
     """A graph with one member in each lane. At a width of 1 nothing is staged, so it needs no scratch memory."""
 
-    def __init__(self, graph: Graph, width: int, always_ends: bool = False) -> None:
+    def __init__(self, graph: Graph | KeptCode, width: int, always_ends: bool = False) -> None:
         super().__init__(graph, width, staged=width > 1)
-        self._brief_rows = _BRIEF_PASS // self._size * always_ends
+        self._brief_rows = _BRIEF_PASS // self.code.instructions * always_ends
 
     def __call__(self, columns: Sequence[ArrayLike], buffers: Sequence[NDArray]) -> NDArray:
         """One line for each output, from one column or number for each field. The first holds the lengths."""
-        members = len(lengths := np.asarray(columns[0]))
+        run, members = self._linked(), len(lengths := np.asarray(columns[0]))
         fields, outputs = self._tables(columns, members)
         buffers = [np.ascontiguousarray(buffer, float) for buffer in buffers]
         inputs, results, *addresses = map(_address, (fields, outputs, *buffers))
@@ -114,11 +158,11 @@ class CpuKernel(_Compiled):
         def work(piece: tuple[int, int], cancelled: ctypes.c_bool) -> None:
             first, end = piece
             capacity = int(lengths[first:end].max()) + 2 * SPARE_ROWS
-            scratch = np.empty(self._slots * capacity * self._width + 8)
+            scratch = np.empty(self.code.slots * capacity * self._width + 8)
             row_zero = -(-_address(scratch) // 64) * 64 + SPARE_ROWS * self._width * 8
             tables = inputs + 8 * first, results + 8 * first, outputs.shape[1]
             tiles = -((first - end) // self._width)
-            self._run(*tables, row_zero, capacity, ctypes.addressof(cancelled), *addresses, tiles)
+            run(*tables, row_zero, capacity, ctypes.addressof(cancelled), *addresses, tiles)
 
         if lengths.sum() <= min(self._brief_rows, _FEWEST_ROWS_PER_PIECE):  # a thread would take longer to start
             work((0, members), ctypes.c_bool(False))
@@ -139,10 +183,18 @@ def _pieces(lengths: NDArray, width: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise([*firsts.tolist(), len(lengths)]))
 
 
+def _machine() -> "TargetMachine":
+    return llvm().Target.from_default_triple().create_target_machine(jit=True, opt=1, **processor())
+
+
 @functools.lru_cache(maxsize=16)
-def _machine_code(source: str) -> "ExecutionEngine":
-    host = {"cpu": llvm().get_host_cpu_name(), "features": llvm().get_host_cpu_features().flatten()}
-    machine = llvm().Target.from_default_triple().create_target_machine(jit=True, opt=1, **host)
-    engine = llvm().create_mcjit_compiler(optimised(source, machine), machine)
+def _object_file(source: str) -> bytes:
+    machine = _machine()
+    return machine.emit_object(optimised(source, machine))
+
+
+def _engine_with(object_file: bytes) -> "ExecutionEngine":
+    engine = llvm().create_mcjit_compiler(llvm().parse_assembly("", llvm().create_context()), _machine())
+    engine.add_object_file(llvm().ObjectFileRef.from_data(object_file))
     engine.finalize_object()
     return engine

@@ -14,7 +14,7 @@ from jaxlik._kernel.emit.function import FunctionWriter, ModuleWriter
 from jaxlik._kernel.emit.instructions import Lanes
 from jaxlik._kernel.emit.source import fill, llvm, optimised, stride_for, write_body
 from jaxlik._kernel.ir.graph import Graph
-from jaxlik._kernel.runtime import cuda
+from jaxlik._kernel.runtime import cache, cuda
 from jaxlik._threads import run_pieces
 from jaxlik._trace.buffers import address_of
 
@@ -76,8 +76,12 @@ def source_of(graph: Graph) -> str:
 
 
 def ptx(graph: Graph) -> str:
-    machine = llvm().Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(cpu="sm_70", opt=1)
-    return machine.emit_assembly(optimised(source_of(graph), machine))
+    def compiled() -> bytes:
+        machine = llvm().Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(cpu="sm_70", opt=1)
+        return machine.emit_assembly(optimised(source, machine)).encode()
+
+    source = source_of(graph)
+    return cache.kept(cache.key_of("PTX", source), compiled).decode()
 
 
 class GpuKernel:
