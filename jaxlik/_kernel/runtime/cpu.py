@@ -189,12 +189,13 @@ def _machine() -> "TargetMachine":
 
 @functools.lru_cache(maxsize=16)
 def _object_file(source: str) -> bytes:
-    machine = _machine()
-    return machine.emit_object(optimised(source, machine))
+    with optimised(source, machine := _machine()) as module:
+        return machine.emit_object(module)
 
 
 def _engine_with(object_file: bytes) -> "ExecutionEngine":
-    engine = llvm().create_mcjit_compiler(llvm().parse_assembly("", llvm().create_context()), _machine())
+    # The module is in LLVM's global context, since the garbage collector could free another one before the engine.
+    engine = llvm().create_mcjit_compiler(llvm().parse_assembly(""), _machine())
     engine.add_object_file(llvm().ObjectFileRef.from_data(object_file))
     engine.finalize_object()
     return engine

@@ -78,7 +78,8 @@ def source_of(graph: Graph) -> str:
 def ptx(graph: Graph) -> str:
     def compiled() -> bytes:
         machine = llvm().Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(cpu="sm_70", opt=1)
-        return machine.emit_assembly(optimised(source, machine)).encode()
+        with optimised(source, machine) as module:
+            return machine.emit_assembly(module).encode()
 
     source = source_of(graph)
     return cache.kept(cache.key_of("PTX", source), compiled).decode()
