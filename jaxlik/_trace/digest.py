@@ -1,6 +1,5 @@
 """A hash of all that the kernel compiler reads of a program, which is the same in every process."""
 
-import dataclasses
 import enum
 import functools
 import hashlib
@@ -84,8 +83,6 @@ class _Hasher:
                     return ["array", item.dtype.str, item.shape, hashlib.sha256(item.tobytes()).hexdigest()]
             case _ if is_symbolic(item):  # type: ignore[arg-type]
                 return ["size", str(item)]
-            case _ if dataclasses.is_dataclass(item) and type(item).__module__.startswith("jax._src."):
-                return [type(item).__name__, *(self._plain(getattr(item, f.name)) for f in dataclasses.fields(item))]
         raise _Uncertain
 
 

@@ -67,7 +67,7 @@ def test_a_kept_kernel_gives_the_same_bits_with_no_graph_and_no_llvm(work):
         return fits.params["ratio"], fits.se["ratio"], fits.loglik, fits.iterations, fits.aic
 
     first = results()
-    assert work["graphs"] == work["llvm"] > 1
+    assert work["graphs"] > 1 and work["llvm"] > 1
     work.clear()
     np.testing.assert_array_equal(results(), first)
     assert not work

@@ -83,8 +83,8 @@ class KeptCode(NamedTuple):
         return None if object_file is None else KeptCode(code, object_file)
 
 
-def _written(graph: Graph, width: int, staged: bool) -> tuple[Code, Callable[[], bytes]]:
-    """Write a graph as LLVM's text. The function that comes back gives its object file."""
+def _written(graph: Graph, width: int, staged: bool) -> tuple[Code, str]:
+    """Write a graph as LLVM's text."""
     module = ModuleWriter(Lanes(width))
     function = FunctionWriter(module, interruptible=True)
     function.plan(graph.outputs, graph.rows if staged else None)
@@ -96,29 +96,28 @@ def _written(graph: Graph, width: int, staged: bool) -> tuple[Code, Callable[[],
     restore = "call void @llvm.x86.sse.ldmxcsr(ptr %saved)"
     runner = _RUN_TILES.format(others=others, width=width, before=_FLUSH_SUBNORMALS * x86, after=restore * x86)
     source, size = "\n".join([*module.functions, runner]), sum(text.count("\n") for text in module.functions)
-    code = Code(cache.key_of("object file", source), len(graph.outputs), graph.buffers, len(function.slots), size)
-    return code, lambda: cache.kept(code.key, lambda: _object_file(source))
+    return Code(_key_of(source), len(graph.outputs), graph.buffers, len(function.slots), size), source
 
 
 class _Compiled:
     """LLVM runs at the first launch. It needs no GIL, so other threads can meanwhile trace and build their graphs."""
 
     def __init__(self, graph: Graph | KeptCode, width: int, staged: bool) -> None:
-        self._object_file: Callable[[], bytes]
         if isinstance(graph, KeptCode):
-            self.code, self._object_file = graph.code, lambda: graph.object_file
+            self.code, self._load = graph.code, functools.partial(_engine_with, graph.object_file)
         else:
-            self.code, self._object_file = _written(graph, width, staged)
+            self.code, source = _written(graph, width, staged)
+            self._load = functools.partial(_machine_code, source)
         self._width, self._linking = width, threading.Lock()
         self._function: Callable[..., None] | None = None
 
     def _linked(self) -> Callable[..., None]:
         with self._linking:
             if self._function is None:
-                self._engine = _engine_with(self._object_file())
+                self._engine = self._load()
                 arguments = [ctypes.c_void_p] * (7 + self.code.buffers)  # integers travel like pointers
                 self._function = ctypes.CFUNCTYPE(None, *arguments)(self._engine.get_function_address("run"))
-                del self._object_file  # it holds LLVM's text
+                del self._load  # it holds LLVM's text
             return self._function
 
     def _tables(self, columns: Sequence[ArrayLike], members: int) -> tuple[NDArray, NDArray]:
@@ -181,6 +180,14 @@ def _pieces(lengths: NDArray, width: int) -> list[tuple[int, int]]:
     size = max(rows[-1] / (_PIECES_PER_CORE * cores()), _FEWEST_ROWS_PER_PIECE / width)
     firsts = np.flatnonzero(np.diff((rows - lengths[::width]) // size, prepend=-1)) * width
     return list(itertools.pairwise([*firsts.tolist(), len(lengths)]))
+
+
+def _key_of(source: str) -> str:
+    return cache.key_of("object file", source)
+
+
+def _machine_code(source: str) -> "ExecutionEngine":
+    return _engine_with(cache.kept(_key_of(source), lambda: _object_file(source)))
 
 
 def _machine() -> "TargetMachine":
