@@ -1,10 +1,8 @@
 """A hash of all that the kernel compiler reads of a program, which is the same in every process."""
 
 import enum
-import functools
 import hashlib
-import sys
-from collections.abc import Callable
+import types
 
 import jax
 import numpy as np
@@ -55,11 +53,10 @@ class _Hasher:
         lines.append(list(map(mention, program.outputs)))
         return hashlib.sha256(repr(lines).encode()).hexdigest()
 
-    def _inner_programs(self, step: Step, derivatives: int) -> list[str]:
-        digests = [self.program(body, derivatives) for body in step.bodies]
+    def _inner_programs(self, step: Step, derivatives: int) -> list[object]:
+        digests: list[object] = [self.program(body, derivatives) for body in step.bodies]
         if function := step.params.get("scalar"):
-            dtypes = tuple(value.dtype for value in step.inputs)
-            digests.append(_own_name(function) or self.program(_scalar_program(function, dtypes), derivatives))
+            digests.append(_own_name(function))
         if step.name == "custom_jvp_call" and derivatives:
             digests.append(self.program(_rule(step), derivatives - 1))
         return digests
@@ -86,17 +83,18 @@ class _Hasher:
         raise _Uncertain
 
 
-def _own_name(function: Callable[..., jax.Array]) -> str | None:
-    """The name of one of jaxlik's own functions. The cache's key covers their source, so they need no trace."""
-    module, name = getattr(function, "__module__", ""), getattr(function, "__name__", "")
-    if module.startswith("jaxlik.") and getattr(sys.modules.get(module), name, None) is function:
-        return f"{module}.{name}"
-    return next((name for name, replacement in REPLACEMENTS.items() if replacement is function), None)
-
-
-@functools.cache
-def _scalar_program(function: Callable[..., jax.Array], dtypes: tuple[np.dtype, ...]) -> Program:
-    return trace(function, *(jax.ShapeDtypeStruct((), dtype) for dtype in dtypes))
+def _own_name(function: object) -> object:
+    """What tells one of jaxlik's own functions from the others. The cache's key covers their source."""
+    for name, replacement in REPLACEMENTS.items():
+        if replacement is function:
+            return name
+    if not isinstance(function, types.FunctionType) or function.__defaults__ or function.__kwdefaults__:
+        raise _Uncertain
+    if not (module := function.__globals__["__name__"]).startswith("jaxlik."):
+        raise _Uncertain
+    code, held = function.__code__, [cell.cell_contents for cell in function.__closure__ or ()]
+    place = module, code.co_qualname, list(code.co_positions())
+    return [place, *(item if isinstance(item, int) else _own_name(item) for item in held)]
 
 
 def _rule(step: Step) -> Program:

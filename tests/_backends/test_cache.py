@@ -83,6 +83,15 @@ def test_a_changed_constant_gets_new_code():
     assert [mean(0.0), mean(1.0), mean(1.0 + 1e-6)] == pytest.approx([3, 4, 4 + 1e-6], abs=1e-9)
 
 
+def test_a_repaired_logarithm_keeps_its_divisor():
+    def loglik(inner):
+        model = jl.Model(lambda p, y: jnp.log(inner(y, p["a"])) - (p["b"] - 1) ** 2, {"a": 2.0, "b": 0.0})
+        return model.fit(Y, fixed={"a": 2.0}, backend="kernel").loglik
+
+    found = [loglik(inner) for inner in (lambda y, a: y * a, lambda y, a: y / a, lambda y, a: a / y)]
+    assert found == pytest.approx(np.log([12 * 8, 12 / 8, 8 / 12]))
+
+
 def test_a_changed_long_array_is_read_anew_by_the_same_machine_code(work):
     def fitted(table):
         return jl.Model(lambda p, y: -((table[y.astype(int)] - p["mu"]) ** 2), {"mu": 0.0}).fit(Y).params["mu"]
