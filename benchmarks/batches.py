@@ -1,13 +1,15 @@
 """Batches from arrays to standard errors, against the fastest plain JAX solver.
 
-Each contestant runs in a fresh process, so that its first call pays for everything. On a GPU the data start on
-the device, and the batches are 64 times as large.
+Each contestant runs in a fresh process, so that its first call pays for everything. jaxlik runs in two, with its
+cache of compiled code empty and then full. On a GPU the data start on the device, and the batches are 64 times as
+large.
 """
 
 import argparse
 import functools
 import multiprocessing
 import resource
+import tempfile
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -43,7 +45,7 @@ def simulated(workload):
         return tuple(threads.map(np.concatenate, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
 
 
-def time_ours(name, clock, pipe):
+def time_ours(name, clock, cache, is_full, pipe):
     warnings.simplefilter("ignore", jl.FitWarning)  # a few of the t samples have no finite df
     workload = EVERY_WORKLOAD[name]
     model, on_host = jl.Model(workload.loglik, workload.params), simulated(workload)
@@ -54,11 +56,11 @@ def time_ours(name, clock, pipe):
         return fits, fits.se
 
     pipe.send("ready")
-    first, warm, (fits, _) = timed(call, clock=clock)
+    first, warm, (fits, _) = timed(call, 1 if is_full else 5, clock, cache)
     peak, size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, sum(a.nbytes for a in data) / 2**20
     backend = ", ".join(filter(None, [fits.backend[0], fits.backend_reason[0]]))
     note = f"{backend}; peak {peak:.0f} MB for {size:.0f} MB of data"
-    if data is not on_host:
+    if data is not on_host and not is_full:
         note += f"; {len(fits) / timed(lambda: call(on_host), 1, clock)[1]:,.0f} fits/s from host arrays"
         on_cpu = timed(lambda: call(on_host, "cpu"), 1, clock)[1]
         note += f"; {len(fits) / on_cpu:,.0f} on the host's cores"
@@ -109,17 +111,21 @@ if __name__ == "__main__":
     options = parser.parse_args()
     clock, ratios = time.process_time if options.cpu_time else time.perf_counter, []
     for name in TEXTBOOK if options.names == ["textbook"] else options.names or WORKLOADS:
-        (ours, _), best = alone(functools.partial(time_ours, name, clock)), fastest_plain(name, clock)
-        ratios.append((best.warm / ours.warm, ours.first / best.first))
+        with tempfile.TemporaryDirectory() as cache:
+            ours, again = (alone(functools.partial(time_ours, name, clock, cache, full))[0] for full in (False, True))
+        best = fastest_plain(name, clock)
+        ratios.append((best.warm / ours.warm, ours.first / best.first, again.first / best.first))
         print(
             f"{name}: {len(ours.loglik) / ours.warm:,.0f} fits/s against {len(ours.loglik) / best.warm:,.0f} "
             f"({best.note}), {ratios[-1][0]:.1f} times; "
             f"first call {ours.first:.2f} s against {best.first:.2f} s, {ratios[-1][1]:.2f}; "
+            f"with a full cache {again.first:.2f} s, {ratios[-1][2]:.2f}; "
             f"loglik lower by over 0.001 in {np.sum(~(ours.loglik > best.loglik - 1e-3))} series; {ours.note}",
             flush=True,
         )
-    speeds, firsts = np.transpose(ratios)
+    speeds, firsts, agains = np.transpose(ratios)
     print(
         f"median {np.median(speeds):.1f} times, least {speeds.min():.1f}; "
-        f"first call: median {np.median(firsts):.2f}, most {firsts.max():.2f}"
+        f"first call: median {np.median(firsts):.2f}, most {firsts.max():.2f}; "
+        f"with a full cache: median {np.median(agains):.2f}, most {agains.max():.2f}"
     )

@@ -1,5 +1,8 @@
 """The workloads: each in natural parameters for jaxlik, and in unconstrained ones for plain JAX."""
 
+import contextlib
+import os
+import tempfile
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,6 +14,8 @@ from jax.scipy import special, stats
 
 import jaxlik as jl
 from jaxlik._params.space import Space
+
+os.environ["JAXLIK_CACHE"] = "off"  # so that no benchmark, and no worker of one, finds the code of an earlier run
 
 
 class Workload(NamedTuple):
@@ -130,11 +135,23 @@ WORKLOADS = {
 }
 
 
-def timed(call, repeats=5, clock=time.perf_counter):
-    """The seconds of the first call, the median of the later ones, and the result."""
+@contextlib.contextmanager
+def cache_in(folder):
+    """Compiled code is kept in this folder meanwhile, or if that is None in an empty one."""
+    with tempfile.TemporaryDirectory() as empty:
+        before, os.environ["JAXLIK_CACHE"] = os.environ["JAXLIK_CACHE"], folder or empty
+        try:
+            yield
+        finally:
+            os.environ["JAXLIK_CACHE"] = before
+
+
+def timed(call, repeats=5, clock=time.perf_counter, cache=None):
+    """The seconds of the first call, the median of the later ones, and the result. By default the cache is empty."""
     seconds = []
-    for _ in range(1 + repeats):
-        began = clock()
-        result = call()
-        seconds.append(clock() - began)
+    with cache_in(cache):
+        for _ in range(1 + repeats):
+            began = clock()
+            result = call()
+            seconds.append(clock() - began)
     return seconds[0], float(np.median(seconds[1:])), result
