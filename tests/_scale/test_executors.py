@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from unittest import mock
 
 import dask.dataframe as dd
 import numpy as np
@@ -16,6 +17,7 @@ from distributed import Client, LocalCluster
 from helpers import LINE, NORMAL, assert_same_fits, draws, long_table, pieces_of
 
 import jaxlik as jl
+from jaxlik._kernel.runtime import cpu
 from jaxlik._scale import devices, parcels
 
 TABLE = long_table(3000, 25)
@@ -35,11 +37,13 @@ def client():
         yield client
 
 
-def compilations():
-    from jaxlik._kernel.runtime import cpu
+def count_kernels():
+    """From now on, the worker counts the kernels that it loads, whether it compiled them or found them on disk."""
+    cpu._engine_with = mock.Mock(wraps=cpu._engine_with)
 
-    found = cpu._machine_code.cache_info()
-    return found.hits + found.misses
+
+def kernels():
+    return cpu._engine_with.call_count
 
 
 def test_a_cluster(client, tmp_path):
@@ -47,9 +51,10 @@ def test_a_cluster(client, tmp_path):
     model, y = from_a_notebook(), draws(4000, 200)
     expected = model.fit_many(y)
     np.testing.assert_allclose(expected.params["mu"], y.mean(axis=1) + 3)
+    client.run(count_kernels)
     for _ in range(2):
         assert_same_fits(model.fit_many(y, executor=client), expected)
-    assert set(client.run(compilations).values()) <= {0, 1}
+    assert max(client.run(kernels).values()) == 1
 
     frame, by_table = dd.from_pandas(TABLE, chunksize=9999), model.fit_many(TABLE, by="id")
     for data in (frame, dd.from_pandas(TABLE.set_index("id"), npartitions=3), pieces_of(TABLE, 9999)):
