@@ -23,7 +23,7 @@ docs: .venv/docs.installed
 benchmark: .venv/benchmark.installed
 	$(BIN)/python benchmarks/batches.py
 	$(BIN)/python benchmarks/batches.py textbook
-	for script in peak standard inference series verdicts scale survey calibration maxima; do $(BIN)/python benchmarks/$$script.py || exit; done
+	for script in processes peak standard inference series verdicts scale survey calibration maxima; do $(BIN)/python benchmarks/$$script.py || exit; done
 
 gpu:
 	$(PYTHON) benchmarks/gpu.py

@@ -27,7 +27,7 @@ class SeriesModel(Reader):
     """The `Model` of a recursion. Its results have forecasts, fitted values, residuals and simulation."""
 
     recursion: Recursion
-    skipped: Sequence[int] = ()  # the series for which a search has chosen other differences
+    skipped: Sequence[int] = ()  # the series for which a search has ruled this model out
     _watched = ("recursion",)
 
     def __repr__(self) -> str:
@@ -70,7 +70,9 @@ class SeriesModel(Reader):
             batch = batch.with_flat("y", np.where(np.isnan(holes), np.nan, batch.flat(first)))
         space = space_of(self.recursion)
         faults = _faults(self.recursion, batch, space.degrees_of_freedom(space.pinned))
-        faults |= dict.fromkeys(self.skipped, Fault("Not fitted: this series takes other differences.", Status.NO_DATA))
+        faults |= dict.fromkeys(
+            self.skipped, Fault("Not fitted: the search gave this series other differences or orders.", Status.NO_DATA)
+        )
         dataset = dataset._replace(batch=batch, faults=faults).cleaned(independent=False, keep=True, response=("y",))
         name = names[0] if len(names := names_in(request.order)) == 1 else dates.TIME
         last_times = _last_times(dataset) if period else None

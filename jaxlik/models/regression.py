@@ -32,8 +32,12 @@ class Regression(Reader):
     predicted: tuple[str, ...]  # the other parameters that have a formula
     options: Mapping[str, object]  # the offset and so on, with their names in place of arrays
 
+    @property
+    def formula(self) -> str:
+        return self.formulas.formula
+
     def __repr__(self) -> str:
-        return f"regression({self.formulas.formula!r}, {getattr(self.family, 'name', self.family)!r})"
+        return f"regression({self.formula!r}, {getattr(self.family, 'name', self.family)!r})"
 
     def form(self, levels: tuple[Hashable, ...]) -> tuple[Family, dict[str, str]]:
         """The family as a regression has it, and the link of each parameter that has a formula."""

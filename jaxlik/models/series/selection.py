@@ -73,11 +73,12 @@ def best_arima(
     settings: dict[str, tuple[Any, ...]] = {}
 
     def add(candidates: Sequence[tuple[Any, ...]]) -> Selection:
+        """Each candidate ends with a mask of the series to fit it to."""
         models = {}
-        for order, seasonal, constant in candidates:
+        for order, seasonal, constant, wanted in candidates:
             model = cast(SeriesModel, arima(order, (*seasonal, period), regressors, constant))
             if (name := str(model.recursion)) not in fits:
-                others = np.flatnonzero((needs != (order[1], seasonal[1])).any(axis=1)).tolist()
+                others = np.flatnonzero(~wanted).tolist()
                 models[name], settings[name] = SeriesModel(model.recursion, others), (order, seasonal, constant)
         fits.update({name: fit_candidate(models[name], name, data, many, options) for name in count.each(models)})
         return Selection(fits, criterion)
@@ -85,15 +86,15 @@ def best_arima(
     limits = max_order, max_seasonal_order if period > 1 else (0, 0)
     shorts, seasonals = (list(np.ndindex(p + 1, q + 1)) for p, q in limits)
     first = [
-        ((p, short, q), (0, long, min(seasonals[-1][1], 1)), constant)
+        ((p, short, q), (0, long, min(seasonals[-1][1], 1)), constant, (needs == (short, long)).all(axis=1))
         for short, long in np.unique(needs, axis=0).tolist() or [[0, 0]]
         for constant in ([True], [False, True], [False])[min(short + long, 2)]
         for p, q in shorts
     ]
     with counting("models", wanted=options.get("progress")) as count:
-        best = np.array(add(first).best, object)
-        winners = [settings[name] for name in fits if np.any(best == name)]
-        selection = add([(order, (p, seasonal[1], q), c) for order, seasonal, c in winners for p, q in seasonals])
+        best = np.array(add(first).best, object, ndmin=1)
+        winners = [(*settings[name], best == name) for name in fits if np.any(best == name)]
+        selection = add([(order, (p, own[1], q), *rest) for order, own, *rest in winners for p, q in seasonals])
     return _reported(selection)
 
 
