@@ -1,4 +1,4 @@
-"""A traced function as a flat list of steps. Only this module and `lapack` read JAX's own program format."""
+"""A traced function as a flat list of steps. Only this module, `equinox` and `lapack` read JAX's own format."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
+from jaxlik._trace import equinox
 from jaxlik._trace.buffers import is_traced
 from jaxlik._trace.marks import MARKED
 
@@ -35,7 +36,7 @@ class Value:
 class Step:
     """One operation. Loops and branches hold their `bodies`; anything else is computed by `function`.
 
-    The body of a linear solve is the product with its matrix.
+    The body of a linear solve is the product with its matrix. Of `custom_vjp` functions, only `odeint` has a body.
     """
 
     name: str
@@ -133,6 +134,13 @@ def _library_name(equation: JaxprEqn) -> str | None:
     return info.func_name if is_known else None
 
 
+def _expansion(equation: JaxprEqn) -> Callable[..., object] | None:
+    """A function that computes a primitive from simpler ones."""
+    if type(equation.params.get("_prim")).__name__ in _EXPANDED:
+        return equation.params["_prim"].expand
+    return equinox.plain_form(equation)
+
+
 def _inside_betaln(equation: JaxprEqn) -> bool:
     files = (f.file_name for f in getattr(equation.source_info.traceback, "frames", ()) if f.function_name == "betaln")
     return any(file.startswith(jax.__path__[0]) for file in files)
@@ -179,11 +187,12 @@ class _Reader:
             name = _library_name(equation)
             if "betaln" in self._whole and (last := _betaln_end(jaxpr.eqns, position)):
                 name, position, equation = "betaln", last, jaxpr.eqns[last]
-            if name not in self._whole and equation.primitive.name in _CALLS and (called := _called(equation)):
+            is_call = equation.primitive.name in _CALLS or equinox.is_wrapper(equation)
+            if name not in self._whole and is_call and (called := _called(equation)):
                 results = self._inline(called, arguments, steps)
-            elif type(equation.params.get("_prim")).__name__ in _EXPANDED:
+            elif expansion := _expansion(equation):
                 specs = (jax.ShapeDtypeStruct(_value(v).shape, _declared_type(v)) for v in equation.invars)
-                results = self._inline(jax.make_jaxpr(equation.params["_prim"].expand)(*specs), arguments, steps)
+                results = self._inline(jax.make_jaxpr(expansion)(*specs), arguments, steps)
             else:
                 steps.append(self._step(equation, arguments, name if name in self._whole else None))
                 results = steps[-1].outputs
@@ -208,5 +217,7 @@ class _Reader:
                 step.bodies = (self.program(params["jaxprs"].matvec),)
             case "custom_jvp_call":
                 step.params = params | {"from_jax": _library_name(equation) is not None}
+                step.bodies = (self.program(params["call_jaxpr"]),)
+            case "custom_vjp_call" if _library_name(equation) == "_odeint":
                 step.bodies = (self.program(params["call_jaxpr"]),)
         return step

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxlik._trace import integrals, special
 from jaxlik._trace.integers import is_lookup
 from jaxlik._trace.marks import MARKED
+from jaxlik._trace.plain import in_plain_steps
 from jaxlik._trace.program import Program, Step, Value
 
 type _Replacement = tuple[Callable[..., Array], *tuple[Value, ...]]  # an elementwise function and its inputs
@@ -88,6 +89,10 @@ REPLACEMENTS: dict[str, Callable[..., Array]] = {
 
 def repaired(program: Program, varying: set[Value]) -> Program:
     """The program with its faulty steps replaced. `varying` holds the inputs that move with the parameters."""
+    return _repaired(in_plain_steps(program), varying)
+
+
+def _repaired(program: Program, varying: set[Value]) -> Program:
     varying, sources, steps = set(varying), dict[Value, Step](), []
     for step in program.steps:
         if not varying.isdisjoint(step.inputs):
@@ -98,10 +103,10 @@ def repaired(program: Program, varying: set[Value]) -> Program:
             function, *inputs = replacement
             step = elementwise_step(function, inputs, step.outputs, step.name in ("mul", "xlogy", "xlog1py"))
         elif step.name in ("scan", "while", "cond"):
-            bodies = tuple(repaired(body, set(body.inputs) - _steady(step, body, varying)) for body in step.bodies)
+            bodies = tuple(_repaired(body, set(body.inputs) - _steady(step, body, varying)) for body in step.bodies)
             step = dataclasses.replace(step, bodies=bodies)
         elif step.bodies:  # only the kernel reads these, and they hold steps that were kept whole
-            step = dataclasses.replace(step, bodies=tuple(repaired(body, set()) for body in step.bodies))
+            step = dataclasses.replace(step, bodies=tuple(_repaired(body, set()) for body in step.bodies))
         elif step.name in ("gather", "dynamic_slice") and step.outputs[0].dtype in (float, np.int64):
             step = _checked_lookup(step)
         steps.append(step)

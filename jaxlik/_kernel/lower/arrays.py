@@ -92,6 +92,16 @@ def _broadcast(frame: Frame, step: Step, cells: Cells) -> Cells:
     return np.broadcast_to(np.expand_dims(cells, added), shape)
 
 
+@_rule("kept")
+def _kept(frame: Frame, step: Step, cells: Cells) -> Cells:
+    """A long array of the data alone goes to scratch memory, so that it is computed once per fit."""
+    sizes = [frame.size(size) for size in step.inputs[0].shape if is_long(size)]
+    if len(sizes) != 1 or graph.mask_of(cells.flat) != ROW.free:
+        return cells
+    frame.cross(cells.flat)
+    return each(lambda x: ScratchArray(sizes[0], sizes[0], ROW, x, lift(True, BOOL)).at(ROW), cells)
+
+
 @_rule("squeeze")
 def _squeeze(frame: Frame, step: Step, cells: Cells) -> Cells:
     return cells.squeeze(tuple(step.params["dimensions"]))

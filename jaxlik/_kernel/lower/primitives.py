@@ -91,6 +91,12 @@ def _power(x: Node, y: Node) -> Node:
     return apply("pow", x, y)
 
 
+def _next_after(x: Node, towards: Node) -> Node:
+    bits = apply("bitcast", x, kind=INT) + select((x < towards) & (x > 0) | (x > towards) & (x < 0), lift(1, INT), -1)
+    moved = select(equal(x, 0), apply("copysign", lift(5e-324, FLOAT), towards), apply("bitcast", bits, kind=FLOAT))
+    return select((x < towards) | (x > towards), moved, select(is_nan(x), x, towards))
+
+
 def _remainder(a: Node, b: Node) -> Node:
     return apply("rem", a, b) if a.kind == FLOAT else a - quotient(a, b) * b
 
@@ -122,6 +128,7 @@ _RULES: dict[str, Callable[..., Node]] = {
     "mul": operator.mul,
     "ne": lambda a, b: ~equal(a, b),
     "neg": operator.neg,
+    "nextafter": _next_after,
     "not": operator.invert,
     "one_minus_square": lambda x: (1 + x) * (1 - x),
     "or": operator.or_,
