@@ -1,10 +1,13 @@
 """Likelihoods with differential equations, random draws, complex numbers and matrix functions, and their simulators."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 import scipy.signal
+from jax import lax
 from jax.experimental.ode import odeint
 from jax.scipy import special, stats
 from workloads import ONE, with_twin
@@ -14,7 +17,28 @@ import jaxlik as jl
 KEY = jax.random.key(0)
 
 
-def absorption(p, t, level):
+def runge_kutta(change, start, times):
+    """The plain twins' solver, with eight steps from each time to the next. `jax.hessian` cannot pass `odeint`."""
+
+    def step(y, span):
+        t, h = span
+        a = change(y, t)
+        b = change(y + h / 2 * a, t + h / 2)
+        c = change(y + h / 2 * b, t + h / 2)
+        y += h / 6 * (a + 2 * b + 2 * c + change(y + h * c, t + h))
+        return y, y
+
+    widths = jnp.repeat(jnp.diff(times) / 8, 8)
+    path = lax.scan(step, start, (times[0] + jnp.cumsum(widths) - widths, widths))[1]
+    return jnp.concatenate([start[None], path[7::8]])
+
+
+def with_fixed_steps(loglik, *rest):
+    twin = with_twin(functools.partial(loglik, odeint=runge_kutta), *rest)
+    return twin._replace(loglik=loglik)
+
+
+def absorption(p, t, level, *, odeint=odeint):
     """One compartment with first-order absorption, after a dose of 10."""
 
     def change(amounts, _):
@@ -31,7 +55,7 @@ def blood_levels(random, series, rows):
     return t, 10 * rise / (rise - fall) * (np.exp(-fall * t) - np.exp(-rise * t)) + random.normal(0, 0.2, t.shape)
 
 
-def logistic_growth(p, t, size):
+def logistic_growth(p, t, size, *, odeint=odeint):
     path = odeint(lambda n, _: p["rate"] * n * (1 - n / p["capacity"]), p["first"], t)
     return stats.norm.logpdf(jnp.log(size), jnp.log(path), p["noise"])
 
@@ -114,10 +138,10 @@ def grades(random, series, rows):
 
 HALF, CORRELATION = jl.positive(0.5), jl.bounded(0.1, -1, 1)
 CLIFFS = {
-    "absorption": with_twin(
+    "absorption": with_fixed_steps(
         absorption, {"absorption": ONE, "elimination": jl.positive(0.3), "noise": HALF}, blood_levels, 10, 512
     ),
-    "logistic_growth": with_twin(
+    "logistic_growth": with_fixed_steps(
         logistic_growth, {"rate": ONE, "capacity": jl.positive(8.0), "first": HALF, "noise": HALF}, colonies, 20, 512
     ),
     "mixed_logit": with_twin(mixed_logit, {"intercept": 0.0, "mean": 0.5, "sd": ONE}, panel_choices, 100, 32),

@@ -3,6 +3,7 @@
 from jaxlik._errors import ModelError
 from jaxlik._trace.complexes import in_real_parts, is_complex
 from jaxlik._trace.draws import is_random, with_fixed_draws
+from jaxlik._trace.matrices import with_small_matrices
 from jaxlik._trace.odeint import with_open_odeint
 from jaxlik._trace.program import Program
 
@@ -24,6 +25,8 @@ def in_plain_steps(program: Program) -> Program:
     names = {step.name for step in program.walk()}
     if "custom_vjp_call" in names:
         program = with_open_odeint(program)
+    if names & {"eigh", "expm", "svd"}:
+        program = with_small_matrices(program)
     if any(map(is_random, program.steps)):
         program = with_fixed_draws(program)
     if any(is_complex(value) for step in program.walk() for value in step.inputs):

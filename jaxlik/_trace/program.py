@@ -220,4 +220,6 @@ class _Reader:
                 step.bodies = (self.program(params["call_jaxpr"]),)
             case "custom_vjp_call" if _library_name(equation) == "_odeint":
                 step.bodies = (self.program(params["call_jaxpr"]),)
+            case "expm":
+                step.bodies = (self.program(params["jaxpr"]),)
         return step

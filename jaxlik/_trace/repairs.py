@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlik._trace import integrals, special
+from jaxlik._trace import integrals, matrices, special
 from jaxlik._trace.integers import is_lookup
 from jaxlik._trace.marks import MARKED
 from jaxlik._trace.plain import in_plain_steps
@@ -83,6 +83,7 @@ REPLACEMENTS: dict[str, Callable[..., Array]] = {
     "regularized_incomplete_beta": lambda a, b, x: jnp.exp(integrals.log_betainc(a, b, x)),
     "xlogy": special.xlogy,
     "xlog1py": special.xlog1py,
+    "expm": matrices.expm,  # not elementwise: `in_plain_steps` has replaced it before the others are
     **MARKED,
 }
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from jaxlik._kernel.emit.instructions import SORT_RECORDS, Lanes
 from jaxlik._kernel.emit.pipeline import MOST_AHEAD, Part, parts_of
 from jaxlik._kernel.emit.row_steps import offset, steps_of, within_row
+from jaxlik._kernel.emit.whiles import joined
 from jaxlik._kernel.functions.library import LIBRARY
 from jaxlik._kernel.ir import graph
 from jaxlik._kernel.ir.graph import COLUMN, INDICES, ROW, Loop, Node, Unsupported, ancestors, is_constant
@@ -31,6 +32,7 @@ class _Scope:
     row: str | None = None  # in a loop over rows, the counter
     staged: dict[Node, int] = dataclasses.field(default_factory=dict)  # the scratch slot of each
     finals: dict[Node, int] = dataclasses.field(default_factory=dict)  # the depth of each loop that it may hold
+    roots: Sequence[Node] = ()  # what a loop's body computes
     inlines: bool = False
 
     def home(self, x: Node) -> "_Scope":
@@ -204,9 +206,12 @@ class FunctionWriter:
 
     def _while_loop(self, wanted: Node, scope: _Scope) -> str:
         """Write a loop that runs until no lane's test holds. A lane that has finished keeps its values."""
-        loop, label = Loop.of(wanted.args[0]), f"while{next(self._counter)}"
+        bound, label = scope.bound(), f"while{next(self._counter)}"
+        inside = ancestors(scope.roots, lambda x: x.free & scope.binds and x not in scope.values)
+        loop, places = joined(wanted.args[0], [x for x in inside if x.op == "while" and not x.free & ~bound])
         cells = [self._cell(self.lanes.type(x.kind), self.value(x, scope), scope) for x in loop.initial]
         body = _Scope(scope, graph.mask_of(loop.carries), [f"br label %{label}", f"{label}:"], finals=scope.finals)
+        body.roots = loop.following
         body.values = {carry: self._read(cell, body) for carry, cell in zip(loop.carries, cells, strict=True)}
         test = self.value(loop.head, body)
         again = self.assign(body, self.lanes.reduce("or", BOOL, test))
@@ -217,7 +222,8 @@ class FunctionWriter:
         for cell, value in zip(cells, [self.value(x, body) for x in loop.following], strict=True):
             self._write(cell, value, body, only_if=f"{self.lanes.type(BOOL)} {test}")
         scope.lines += [*body.lines, f"br label %{label}", f"{label}.end:"]
-        scope.values.update(zip(loop.results(), [self._read(cell, scope) for cell in cells], strict=True))
+        finals = [self._read(cell, scope) for cell in cells]
+        scope.values.update({result: finals[place] for result, place in places.items()})
         return scope.values[wanted]
 
     def _row_loop(self, wanted: Node, scope: _Scope) -> str:
@@ -305,7 +311,7 @@ class FunctionWriter:
 
     def _row_scope(self, scope: _Scope, index: Node, counter: tuple[str, str], label: str, roots: list[Node]) -> _Scope:
         body = _Scope(scope, index.free, [f"{label}.body:"], finals=loop_depths(roots, index))
-        body.inlines = _inlines(roots, index)
+        body.roots, body.inlines = roots, _inlines(roots, index)
         body.row = self._read(counter, body)
         body.values[index] = self._splat(body.row, INT, body)
         return body
