@@ -21,8 +21,10 @@ from jaxlik._solver.members import joined, take
 from jaxlik._solver.task import Optimizer, Task
 from jaxlik._threads import run_pieces
 from jaxlik._trace import lapack
+from jaxlik._trace.size import require_at_most
 
 _CPU_TILE, _CPU_NUMBERS, _DEVICE_NUMBERS = 64, 2**19, 2**26  # members, and second derivatives held at once
+_MOST_STEPS = 5_000  # outside loops; with second derivatives, a chain of a fifth as many compiles for a minute
 
 _QUANTITIES = {
     Quantity.TOTAL: Total.value,
@@ -83,6 +85,8 @@ class Xla:
 
     def _compiled(self, recipe: Recipe, rows: int, common: tuple[bool, ...]) -> Callable[..., Any]:
         objective, signature, pads = self.objective, self.batch.signature, self._pads
+        if recipe[0] is solve:
+            require_at_most(_MOST_STEPS, len(objective.program(signature, rows).steps))
 
         def member(inputs: object, length: jax.Array, *data: jax.Array) -> object:
             total = Total(objective, signature, rows, data, length if pads else None)

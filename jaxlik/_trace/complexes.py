@@ -55,7 +55,9 @@ class _Splitter:
         if value not in self._parts and is_complex(value):
             if value.constant is not None and not isinstance(value.constant, np.ndarray):
                 raise _NoRealForm
-            constants = [None if value.constant is None else np.array(f(value.constant), float) for f in (np.real, np.imag)]
+            constants = [
+                None if value.constant is None else np.array(f(value.constant), float) for f in (np.real, np.imag)
+            ]
             self._parts[value] = [Value(value.shape, _REAL, constant) for constant in constants]
         return self._parts.get(value, [value])
 

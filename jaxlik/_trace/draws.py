@@ -25,9 +25,7 @@ def with_fixed_draws(program: Program) -> Program:
     for whole in program.steps:
         for step in _draws_first(whole, known):
             steps.append(step)
-            if all(_is_known(value, known) for value in step.inputs) and _can_run_early(step, drawn):
-                known.update(step.outputs)
-                drawn.update(step.outputs if is_random(step) or not drawn.isdisjoint(step.inputs) else ())
+            _follow(step, known, drawn)
     rest = [step for step in steps if drawn.isdisjoint(step.outputs)]
     if not (wanted := _read_by(rest, program.outputs, among=drawn)):
         return program
@@ -44,6 +42,13 @@ def with_fixed_draws(program: Program) -> Program:
     }
     rest = [dataclasses.replace(step, inputs=[constants.get(v, v) for v in step.inputs]) for step in rest]
     return Program(program.inputs, rest, [constants.get(v, v) for v in program.outputs]).pruned()
+
+
+def _follow(step: Step, known: set[Value], drawn: set[Value]) -> None:
+    """Add the step's outputs to the values that constants alone decide, and to those among them that are random."""
+    if all(_is_known(value, known) for value in step.inputs) and _can_run_early(step, drawn):
+        known.update(step.outputs)
+        drawn.update(step.outputs if is_random(step) or not drawn.isdisjoint(step.inputs) else ())
 
 
 def _reads_length(step: Step) -> bool:
@@ -78,9 +83,7 @@ def _draws_first(scan: Step, known: set[Value]) -> list[Step]:
     while True:
         inside, drawn = set(fixed), set[Value]()
         for step in body.steps:
-            if all(_is_known(value, inside) for value in step.inputs) and _can_run_early(step, drawn):
-                inside.update(step.outputs)
-                drawn.update(step.outputs if is_random(step) or not drawn.isdisjoint(step.inputs) else ())
+            _follow(step, inside, drawn)
         if not (moved := {carry for carry, following in carries if not _is_known(following, inside)} & fixed):
             break
         fixed -= moved
@@ -95,7 +98,9 @@ def _draws_first(scan: Step, known: set[Value]) -> list[Step]:
     def part(kept: list[int], pairs: list[tuple[Value, Value]], program: Program, outputs: list[Value]) -> Step:
         """A scan with some of the carries, and with those other inputs that its body reads."""
         read = set(_read_by(program.steps, program.outputs, among=dict(pairs)))
-        constants, rows = ([pair for pair in side if pair[0] in read] for side in (pairs[:first], pairs[first + count :]))
+        constants, rows = (
+            [pair for pair in side if pair[0] in read] for side in (pairs[:first], pairs[first + count :])
+        )
         chosen = [*constants, *(pairs[first + i] for i in kept), *rows]
         program.inputs, params = [inner for inner, _ in chosen], {"constants": len(constants), "carries": len(kept)}
         return Step("scan", [outer for _, outer in chosen], outputs, scan.params | params, scan.function, (program,))

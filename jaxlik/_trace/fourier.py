@@ -23,11 +23,15 @@ def is_short(step: Step) -> bool:
 def transform(writer: Writer, step: Step, parts: Sequence[Value]) -> list[Value]:
     """The parts of a transform along the last axis. Each is marked as worth keeping, since it is a sum for each row."""
     kind, (length,) = lax.FftType(step.params["fft_type"]).name, step.params["fft_lengths"]
-    images = [getattr(np.fft, kind.lower())(unit * np.eye(parts[0].shape[-1]), length) for unit in (1, 1j)[: len(parts)]]
+    images = [
+        getattr(np.fft, kind.lower())(unit * np.eye(parts[0].shape[-1]), length) for unit in (1, 1j)[: len(parts)]
+    ]
 
     def products(*arrays: Array) -> list[Array]:
         sides = (np.real,) if kind == "IRFFT" else (np.real, np.imag)
-        terms = ([jnp.inner(a, side(image).T.copy()) for a, image in zip(arrays, images, strict=True)] for side in sides)
+        terms = (
+            [jnp.inner(a, side(image).T.copy()) for a, image in zip(arrays, images, strict=True)] for side in sides
+        )
         return [sum(rest, first) for first, *rest in terms]
 
     sums = writer.call(products, *parts)

@@ -11,6 +11,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 from jaxlik._trace import equinox
 from jaxlik._trace.buffers import is_traced
 from jaxlik._trace.marks import MARKED
+from jaxlik._trace.size import limited
 
 if TYPE_CHECKING:
     from jax._src.export.shape_poly import _DimExpr
@@ -75,7 +76,7 @@ def trace(function: Callable[..., object], *arguments: object, whole: Collection
 
     JAX's own functions named in `whole` each stay one step, so that they can be replaced.
     """
-    return _Reader(whole).program(jax.make_jaxpr(function)(*arguments))
+    return _Reader(whole).program(jax.make_jaxpr(limited(function))(*arguments))
 
 
 def _widened(dtype: Any) -> Any:

@@ -16,6 +16,7 @@ import jax
 from jax import export
 
 from jaxlik._trace.program import Program, Size
+from jaxlik._trace.size import TooLarge
 
 # `y[2:]` has a plain length only if there are two rows, so we try ever longer minimum lengths.
 _SHORTEST = (1, 4, 16, 64, 512)
@@ -41,6 +42,8 @@ def trace_for_any_length(trace_at: Callable[[Size], Program]) -> tuple[Program, 
         try:
             with _tracing(type(n)):
                 program = _with_symbolic_len(trace_at, n)
+        except TooLarge:
+            raise
         except (TypeError, ValueError, IndexError, jax.errors.InconclusiveDimensionOperation):
             if shortest == _SHORTEST[-1]:
                 raise

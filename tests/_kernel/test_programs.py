@@ -343,7 +343,7 @@ def test_random_function(seed):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda y: jnp.fft.fft(y).real, "complex"),
+        (lambda y: jnp.fft.fft2(y.reshape(8, 10)).real.ravel(), "complex"),
         (lambda y: lax.scan(lambda s, v: (s.mean() + v * y, s[0]), y, y)[1], "rows read each other"),
         (lambda y: jnp.cumsum(y)[::-1] + jnp.cumsum(y), "out of order"),
     ],
