@@ -24,7 +24,7 @@ def transform(writer: Writer, step: Step, parts: Sequence[Value]) -> list[Value]
     """The parts of a transform along the last axis. Each is marked as worth keeping, since it is a sum for each row."""
     kind, (length,) = lax.FftType(step.params["fft_type"]).name, step.params["fft_lengths"]
     images = [
-        getattr(np.fft, kind.lower())(unit * np.eye(parts[0].shape[-1]), length) for unit in (1, 1j)[: len(parts)]
+        getattr(np.fft, kind.lower())(unit * np.eye(int(parts[0].shape[-1])), length) for unit in (1, 1j)[: len(parts)]
     ]
 
     def products(*arrays: Array) -> list[Array]:

@@ -34,8 +34,8 @@ def limited(function: Callable[..., object]) -> Callable[..., object]:
 
     def call(*arguments: object) -> object:
         for tracer in jax.tree.leaves(arguments)[:1]:
-            if hasattr(frame := getattr(tracer._trace, "frame", None), "tracing_eqns"):
-                frame.tracing_eqns = _Limited(frame.tracing_eqns)
+            if hasattr(getattr(tracer._trace, "frame", None), "tracing_eqns"):
+                tracer._trace.frame.tracing_eqns = _Limited(tracer._trace.frame.tracing_eqns)
         return function(*arguments)
 
     return call

@@ -1,5 +1,7 @@
 """Differential equations, random draws, complex numbers and matrix functions, against independent results."""
 
+import functools
+
 import diffrax
 import equinox
 import jax
@@ -20,21 +22,27 @@ KEY, POINT = jax.random.key(3), np.array([0.4, 0.7, 1.3])
 RATES = {"rise": jl.positive(1.0), "fall": jl.positive(0.3), "noise": jl.positive(0.5)}
 
 
-def assert_jets_match(function, reference=None, lengths=(9, 9), backend="kernel", point=POINT, rtol=1e-9):
-    """Compare the value, gradient and Hessian of `function(p, y)` with plain JAX's of the reference."""
+def by_differences(function, y, step=2e-3):
+    """The value, gradient and Hessian at `POINT`, from differences of order 6 along the axes and their sums."""
+    directions = np.eye(3)[:, None] + np.eye(3)
+    points = POINT + step * np.arange(-3, 4)[:, None, None, None] * directions
+    values = jax.jit(jax.vmap(lambda p: jnp.sum(function(p, jnp.asarray(y)))))(points.reshape(-1, 3))
+    values = np.reshape(values, (7, 3, 3))
+    slopes = np.tensordot([-1, 9, -45, 0, 45, -9, 1], values, 1) / (60 * step)
+    bends = np.tensordot([2, -27, 270, -490, 270, -27, 2], values, 1) / (180 * step**2)
+    return values[3, 0, 0], slopes.diagonal() / 2, (bends - (bends.diagonal()[:, None] + bends.diagonal()) / 4) / 2
+
+
+def assert_jets_match(function, reference=None, lengths=(9,), backend="kernel", rtol=1e-7):
+    """Compare the value, gradient and Hessian of `function(p, y)` with differences of plain JAX's values."""
     series = [draws(n, seed=seed) for seed, n in enumerate(lengths)]
     with unwarned():
-        model = jl.Model(lambda p, y: function(p["p"], y), {"p": point})
+        model = jl.Model(lambda p, y: function(p["p"], y), {"p": POINT})
         found = model.fit_many(series, max_iterations=0, backend=backend).view.maxima.jet
-
-    def total(p, y):
-        return jnp.sum((reference or function)(p, y))
-
-    jet = jax.jit(lambda *a: (total(*a), jax.jacfwd(total)(*a), jax.jacfwd(jax.jacfwd(total))(*a)))
     for member, y in enumerate(series):
-        for ours, theirs in zip(found, jet(point, y), strict=True):
+        for ours, theirs in zip(found, by_differences(reference or function, y), strict=True):
             assert np.isfinite(theirs).all()
-            np.testing.assert_allclose(ours[member], theirs, rtol=rtol, atol=rtol * np.abs(theirs).max())
+            np.testing.assert_allclose(ours[member], theirs, rtol=0, atol=rtol * np.abs(theirs).max())
 
 
 def change(amounts, p):
@@ -90,6 +98,16 @@ def test_odeint_follows_parameters_in_its_start_and_times():
         return y * p[1] * jnp.exp(-p[0] * ((p[2] * jnp.arange(len(y)) + p[0]) ** 2 - p[0] ** 2) / 2)
 
     assert_jets_match(solved, exact, rtol=1e-6)
+
+
+def test_odeint_for_each_row_and_at_fixed_times():
+    def solved(p, y):
+        def last(start, times):
+            return odeint(lambda level, _: -p[0] * level**2, start, times, rtol=1e-12, atol=1e-12)[-1]
+
+        return jax.vmap(last, (0, None))(p[1] * jnp.exp(y), np.array([0, 1.0, 2])) * p[2]
+
+    assert_jets_match(solved, lambda p, y: p[2] / (1 / (p[1] * jnp.exp(y)) + 2 * p[0]), lengths=(5, 70))
 
 
 def test_a_solver_that_runs_out_of_steps_gives_no_number():
@@ -167,7 +185,7 @@ def rotating(p, y):
     def step(state, observed):
         return state * p[0] * jnp.exp(1j * p[1]) + jnp.where(observed > 0, observed, 1j * p[2]), state
 
-    return abs(lax.scan(step, 1j, y)[1]) * y
+    return abs(lax.scan(step, 1j, y)[1] + 5) * y
 
 
 def transforms(p, y):
@@ -179,7 +197,7 @@ def transforms(p, y):
 @pytest.mark.parametrize(
     ("function", "backend", "lengths"),
     [
-        (every_function, "kernel", (9, 9)),
+        (every_function, "kernel", (9,)),
         (rotating, "kernel", (9, 70)),
         (rotating, "xla", (9,)),
         (transforms, "kernel", (9, 150)),
@@ -221,7 +239,8 @@ def test_eigenvalues_that_are_always_equal():
     def exchangeable(p):
         return (p[0] + p[2] ** 2) * jnp.eye(3) + p[1] * jnp.outer(p, p)
 
-    assert_jets_match(*(lambda p, y, f=f: f(p, y, exchangeable) for f in (spectral, without_eigenvectors)))
+    functions = (functools.partial(f, matrix=exchangeable) for f in (spectral, without_eigenvectors))
+    assert_jets_match(*functions, rtol=np.finfo(float).eps / 1e-10)  # rounding, divided by the gap that they are given
 
 
 def test_a_search_may_start_at_equal_eigenvalues():

@@ -49,6 +49,12 @@ def _inlines(roots: Sequence[Node], index: Node) -> bool:
     return sum(OPERATIONS[x.op].inlined for x in within_row(roots, index)) <= _MOST_INLINED
 
 
+def _is_same_in_all_lanes(position: Node) -> bool:
+    """Whether only row numbers and constants decide a position, so that one load serves all lanes."""
+    plain = ancestors([position], needs=lambda x: x.args if OPERATIONS[x.op].llvm else ())
+    return all(OPERATIONS[x.op].llvm or x.op == "constant" or x is ROW or x is COLUMN for x in plain)
+
+
 class ModuleWriter:
     """Collects the text of a kernel's functions: the library's, as they are needed, and its own."""
 
@@ -133,6 +139,10 @@ class FunctionWriter:
             case "sorted":
                 return self._sort(x, scope)
         operands = [scope.home(argument).values[argument] for argument in x.args]
+        if x.op == "load" and self.lanes.width > 1 and _is_same_in_all_lanes(x.args[0]):
+            place = self.assign(scope, f"extractelement {self.lanes.type(INT)} {operands[0]}, i64 0")
+            address = self.assign(scope, f"getelementptr double, {self._pointer} %buffer{x.value}, i64 {place}")
+            return self._splat(self.assign(scope, f"load double, {self._pointer} {address}"), FLOAT, scope)
         if x.op == "load":
             return self._gather(self._pointer, f"%buffer{x.value}", operands[0], scope)
         if x.op == "ranked":
