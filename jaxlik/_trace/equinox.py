@@ -35,6 +35,12 @@ def is_wrapper(equation: JaxprEqn) -> bool:
     return False
 
 
+def has_library_rule(equation: JaxprEqn) -> bool:
+    """Whether this calls one of the two `custom_jvp` helpers that diffrax brings, which no user has written."""
+    file = equation.params["call_jaxpr"].debug_info.func_filename or ""
+    return file.endswith((os.path.join("equinox", "internal", "_nextafter.py"), os.path.join("lineax", "_norm.py")))
+
+
 def plain_form(equation: JaxprEqn) -> Callable[..., object] | None:
     """What one of Equinox's primitives computes, in JAX's own. A failed check gives NaN, so that a search can go on."""
     name = equation.primitive.name

@@ -217,7 +217,8 @@ class _Reader:
             case "custom_linear_solve":
                 step.bodies = (self.program(params["jaxprs"].matvec),)
             case "custom_jvp_call":
-                step.params = params | {"from_jax": _library_name(equation) is not None}
+                from_jax = _library_name(equation) is not None or equinox.has_library_rule(equation)
+                step.params = params | {"from_jax": from_jax}
                 step.bodies = (self.program(params["call_jaxpr"]),)
             case "custom_vjp_call" if _library_name(equation) == "_odeint":
                 step.bodies = (self.program(params["call_jaxpr"]),)

@@ -12,6 +12,7 @@ import dis
 import enum
 import functools
 import inspect
+import io
 import math
 import operator
 import pickle
@@ -273,10 +274,34 @@ class Snapshot:
             self._copied(item.__wrapped__)
         with contextlib.suppress(Exception):  # without a pickle, only its replacement is noticed
             contents = pickle.dumps(item)
-            twin = pickle.loads(contents)
+            twin = _unpickled_copy(item)
             self._checks.append(lambda: pickle.dumps(item) == contents)
             return twin
         return item
+
+
+def _is_sentinel(item: object) -> bool:
+    """Whether this is an object without any state, which its library can know only by its identity."""
+    kind = type(item)
+    is_plain = all(getattr(kind, name) is getattr(object, name) for name in ("__new__", "__reduce__", "__reduce_ex__"))
+    return is_plain and item.__getstate__() is None
+
+
+def _unpickled_copy(item: object) -> object:
+    """A copy that shares the original's sentinels, such as the one that stands for a diffrax solver's tolerance."""
+    file, sentinels = io.BytesIO(), dict[int, object]()
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, part: object) -> int | None:
+            return id(sentinels.setdefault(id(part), part)) if _is_sentinel(part) else None
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, key: int) -> object:
+            return sentinels[key]
+
+    Pickler(file).dump(item)
+    file.seek(0)
+    return Unpickler(file).load()
 
 
 def frozen[T](function: T) -> T:

@@ -17,6 +17,7 @@ from jax.scipy.linalg import expm
 
 import jaxlik as jl
 from jaxlik._trace import size
+from jaxlik._trace.snapshot import frozen
 
 KEY, POINT = jax.random.key(3), np.array([0.4, 0.7, 1.3])
 RATES = {"rise": jl.positive(1.0), "fall": jl.positive(0.3), "noise": jl.positive(0.5)}
@@ -114,6 +115,12 @@ def test_a_solver_that_runs_out_of_steps_gives_no_number():
     (times, levels) = blood_levels(10)
     for curve, rise in ((by_odeint, 1e9), (lambda p, t: by_diffrax(p, t, max_steps=100), 1.0)):
         assert np.isnan(absorption(curve).loglik({"rise": rise, "fall": 0.3, "noise": 1}, times[0], levels[0]))
+
+
+def test_a_copied_solver_still_takes_its_tolerance_from_the_controller():
+    solver = diffrax.Kvaerno5()
+    copied = frozen(lambda: solver)()
+    assert copied is not solver and copied.root_finder.rtol is solver.root_finder.rtol
 
 
 def test_a_users_own_rules_are_honoured():
