@@ -149,7 +149,8 @@ class Objective:
         call = self._with_static_arguments(signature)
 
         def with_gradient(x: jax.Array, *data: jax.Array) -> tuple[jax.Array, jax.Array]:
-            return call(x, *data), (jax.jacrev if "custom_vjp_call" in rules else jax.jacfwd)(call)(x, *data)
+            gradient = jax.jacrev if "custom_vjp_call" in rules else jax.jacfwd
+            return call(x, *data), gradient(lambda x: self.evaluate(signature, rows, x, *data))(x)
 
         # The user's own rules of differentiation show only in a derivative.
         steps = self.program(signature, rows).walk()

@@ -90,6 +90,25 @@ def test_differential_equations_fit_as_their_closed_form_does(curve, backend, le
         assert alone.se[name] == pytest.approx(exact.se[name][0], rel=1e-6)
 
 
+def test_a_checkpoint_of_a_differential_equation_with_a_rule_of_its_own(tmp_path):
+    @jax.custom_jvp
+    def flow(rate, amount):
+        return rate * amount
+
+    flow.defjvps(lambda change, _, rate, amount: change * amount, lambda change, _, rate, amount: rate * change)
+
+    def curve(p, t):
+        def slope(a, _):
+            return jnp.array([-flow(p["rise"], a[0]), p["rise"] * a[0] - p["fall"] * a[1]])
+
+        return odeint(slope, jnp.array([10.0, 0]), jnp.append(0.0, t))[1:, 1]
+
+    data = blood_levels(10, 10)
+    for _ in range(2):
+        fits = absorption(curve).fit_many(*data, checkpoint=tmp_path)
+        np.testing.assert_allclose(fits.loglik, EXACT.fit_many(*data).loglik, atol=1e-5)
+
+
 def test_odeint_follows_parameters_in_its_start_and_times():
     def solved(p, y):
         times = p[2] * jnp.arange(len(y)) + p[0]
