@@ -23,6 +23,7 @@ docs: .venv/docs.installed
 benchmark: .venv/benchmark.installed
 	$(BIN)/python benchmarks/batches.py
 	$(BIN)/python benchmarks/batches.py textbook
+	$(BIN)/python benchmarks/batches.py cliffs
 	for script in processes peak standard inference series verdicts scale survey calibration maxima; do $(BIN)/python benchmarks/$$script.py || exit; done
 
 gpu:

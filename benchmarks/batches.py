@@ -18,13 +18,16 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import plain_jax
+from cliffs import CLIFFS
 from textbook import TEXTBOOK
 from workloads import WORKLOADS, timed
 
 import jaxlik as jl
 from jaxlik._trace import lapack
 
-EVERY_WORKLOAD = WORKLOADS | TEXTBOOK
+EVERY_WORKLOAD = WORKLOADS | TEXTBOOK | CLIFFS
+GROUPS = {"standard": WORKLOADS, "textbook": TEXTBOOK, "cliffs": CLIFFS}
+HANGS_IN_LAPACK = {"multivariate_normal", "log_covariance", "illness_death"}  # plain JAX does, without our help
 LONGEST = 120  # seconds for any solver, since plain JAX can hang in batches of matrix operations
 PATIENCE = 1.2  # a solver is stopped once it has run so many times as long as the fastest
 
@@ -70,7 +73,7 @@ def time_ours(name, clock, cache, is_full, pipe):
 def time_plain(name, solver, clock, pipe):
     workload = EVERY_WORKLOAD[name]
     data, began = jax.block_until_ready(jax.device_put(simulated(workload))), clock()
-    jit = lapack.jit if name == "multivariate_normal" else jax.jit  # there all three solvers hang without our help
+    jit = lapack.jit if name in HANGS_IN_LAPACK else jax.jit
     compiled = jit(plain_jax.fitter(workload, plain_jax.SOLVERS[solver])).lower(*data).compile()
     compilation = clock() - began
     pipe.send("ready")
@@ -106,11 +109,11 @@ def fastest_plain(name, clock):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="workloads, or 'textbook'; by default the four standard ones")
+    parser.add_argument("names", nargs="*", default=["standard"], help=f"workloads, or any of {', '.join(GROUPS)}")
     parser.add_argument("--cpu-time", action="store_true", help="count processor time, for one core of a busy machine")
     options = parser.parse_args()
     clock, ratios = time.process_time if options.cpu_time else time.perf_counter, []
-    for name in TEXTBOOK if options.names == ["textbook"] else options.names or WORKLOADS:
+    for name in [name for given in options.names for name in GROUPS.get(given, [given])]:
         with tempfile.TemporaryDirectory() as cache:
             ours, again = (alone(functools.partial(time_ours, name, clock, cache, full))[0] for full in (False, True))
         best = fastest_plain(name, clock)
