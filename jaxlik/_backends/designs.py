@@ -77,7 +77,7 @@ def times(design: Parts, vectors: NDArray) -> NDArray:
 
     def product(part: Part) -> NDArray:
         if part.matrices is None:
-            return part.weighted(vectors.take(part.places + _firsts(vectors)))
+            return part.weighted(vectors.take(_in_all(part.places, vectors)))
         if len(part.matrices) == 1:
             return vectors[:, part.places] @ part.matrices[0].T
         return (part.matrices @ vectors[:, part.places, None])[..., 0]
@@ -85,13 +85,14 @@ def times(design: Parts, vectors: NDArray) -> NDArray:
     return functools.reduce(np.add, map(product, design))
 
 
-def _firsts(arrays: NDArray) -> NDArray:
-    return np.arange(0, arrays.size, arrays[0].size)[:, None]
+def _in_all(places: NDArray, arrays: NDArray) -> NDArray:
+    """Flat places in each member's array, as places in the arrays of all."""
+    return places if len(arrays) == 1 else places + np.arange(0, arrays.size, arrays[0].size)[:, None]
 
 
 def add_entries(totals: NDArray, entries: Iterable[Entries]) -> None:
     for places, amounts in entries:
-        np.add.at(totals.reshape(-1), (places + _firsts(totals)).ravel(), amounts.ravel())
+        np.add.at(totals.reshape(-1), _in_all(places, totals).ravel(), amounts.ravel())
 
 
 def transposed_times(design: Parts, weights: NDArray) -> Iterator[Entries]:

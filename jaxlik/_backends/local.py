@@ -60,7 +60,9 @@ class OfRows(NamedTuple):
     def __call__(self, fields: Sequence[NDArray], arrays: Sequence[NDArray], cancelled: ctypes.c_bool) -> NDArray:
         """The outputs, each with shape (members, rows). The first of the `fields` has that shape."""
         shape, data = fields[0].shape, [arrays[argument][..., element] for argument, element in self.data]
-        flat = [a.ravel() if a.size == 1 else np.broadcast_to(a, shape).reshape(-1) for a in (*fields, *data)]
+        flat = [
+            (a if a.size == 1 or a.shape == shape else np.broadcast_to(a, shape)).reshape(-1) for a in (*fields, *data)
+        ]
         return self.kernel(flat, fields[0].size, cancelled).reshape(-1, *shape)
 
 
@@ -244,7 +246,7 @@ class Passes:
     def _sources(self, points: NDArray) -> tuple[NDArray, NDArray]:
         """The sources with a last NaN, for the lookups that are out of range; and the Jacobian of the head."""
         further, jacobian = self._local.head(points)
-        return np.hstack([points, further, np.full((len(points), 1), np.nan)]), jacobian
+        return np.concatenate([points, further, np.full((len(points), 1), np.nan)], axis=1), jacobian
 
     def values(self, points: NDArray) -> NDArray:
         return functools.reduce(

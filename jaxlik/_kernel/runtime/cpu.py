@@ -200,6 +200,7 @@ def _object_file(source: str) -> bytes:
         return machine.emit_object(module)
 
 
+@functools.lru_cache(maxsize=16)  # a derived quantity is traced anew in each call, and linking takes a millisecond
 def _engine_with(object_file: bytes) -> "ExecutionEngine":
     # The module is in LLVM's global context, since the garbage collector could free another one before the engine.
     engine = llvm().create_mcjit_compiler(llvm().parse_assembly(""), _machine())
