@@ -52,9 +52,10 @@ class Plan(NamedTuple):
             backends: list[Kernel | Host] = [Kernel(objective, batch, device, rows)]
             split = linear_split(objective, batch.signature) if self.on_cpu else None
             if split and (split.predictors or split.looked_up or split.head.outputs or self.backend == "host"):
-                backends = sorted(
-                    [Host(objective, batch, split), *backends], key=functools.partial(self._cost, len(batch))
-                )
+                backends.append(Host(objective, batch, split))
+                # With no product for BLAS, a kernel runs a batch several times as fast, and is compiled only once.
+                if split.predictors or self.series == 1 or self.backend == "host":
+                    backends.sort(key=functools.partial(self._cost, len(batch)))
             yield from backends
         yield Xla(objective, batch, device)
 
